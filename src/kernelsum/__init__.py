@@ -1,0 +1,65 @@
+"""Prove that a GPU-kernel package is exactly what its manifest says."""
+
+# Nothing is imported here: pytest loads this module on every start, and `python -m kernelsum` loads it
+# while the folder under test may still be on sys.path.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kernelsum.api import (
+        assert_installed,
+        assert_intact,
+        create_manifest,
+        diff,
+        load_manifest,
+        verify,
+        verify_installed,
+    )
+    from kernelsum.errors import (
+        IntegrityError,
+        KernelsumError,
+        LimitError,
+        ManifestError,
+        TargetError,
+        UsageError,
+    )
+    from kernelsum.model import Diff, FileDigest, Finding, Manifest, Report
+    from kernelsum.package import Package, open_package
+
+__version__ = "0.1.0"
+__all__ = [
+    "Diff",
+    "FileDigest",
+    "Finding",
+    "IntegrityError",
+    "KernelsumError",
+    "LimitError",
+    "Manifest",
+    "ManifestError",
+    "Package",
+    "Report",
+    "TargetError",
+    "UsageError",
+    "assert_installed",
+    "assert_intact",
+    "create_manifest",
+    "diff",
+    "load_manifest",
+    "open_package",
+    "verify",
+    "verify_installed",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in __all__:
+            for module in ("errors", "package", "model", "api"):
+                names = vars(import_module(f"kernelsum.{module}"))
+                if name in names:
+                    globals()[name] = names[name]
+                    return names[name]
+        raise AttributeError(f"module 'kernelsum' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

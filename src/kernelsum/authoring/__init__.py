@@ -1,0 +1,1 @@
+"""Write, convert and compare manifests."""

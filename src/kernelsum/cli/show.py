@@ -1,0 +1,39 @@
+"""`kernelsum show`."""
+
+from argparse import ArgumentParser, Namespace
+
+from kernelsum import formats
+from kernelsum.cli import terminal
+from kernelsum.formats.listing import decode_text
+from kernelsum.reports.lines import count, named
+
+SUMMARY = "print a manifest, or convert it to another format"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("manifest", metavar="MANIFEST", help="a manifest file of any name, or a wheel")
+    parser.add_argument(
+        "--as", dest="format", choices=[*formats.WRITERS, "json"], help="convert to this format"
+    )
+
+
+def run(arguments: Namespace) -> int:
+    from kernelsum.authoring import convert
+    from kernelsum.reports import manifest
+
+    listing = convert.load(arguments.manifest)
+    if arguments.format is None:
+        terminal.show(manifest.as_text(listing))
+    elif arguments.format == "json":
+        terminal.write(manifest.as_json(listing))
+    else:
+        data, dropped = convert.convert(listing, arguments.format)
+        if terminal.is_terminal():
+            terminal.show(named(line, 0) for line in decode_text(data).split("\n")[:-1])
+        else:
+            terminal.write(data)
+        if dropped:
+            terminal.complain(
+                f"warning: left out {count(len(dropped), 'row')} with no digest: {', '.join(dropped[:5])}"
+            )
+    return 0

@@ -1,0 +1,104 @@
+"""Standard output and error. rich is loaded only when there is a terminal to draw on."""
+
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from kernelsum.errors import TargetError, reason
+from kernelsum.progress import Meter
+from kernelsum.reports.escape import printable
+from kernelsum.reports.lines import WIDTH, Line, plain
+
+_SECONDS_BEFORE_A_BAR = 0.5
+_SECONDS_A_FRAME = 0.1
+
+
+def width() -> int:
+    return shutil.get_terminal_size((WIDTH, 24)).columns
+
+
+def show(lines: Iterable[Line]) -> None:
+    if not (is_terminal() or os.environ.get("FORCE_COLOR")):
+        write(plain(lines))
+        return
+    from rich.console import Console
+    from rich.segment import Segment, Segments
+
+    # Segments are not parsed for markup, and not wrapped or cropped.
+    console = Console()
+    styled = (
+        Segment(text, console.get_style(style) if style else None)
+        for line in lines
+        for text, style in (*line, ("\n", ""))
+    )
+    with _standard_output():
+        console.print(Segments(styled), end="", crop=False)
+
+
+def is_terminal() -> bool:
+    return sys.stdout is not None and sys.stdout.isatty()
+
+
+def write(output: str | bytes) -> None:
+    with _standard_output():
+        if isinstance(output, bytes):
+            sys.stdout.buffer.write(output)
+        else:
+            sys.stdout.write(output)
+
+
+@contextmanager
+def _standard_output() -> Iterator[None]:
+    """A reader that has gone, such as `head`, does not change the verdict. A full disk is an error."""
+    if sys.stdout is None:
+        raise TargetError("cannot write the output: standard output is closed")
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        # Otherwise Python tries to flush again as it exits, and prints a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise TargetError(f"cannot write the output: {reason(error)}") from None
+
+
+def complain(message: str) -> None:
+    with suppress(OSError):
+        print(f"kernelsum: {printable(message)}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress() -> Iterator[Meter]:
+    """A meter, drawn as a bar on a terminal once the work has taken a while."""
+    meter, finished = Meter(), threading.Event()
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield meter
+        return
+    painter = threading.Thread(target=_paint, args=(meter, finished), daemon=True)
+    painter.start()
+    try:
+        yield meter
+    finally:
+        finished.set()
+        painter.join()
+
+
+def _paint(meter: Meter, finished: threading.Event) -> None:
+    if finished.wait(_SECONDS_BEFORE_A_BAR):
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(
+        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("")
+        while not finished.is_set():
+            bar.update(
+                task, description=meter.step or "reading", total=meter.total or None, completed=meter.done
+            )
+            bar.refresh()
+            finished.wait(_SECONDS_A_FRAME)

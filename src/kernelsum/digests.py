@@ -1,0 +1,72 @@
+"""Digest algorithms, and the ways a digest is spelt."""
+
+import hashlib
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Literal, Protocol
+
+Spelling = Literal["hex", "upper-hex", "base64", "base64-unpadded", "urlsafe", "urlsafe-padded"]
+
+STRONG = {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
+STRONG |= {"sha512_256"} & hashlib.algorithms_available
+# A weak digest can show that a file changed, but never that it did not.
+WEAK = {"md5", "sha1", "sha224", "sha3_224"}
+
+_TO_URLSAFE = bytes.maketrans(b"+/", b"-_")
+_FROM_URLSAFE = bytes.maketrans(b"-_", b"+/")
+
+
+class Hasher(Protocol):
+    def update(self, data: bytes | bytearray, /) -> None: ...
+    def digest(self) -> bytes: ...
+
+
+def _constructor(name: str) -> Callable[[], Hasher]:
+    new: Callable[..., Hasher] = getattr(hashlib, name, None) or partial(hashlib.new, name)
+    return partial(new, usedforsecurity=False) if name in WEAK else new
+
+
+HASHERS = {name: _constructor(name) for name in STRONG | WEAK}
+SIZES = {name: len(new().digest()) for name, new in HASHERS.items()}
+
+SPELL: dict[Spelling, Callable[[bytes], str]] = {
+    "hex": bytes.hex,
+    "upper-hex": lambda raw: raw.hex().upper(),
+    "base64": lambda raw: b2a_base64(raw).decode()[:-1],
+    "base64-unpadded": lambda raw: b2a_base64(raw).decode().rstrip("=\n"),
+    "urlsafe": lambda raw: b2a_base64(raw).translate(_TO_URLSAFE, b"=\n").decode(),
+    "urlsafe-padded": lambda raw: b2a_base64(raw).translate(_TO_URLSAFE, b"\n").decode(),
+}
+
+
+def compute(algorithm: str, data: bytes) -> bytes:
+    hasher = HASHERS[algorithm]()
+    hasher.update(data)
+    return hasher.digest()
+
+
+@cache
+def algorithm_named(name: str) -> str:
+    """hashlib's name for an algorithm as sha256sum, shasum, openssl or a manifest writes it."""
+    name = name.lower().removeprefix("rsa-").replace("sha2-", "sha").replace("sha-", "sha")
+    name = name.replace("-", "_").replace("/", "_")
+    return {"blake2b_512": "blake2b", "blake2s_256": "blake2s"}.get(name, name)
+
+
+def decode(text: str, size: int, usual: Spelling) -> tuple[bytes, Spelling]:
+    """A digest of `size` bytes and its spelling, told apart by length. Raises ValueError."""
+    if len(text) == 2 * size:
+        raw = bytes.fromhex(text)
+        if len(raw) == size:
+            return raw, "upper-hex" if text.isupper() else "hex"
+    else:
+        # The decoder skips foreign characters, so only text that spells back the same is accepted.
+        raw = a2b_base64(text.encode("ascii").translate(_FROM_URLSAFE) + b"==")
+        if len(raw) == size:
+            if SPELL[usual](raw) == text:
+                return raw, usual
+            for spelling, spell in SPELL.items():
+                if spell(raw) == text:
+                    return raw, spelling
+    raise ValueError(f"not a digest of {size} bytes")

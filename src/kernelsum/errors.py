@@ -1,0 +1,42 @@
+"""The errors that kernelsum raises, grouped by what the caller can do about them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernelsum.records import Finding
+
+
+class KernelsumError(Exception):
+    """The root of every kernelsum error."""
+
+
+class UsageError(KernelsumError):
+    """An option, key or configuration is wrong, or an extra is not installed: change the call."""
+
+
+class TargetError(KernelsumError):
+    """A path is absent, holds no manifest, or cannot be opened or written."""
+
+
+class ManifestError(KernelsumError):
+    """A manifest cannot be loaded, converted or updated without losing part of it."""
+
+
+class LimitError(KernelsumError):
+    """The input is larger than kernelsum will handle."""
+
+
+class IntegrityError(KernelsumError):
+    """Files are not what their manifest says. `findings` holds every difference that fails."""
+
+    def __init__(self, message: str, findings: Sequence[Finding] = ()) -> None:
+        super().__init__(message)
+        self.findings = tuple(findings)
+
+
+def reason(error: BaseException) -> str:
+    """Why a call failed, without the errno and path that OSError adds."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

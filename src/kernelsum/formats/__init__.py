@@ -1,0 +1,89 @@
+"""Manifest formats: bytes to a `Listing` and back, with no I/O."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
+
+from kernelsum.errors import LimitError, ManifestError, UsageError
+from kernelsum.formats import checksums, conda, kernel_builder, record
+from kernelsum.formats.listing import Listing, decode_text, encode_text
+from kernelsum.records import Entry, Format
+
+
+class Reader(Protocol):
+    @property
+    def ENDINGS(self) -> Sequence[str]:
+        """The last four letters of this format's file names, in lower case."""
+
+    def root_of(self, path: str) -> str | None:
+        """The folder that a manifest at this path describes, if the path has this format's name."""
+
+    def recognises(self, text: str) -> bool: ...
+    def parse(self, text: str, path: str) -> Listing | None: ...
+
+
+class Writer(Protocol):
+    @property
+    def ALGORITHMS(self) -> Sequence[str]: ...
+    def write(self, entries: Sequence[Entry], previous: str = "") -> str: ...
+
+
+# In the order in which content is tried.
+READERS: dict[Format, Reader] = {
+    "conda": conda,
+    "kernel-builder": kernel_builder,
+    "record": record,
+    "checksums": checksums,
+}
+WRITERS: dict[Format, Writer] = {"checksums": checksums, "record": record, "kernel-builder": kernel_builder}
+
+# The formats that a search finds by name, outermost first where they share a root.
+SEARCHED: tuple[Format, ...] = ("kernel-builder", "record", "checksums")
+# How their names end, to pass over other files quickly.
+_ENDINGS = frozenset(ending for name in SEARCHED for ending in READERS[name].ENDINGS)
+
+
+def find(names: Iterable[str]) -> Iterator[tuple[str, Format, str]]:
+    """The path, format and root of each name that a manifest would have."""
+    for path in [name for name in names if name[-4:].lower() in _ENDINGS]:
+        for name in SEARCHED:
+            if (root := READERS[name].root_of(path)) is not None:
+                yield path, name, root
+
+
+def detect(data: bytes, path: str) -> Format:
+    """The format of a manifest that was named explicitly: by content, else by name."""
+    try:
+        text = decode_text(data)
+    except UnicodeDecodeError:
+        text = ""
+    by_content = (name for name, reader in READERS.items() if reader.recognises(text))
+    by_name = (name for name, reader in READERS.items() if reader.root_of(path) is not None)
+    return next(by_content, None) or next(by_name, "checksums")
+
+
+def parse(
+    data: bytes, path: str, name: Format, parser: Callable[[str, str], Listing] | None = None
+) -> Listing | None:
+    """None if the file turns out to be no manifest at all."""
+    try:
+        return (parser or READERS[name].parse)(decode_text(data), path)
+    except UnicodeDecodeError as error:
+        return Listing(name, problems=[f"is not valid {error.encoding} text ({error.reason})"])
+    except LimitError as error:
+        raise LimitError(f"{path} has {error}") from None
+
+
+def writer(name: str) -> Writer:
+    for known, module in WRITERS.items():
+        if known == name:
+            return module
+    raise UsageError(f"unknown format {name!r}; choose one of {', '.join(WRITERS)}")
+
+
+def write(name: Format, entries: Iterable[Entry], previous: bytes = b"") -> bytes:
+    """A manifest of these entries, sorted, that keeps the other content of `previous`."""
+    ordered = sorted(entries, key=lambda entry: entry.path)
+    for entry in ordered:
+        if "\\" in entry.path and name != "checksums":
+            raise ManifestError(f"the {name} format reads the backslash in {entry.path!r} as a separator")
+    return encode_text(writer(name).write(ordered, decode_text(previous)))

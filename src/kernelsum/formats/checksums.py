@@ -1,0 +1,160 @@
+"""Checksum lists, as sha256sum, shasum and openssl write them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from kernelsum import digests, paths
+from kernelsum.formats.listing import Listing, line_ending, split_lines
+from kernelsum.records import Entry
+
+FILE_NAME = "checksums.txt"
+ENDINGS = ("sums", ".txt")
+ALGORITHMS = ("sha256", "sha384", "sha512")
+
+_NAME = re.compile(r"(?:(?:.*_)?checksums|sha(?:256|512)sums)(?:\.txt)?", re.I | re.S)
+_SIDECAR = re.compile(r"(.+)\.sha(?:256|384|512)(?:sum)?", re.I | re.S)
+_TAGGED = re.compile(r"(?P<tag>[A-Za-z][\w/-]*) ?\((?P<name>.*)\) ?= ?(?P<digest>[\w+/=-]+)\s*", re.S | re.A)
+_PLAIN = re.compile(r"(?P<digest>[\w+/=-]+)(?: [ *]?|\t\*?)(?P<name>.+)", re.S | re.A)
+_HEX_RUN = re.compile(r"[0-9a-fA-F]{32}")
+_ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
+_ESCAPING = str.maketrans({raw: escape for escape, raw in _ESCAPES.items()})
+_HEX_LENGTHS = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
+_BY_LENGTH = {43: "sha256", 44: "sha256", 86: "sha512", 88: "sha512", **_HEX_LENGTHS}
+_PGP_MESSAGE = "-----BEGIN PGP SIGNED MESSAGE-----"
+_PGP_SIGNATURE = "-----BEGIN PGP SIGNATURE-----"
+
+
+def root_of(path: str) -> str | None:
+    return paths.parent(path) if _NAME.fullmatch(paths.base_name(path)) else None
+
+
+def recognises(text: str) -> bool:
+    return _HEX_RUN.search(text) is not None
+
+
+def sidecar_subject(path: str) -> str | None:
+    """NAME, if the path is a sidecar such as NAME.sha256."""
+    sidecar = _SIDECAR.fullmatch(paths.base_name(path))
+    return sidecar[1] if sidecar else None
+
+
+def parse(text: str, path: str) -> Listing:
+    listing = Listing("checksums")
+    for _ in _read(text, listing, paths.base_name(path)):
+        pass
+    return listing.finish()
+
+
+def parse_sidecar(text: str, path: str) -> Listing:
+    """A sidecar may hold a bare digest, or the name that a tool gives its standard input."""
+    subject = sidecar_subject(path) or ""
+    bare = re.fullmatch(r"\s*(?:[\w-]*\(stdin\)= )?([\w+/=-]+)(?: [ *]?-)?\s*", text)
+    listing = parse(f"\\{bare[1]}  {subject.translate(_ESCAPING)}" if bare else text, path)
+    listing.is_sidecar = True
+    if listing.entries and not any(entry.path == subject for entry in listing.entries):
+        listing.reject(None, f"does not list {subject!r}, the file that it is named after")
+    return listing
+
+
+def _read(text: str, listing: Listing, own_name: str) -> Iterator[tuple[str, Entry | None]]:
+    """Add each line's entry to the listing, and yield the line with it."""
+    lines = split_lines(text, "\0" if text.endswith("\0") else "\n")
+    if _PGP_MESSAGE in text:
+        listing.is_clear_signed = True
+        listing.tolerate(None, "a PGP signature, which was not checked")
+        bodies = _pgp_bodies(lines, listing)
+    else:
+        bodies = ((line, line) for line in lines)
+    entries = listing.entries
+    for number, (line, body) in enumerate(bodies, 1):
+        count = len(entries)
+        try:
+            _add_line(listing, number, body.removesuffix("\r"), own_name)
+        except ValueError as error:
+            if entries or _HEX_RUN.search(body):
+                listing.reject(number, str(error), body)
+            else:
+                listing.tolerate(number, "a title above the entries")
+        yield line, entries[-1] if len(entries) > count else None
+
+
+def _pgp_bodies(lines: Iterator[str], listing: Listing) -> Iterator[tuple[str, str]]:
+    """Each line with the part of it that the signature covers."""
+    part = "before"
+    for number, line in enumerate(lines, 1):
+        mark = line.strip()
+        if part == "body" and mark != _PGP_SIGNATURE:
+            yield line, line.removeprefix("- ")
+            continue
+        if _HEX_RUN.search(line):
+            listing.reject(number, "is an entry outside the PGP-signed text")
+        steps = {
+            ("before", _PGP_MESSAGE): "header",
+            ("header", ""): "body",
+            ("body", _PGP_SIGNATURE): "after",
+        }
+        part = steps.get((part, mark), part)
+        yield line, ""
+
+
+def _add_line(listing: Listing, number: int, line: str, own_name: str) -> None:
+    text = line.lstrip(" \t\ufeff")
+    if not text or text[0] == "#" or text.isspace():
+        return
+    escaped = text[0] == "\\"
+    if escaped:
+        text = text[1:]
+    match = _PLAIN.fullmatch(text)
+    algorithm = _BY_LENGTH.get(len(match["digest"])) if match else None
+    if algorithm is None and (match := _TAGGED.fullmatch(text)) and len(match["digest"]) >= 22:
+        algorithm = digests.algorithm_named(match["tag"])
+    if match is None or algorithm is None:
+        raise ValueError("is not a digest followed by a file name")
+    if line[0] in " \t":
+        listing.tolerate(number, "an indented line")
+    name = re.sub(r"\\.?", _unescape, match["name"]) if escaped else match["name"]
+    path = listing.clean_path(name, number, escaped=escaped)
+    if path == own_name:
+        listing.tolerate(number, "a line for the manifest itself, which was skipped")
+    else:
+        listing.add(path, algorithm, match["digest"], "hex", number)
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    if escape[0] not in _ESCAPES:
+        raise ValueError("has an unknown escape in its name")
+    return _ESCAPES[escape[0]]
+
+
+def write(entries: Sequence[Entry], previous: str = "") -> str:
+    """Lines of `previous` that are not entries stay where they are, and so do unchanged entries."""
+    old = list(_read(previous, Listing("checksums"), ""))
+    pending = {(entry.path, entry.algorithm): entry for entry in entries}
+    known = {(entry.path, entry.algorithm) for _, entry in old if entry}
+    fresh = [entry for entry in reversed(entries) if (entry.path, entry.algorithm) not in known]
+    last = max((index for index, (_, entry) in enumerate(old) if entry), default=len(old) - 1)
+    lines = []
+    for index, (line, was) in enumerate(old):
+        line = line.removesuffix("\r")
+        while was and fresh and fresh[-1].path < was.path:
+            lines.append(_line(fresh.pop()))
+        if was is None:
+            lines.append(line)
+        elif now := pending.pop((was.path, was.algorithm), None):
+            spelt = was.spell(was.digest) or ""
+            kept = line.replace(spelt, was.spell(now.digest) or "", 1) if spelt in line else _line(now)
+            lines.append(kept)
+        while index == last and fresh:
+            lines.append(_line(fresh.pop()))
+    lines += map(_line, reversed(fresh))
+    ending = line_ending(previous)
+    return "".join(line + ending for line in lines)
+
+
+def _line(entry: Entry) -> str:
+    name = entry.path.translate(_ESCAPING)
+    mark = "\\" if name != entry.path else ""
+    digest = (entry.digest or b"").hex()
+    if _HEX_LENGTHS.get(len(digest)) == entry.algorithm:
+        return f"{mark}{digest}  {name}"
+    return f"{mark}{str(entry.algorithm).upper().replace('_', '-').replace('E2B', 'E2b')} ({name}) = {digest}"

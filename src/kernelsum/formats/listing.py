@@ -1,0 +1,134 @@
+"""What a parser learns from one manifest, and the rules that every format shares."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from kernelsum import digests, limits, paths
+from kernelsum.digests import SIZES, Spelling
+from kernelsum.records import Entry, Format
+
+_PASTED = re.compile(r"\s*(?:\||\+|@@|```|\d+(?:[:|\s\u2192]))")
+_PASTED_ADVICE = "it looks copied from a web page or a diff, so fetch the raw file"
+_SHOWN_PROBLEMS = 3
+_BLOCK = 1 << 20
+
+
+@dataclass
+class Listing:
+    format: Format
+    entries: list[Entry] = field(default_factory=list)
+    # Entry paths that are absolute or climb out of the root. Only an installation may follow some.
+    escaping: set[str] = field(default_factory=set)
+    problems: list[str] = field(default_factory=list)
+    # Each tolerated spelling, with where it was first seen.
+    oddities: dict[str, str] = field(default_factory=dict)
+    # Rows that the format lets go without a digest, with what they are.
+    excused: dict[str, str] = field(default_factory=dict)
+    links: set[str] = field(default_factory=set)
+    lacks_digest: bool = False
+    is_sidecar: bool = False
+    is_clear_signed: bool = False
+    name: str | None = None
+    version: str | None = None
+    backend: str | None = None
+    commit: str | None = None
+    dirty: bool = False
+    builder_dirty: bool = False
+
+    @property
+    def is_dirty(self) -> bool:
+        return self.dirty or self.builder_dirty
+
+    def reject(self, line: int | None, why: str, text: str = "") -> None:
+        advice = f"; {_PASTED_ADVICE}" if _PASTED.match(text) else ""
+        self.problems.append((f"line {line} " if line else "") + why + advice)
+
+    def tolerate(self, line: int | None, what: str) -> None:
+        self.oddities.setdefault(what, f" (line {line})" if line else "")
+
+    def clean_path(self, path: str, line: int | None = None, *, escaped: bool = False) -> str:
+        """An entry's path in normal form. Raises ValueError if it names no file."""
+        if "\\" in path and not escaped:
+            self.tolerate(line, "backslashes as separators")
+            path = path.replace("\\", "/")
+        # Nearly every path is already normal, and these tests cost far less than normpath.
+        if (
+            path[:1] in "./"
+            or path[-1] == "/"
+            or path[1:2] == ":"
+            or "/." in path
+            or "//" in path
+            or "\0" in path
+        ):
+            written, path = path, posixpath.normpath(path)
+            if path == ".":
+                raise ValueError("names no file")
+            if paths.escapes(path):
+                self.escaping.add(path)
+            elif written.removeprefix("./") != path:
+                self.tolerate(line, "a path with redundant parts")
+        return path
+
+    def add(
+        self, path: str, algorithm: str, text: str, usual: Spelling, line: int | None, size: int | None = None
+    ) -> None:
+        """Add the entry for a clean path. Raises ValueError if `text` is not a digest."""
+        length = SIZES.get(algorithm)
+        if length is None:
+            self.entries.append(Entry(path, algorithm, None, size))
+            return
+        try:
+            digest, spelling = digests.decode(text, length, usual)
+        except ValueError:
+            raise ValueError(f"has no valid {algorithm} digest") from None
+        if spelling != usual and (usual, spelling) != ("hex", "upper-hex"):
+            self.tolerate(line, f"digests spelt in {spelling}, not {usual}")
+        self.entries.append(Entry(path, algorithm, digest, size, spelling))
+
+    def finish(self) -> "Listing":
+        """Count repeated entries that agree once."""
+        limits.check_entries(len(self.entries))
+        if len({entry.path for entry in self.entries}) < len(self.entries):
+            self.entries = list({entry[:4]: entry for entry in self.entries}.values())
+        if not (self.entries or self.problems or self.lacks_digest):
+            self.reject(None, "lists no files")
+        return self
+
+    def describe_problems(self) -> str:
+        more = len(self.problems) - _SHOWN_PROBLEMS
+        return "; ".join(self.problems[:_SHOWN_PROBLEMS]) + (f"; and {more:,} more" if more > 0 else "")
+
+    def describe_oddities(self) -> str:
+        return "; ".join(what + where for what, where in self.oddities.items())
+
+
+def decode_text(data: bytes) -> str:
+    """Raises UnicodeDecodeError. Bytes that are not UTF-8 survive as they do in file names."""
+    return data.decode(json.detect_encoding(data), "surrogateescape")
+
+
+def encode_text(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def line_ending(text: str) -> str:
+    return "\r\n" if "\r\n" in text[:_BLOCK] else "\n"
+
+
+def split_lines(text: str, terminator: str = "\n") -> Iterator[str]:
+    """Lines without their terminator, a block at a time so that blank lines cost no memory."""
+    if terminator == "\n" and "\n" not in text:
+        terminator = "\r"
+    if len(text) > 2 * limits.ENTRIES and text.count(terminator) >= limits.ENTRIES:
+        filled = re.finditer(f"[^\\s{terminator}][^{terminator}]*", text)
+        limits.check_entries(sum(1 for _ in islice(filled, limits.ENTRIES + 1)))
+    start = 0
+    while start < len(text):
+        end = text.find(terminator, start + _BLOCK)
+        end = len(text) - text.endswith(terminator) if end < 0 else end
+        yield from text[start:end].split(terminator)
+        start = end + 1

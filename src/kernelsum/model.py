@@ -1,0 +1,115 @@
+"""The public models: frozen pydantic types, which take their fields from `records`."""
+
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    WrapSerializer,
+    field_serializer,
+    model_validator,
+)
+from pydantic.dataclasses import dataclass
+
+from kernelsum import digests, records
+from kernelsum.errors import IntegrityError
+from kernelsum.reports import escape, text
+
+_CONFIG = ConfigDict(
+    frozen=True, defer_build=True, from_attributes=True, ser_json_bytes="hex", val_json_bytes="hex"
+)
+
+
+def _as_unicode(value: Any, handler: SerializerFunctionWrapHandler) -> Any:
+    """pydantic cannot write a file name that is not UTF-8, so JSON spells those bytes as `\\xNN`."""
+    is_text = isinstance(value, str) or (isinstance(value, tuple) and all(isinstance(v, str) for v in value))
+    return escape.with_unicode(value) if is_text else handler(value)
+
+
+class _Model(BaseModel):
+    model_config = _CONFIG
+
+    _serialize = field_serializer("*", mode="wrap", when_used="json")(staticmethod(_as_unicode))
+
+
+# A slotted dataclass, because a million BaseModel instances would not fit in memory.
+@dataclass(frozen=True, slots=True, config=ConfigDict(ser_json_bytes="hex", val_json_bytes="hex"))
+class FileDigest:
+    """What a manifest says of one file. `digest` is None for a row without a usable one."""
+
+    path: Annotated[str, WrapSerializer(_as_unicode, when_used="json")]
+    algorithm: str | None
+    digest: bytes | None
+    size: Annotated[int, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _check_length(self) -> "FileDigest":
+        if self.digest is not None and len(self.digest) != digests.SIZES.get(self.algorithm or ""):
+            raise ValueError(f"{len(self.digest)} bytes are not a {self.algorithm} digest")
+        return self
+
+    @property
+    def hex(self) -> str | None:
+        return None if self.digest is None else self.digest.hex()
+
+    @property
+    def base64(self) -> str | None:
+        return None if self.digest is None else digests.SPELL["base64"](self.digest)
+
+
+class Manifest(_Model):
+    """A manifest of any format. Paths are POSIX and relative to its root."""
+
+    format: records.Format
+    name: str | None = None
+    version: str | None = None
+    backend: str | None = None
+    commit: str | None = None
+    dirty: bool = False
+    files: tuple[FileDigest, ...]
+
+
+class Finding(_Model, records.Finding, frozen=True):
+    """One difference between a target and its manifests."""
+
+
+class ManifestSummary(_Model, records.ManifestSummary, frozen=True):
+    """A manifest that took part. `listed_by` is the manifest that vouches for a nested one."""
+
+
+class TargetSummary(_Model, records.TargetSummary, frozen=True):
+    """A target, and the folder or archive that its paths are relative to."""
+
+
+class Report(_Model, records.Report, frozen=True):
+    """The outcome of a verification."""
+
+    targets: tuple[TargetSummary, ...]
+    manifests: tuple[ManifestSummary, ...]
+    findings: tuple[Finding, ...]
+
+    def raise_for_findings(self) -> None:
+        """Raise IntegrityError unless the report is `ok`."""
+        if not self.ok:
+            failing = [item for item in self.findings if records.fails(item, self.strict)]
+            raise IntegrityError(str(self), failing)
+
+    def __bool__(self) -> bool:
+        # `assert kernelsum.verify(...)` must not pass for a failing report.
+        return self.ok
+
+    def __str__(self) -> str:
+        return text.render(self).rstrip()
+
+
+class Move(_Model, records.Move, frozen=True):
+    """A file's path in the old release and in the new one."""
+
+
+class Diff(_Model, records.Diff, frozen=True):
+    """How two releases' manifests differ. `incomparable` paths share no strong algorithm."""
+
+    moved: tuple[Move, ...]
+    rebuilt: tuple[Move, ...]

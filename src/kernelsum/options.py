@@ -1,0 +1,72 @@
+"""The options of a verification: one definition for the library, the command and the configuration."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, TypedDict
+
+from kernelsum.errors import UsageError
+
+StrPath = str | os.PathLike[str]
+
+
+class TrustOptions(TypedDict, total=False):
+    pin: str | Sequence[str] | None
+    key: StrPath | Sequence[StrPath] | None
+    signature: StrPath | None
+    identity: str | None
+    issuer: str | None
+    repository: str | None
+    trusted_root: StrPath | None
+    commit: str | None
+
+
+class CheckOptions(TrustOptions, total=False):
+    manifest: StrPath | None
+    env: StrPath | None
+    allow: str | Sequence[str] | None
+    ignore_missing: bool
+    strict: bool
+    jobs: int | None
+    bytecode: Literal["check", "skip"]
+    python: StrPath | None
+
+
+class Options(CheckOptions, total=False):
+    dist: str | Sequence[str] | None
+
+
+def strings(value: StrPath | Iterable[StrPath] | None) -> list[str]:
+    """An option that takes one value or several, as a list."""
+    if value is None:
+        return []
+    try:
+        return [os.fsdecode(v) for v in ([value] if isinstance(value, str | bytes | os.PathLike) else value)]
+    except TypeError:
+        raise UsageError(f"expected a string, a path or a list of them, not {value!r}") from None
+
+
+def required(value: StrPath) -> str:
+    """One path, as a string."""
+    values = strings(value)
+    if len(values) != 1:
+        raise UsageError(f"expected one path, not {value!r}")
+    return values[0]
+
+
+def one(value: StrPath | None) -> str | None:
+    return None if value is None else required(value)
+
+
+def check_options(options: Mapping[str, object], known: type = Options) -> None:
+    """Refuse what would otherwise weaken a check unnoticed."""
+    for name, value in options.items():
+        if name not in known.__annotations__:
+            raise UsageError(f"unknown option {name!r}; the options are {', '.join(known.__annotations__)}")
+        # An unset CI variable arrives as an empty value, which must not switch authentication off.
+        if value == "" or (value in ([], ()) and name in TrustOptions.__annotations__):
+            raise UsageError(f"--{name.replace('_', '-')} is empty; give a value or leave the option out")
+    jobs = options.get("jobs")
+    if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
+        raise UsageError(f"--jobs takes a whole number of 1 or more, not {jobs!r}")
+    if options.get("bytecode", "check") not in ("check", "skip"):
+        raise UsageError(f"--bytecode takes check or skip, not {options['bytecode']!r}")

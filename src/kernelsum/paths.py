@@ -1,0 +1,43 @@
+"""Paths inside a tree: POSIX strings, with "" for the tree's root."""
+
+import re
+from collections.abc import Iterator
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The folders above a path, nearest first, ending with the root."""
+    while path:
+        path = parent(path)
+        yield path
+
+
+def is_under(path: str, folder: str) -> bool:
+    return not folder or path.startswith(f"{folder}/")
+
+
+def relative(path: str, folder: str) -> str:
+    """A path that is under a folder, as seen from that folder."""
+    return path[len(folder) + 1 :] if folder else path
+
+
+def is_absolute(path: str) -> bool:
+    return _ABSOLUTE.match(path) is not None
+
+
+def escapes(path: str) -> bool:
+    """Whether a normalised path could name something outside the folder it is resolved against."""
+    return path == ".." or path.startswith("../") or is_absolute(path) or "\0" in path

@@ -1,0 +1,27 @@
+"""Which paths are Python's bytecode caches."""
+
+import re
+
+from kernelsum import paths
+
+FOLDER = "__pycache__"
+
+_CACHE = re.compile(
+    r"(?P<folder>(?:.*/)?)__pycache__/(?P<name>[^/]+?)\.(?P<tag>(?!opt-)[a-z]+-?\d+)"
+    r"(?:(?P<pytest>-pytest-[\w.+]+)|\.opt-(?P<level>\d{1,3}))?\.pyc",
+    re.S | re.A,
+)
+
+
+def match(path: str) -> re.Match[str] | None:
+    """Only `__pycache__/NAME.TAG[.opt-N].pyc` is a cache: Python imports any other .pyc as it stands."""
+    return _CACHE.fullmatch(path) if path.endswith(".pyc") else None
+
+
+def source_of(path: str) -> str | None:
+    cache = match(path)
+    return f"{cache['folder']}{cache['name']}.py" if cache else None
+
+
+def is_folder(path: str) -> bool:
+    return paths.base_name(path) == FOLDER

@@ -1,0 +1,11 @@
+"""The JSON report. Its schema is generated from `kernelsum.Report`."""
+
+from kernelsum.records import Report
+from kernelsum.reports.escape import json_text
+
+
+def render(report: Report) -> str:
+    fields = vars(report).items()
+    return json_text(
+        {name: list(map(vars, value)) if isinstance(value, tuple) else value for name, value in fields}
+    )

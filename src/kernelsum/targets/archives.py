@@ -1,0 +1,49 @@
+"""Wheels and zips as targets."""
+
+import os
+
+from kernelsum import formats
+from kernelsum.errors import TargetError
+from kernelsum.targets import discovery
+from kernelsum.targets.distributions import canonical_name
+from kernelsum.targets.source import Source, read_source
+from kernelsum.targets.target import Target
+from kernelsum.trees.base import Tree
+
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+
+
+def is_archive(location: str) -> bool:
+    if location.lower().endswith((".whl", ".zip")):
+        return True
+    with open(location, "rb") as file:
+        return file.read(4) in _ZIP_MAGIC
+
+
+def open_tree(location: str) -> Tree:
+    # zipfile and the inflaters take a while to import, and folders need neither.
+    from kernelsum.trees.archive import ArchiveTree
+
+    return ArchiveTree(location)
+
+
+def open_archive(location: str) -> Target:
+    tree = open_tree(location)
+    try:
+        wheel = _wheel_record(tree)
+        if wheel is None and location.lower().endswith(".whl"):
+            raise TargetError(
+                f"{location} holds no manifest: a wheel needs *.dist-info/RECORD; build it again"
+            )
+        return Target(location, tree, [wheel] if wheel else discovery.outermost(tree, list(tree.nodes)))
+    except BaseException:
+        tree.close()
+        raise
+
+
+def _wheel_record(tree: Tree) -> Source | None:
+    """A wheel has one RECORD. Any other is content, and cannot vouch for files added with it."""
+    records = sorted(path for path, name, root in formats.find(tree.nodes) if name == "record" and not root)
+    own = canonical_name(os.path.basename(tree.location).partition("-")[0])
+    records.sort(key=lambda path: canonical_name(path.partition("-")[0]) != own)
+    return read_source(tree, records[0], "record", "") if records else None

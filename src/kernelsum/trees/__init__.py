@@ -1,0 +1,1 @@
+"""Trees of files: they list and read, and know nothing of manifests."""

@@ -1,0 +1,136 @@
+"""A wheel or zip, read in place."""
+
+import io
+import os
+import posixpath
+import re
+import stat
+import threading
+import warnings
+import weakref
+import zipfile
+
+from kernelsum import limits, lookalikes, paths
+from kernelsum.errors import LimitError, TargetError, reason
+from kernelsum.records import Kind, finding
+from kernelsum.trees import zip_member
+from kernelsum.trees.base import Chunks, Node, Tree
+
+_CHUNK = 1 << 20
+_DIRECTORY_RECORD = b"PK\x01\x02"
+_DIRECTORY_BYTES = 512 << 20
+# Installers merge these two folders into the wheel's root.
+_MERGED = re.compile(r"[^/]+\.data/(?:purelib|platlib)/")
+
+
+class _BoundedFile(io.FileIO):
+    """zipfile reads the directory in one piece and then builds an object for each record."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size and size > _DIRECTORY_BYTES:
+            raise LimitError(f"a directory of more than {_DIRECTORY_BYTES >> 20} MiB, which is the limit")
+        data = super().read(size)
+        limits.check_entries(data.count(_DIRECTORY_RECORD))
+        return data
+
+
+class ArchiveTree(Tree):
+    is_archive = True
+
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+        try:
+            self._file = _BoundedFile(location)
+        except OSError as error:
+            raise TargetError(f"cannot open {location}: {reason(error)}") from None
+        self._closer = weakref.finalize(self, self._file.close)
+        self._seeking = threading.Lock()
+        # Each member, with the offset at which whatever follows it starts.
+        self._members: dict[str, tuple[zipfile.ZipInfo, int]] = {}
+        try:
+            self._index(*self._directory())
+        except LimitError as error:
+            self.close()
+            raise LimitError(f"{location} has {error}") from None
+
+    def _directory(self) -> tuple[list[zipfile.ZipInfo], int]:
+        try:
+            with warnings.catch_warnings(), zipfile.ZipFile(self._file) as archive:
+                warnings.simplefilter("ignore")
+                return sorted(archive.infolist(), key=lambda info: info.header_offset), archive.start_dir
+        except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, OverflowError) as error:
+            lookalike = lookalikes.recognise(self._read_at(lookalikes.HEAD_BYTES, 0))
+            self.close()
+            why = (
+                f"it {lookalike[1]}"
+                if lookalike
+                else f"{reason(error)}; if it was cut short, download it again"
+            )
+            raise TargetError(f"{self.location} does not open as a zip archive: {why}") from None
+
+    def _index(self, members: list[zipfile.ZipInfo], directory_offset: int) -> None:
+        if sum(info.file_size for info in members) > limits.ARCHIVE_BYTES:
+            raise LimitError(f"more than {limits.ARCHIVE_BYTES >> 30} GiB of content, which is the limit")
+        starts = [info.header_offset for info in members] + [directory_offset]
+        if starts[0] != 0:
+            # A streaming installer reads from the first byte, and would find other members there.
+            self.faults.append(finding("unreadable", ".", "does not start with its first member"))
+        installed: set[str] = set()
+        for info, end in zip(members, starts[1:], strict=True):
+            if info.header_offset + zip_member.HEADER_BYTES + info.compress_size > end:
+                raise LimitError(
+                    f"members that overlap ({info.filename}), as a zip bomb has; do not unpack it"
+                )
+            self._add(info, end, installed)
+
+    def _add(self, info: zipfile.ZipInfo, end: int, installed: set[str]) -> None:
+        name = info.orig_filename.replace("\\", "/")
+        path = posixpath.normpath(name)
+        if paths.escapes(path) or ("../" in name and ".." in name.split("/")):
+            self._fault("unsafe-path", path, "is a member that would be written outside the archive's folder")
+        elif stat.S_ISLNK(info.external_attr >> 16):
+            self._fault("unsafe-path", path, "is a link member, which could lead anywhere once unpacked")
+        elif name.endswith("/"):
+            try:
+                if info.file_size or any(zip_member.chunks(self._read_at, info, end)):
+                    raise OSError("is a folder entry that holds data")
+            except OSError as error:
+                self._fault("unreadable", path, reason(error))
+        else:
+            merged = _MERGED.match(path)
+            destination = path[merged.end() :] if merged else path
+            if destination in installed:
+                message = "is in the archive twice, and installers differ on which one they keep"
+                self.faults.append(finding("conflict", destination, message))
+            installed.add(destination)
+            self.nodes.setdefault(path, Node.FILE)
+            self._members[path] = (info, end)
+
+    def _fault(self, kind: Kind, path: str, message: str) -> None:
+        self.nodes[path] = Node.FAULTY
+        self.faults.append(finding(kind, path, message))
+
+    def _read_at(self, count: int, offset: int) -> bytes:
+        if hasattr(os, "pread"):
+            return os.pread(self._file.fileno(), count, offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return os.read(self._file.fileno(), count)
+
+    def chunks(self, path: str) -> Chunks:
+        if self.nodes.get(path) is not Node.FILE:
+            raise FileNotFoundError("no such member")
+        return zip_member.chunks(self._read_at, *self._members[path])
+
+    def own_chunks(self) -> Chunks:
+        """The archive file itself, through the descriptor that its members are read from."""
+        offset = 0
+        while chunk := self._read_at(_CHUNK, offset):
+            offset += len(chunk)
+            yield chunk
+
+    def size(self, path: str) -> int:
+        return self._members[path][0].file_size if path in self._members else 0
+
+    def close(self) -> None:
+        self._closer()

@@ -1,0 +1,1 @@
+"""Authenticate manifests, offline: pins, keys, Sigstore bundles and provenance."""

@@ -1,0 +1,69 @@
+"""Tell signature files apart by their content."""
+
+import base64
+import json
+import re
+from typing import Any
+
+from kernelsum import lookalikes
+from kernelsum.formats.json_document import text_at, value_at
+from kernelsum.formats.listing import decode_text
+
+_SIGN_AGAIN = "which is not supported; sign with openssl or cosign"
+_FOREIGN = {
+    "GPG": re.compile(rb"\s*-----BEGIN PGP|(?:[\x88\xc2].|[\x89\xc2]..)[\x03-\x06][\x00\x01\x05]", re.S),
+    "minisign": re.compile(rb"untrusted comment:"),
+    "ssh": re.compile(rb"\s*-----BEGIN SSH|ssh-|ecdsa-sha2-"),
+}
+
+
+def _text(data: bytes) -> str:
+    try:
+        return decode_text(data)
+    except UnicodeDecodeError:
+        return ""
+
+
+def document(data: bytes) -> Any:
+    """The JSON in a signature file, or None."""
+    try:
+        return json.loads(_text(data))
+    except (ValueError, RecursionError):
+        return None
+
+
+def raw_signature(data: bytes) -> bytes:
+    """The signature proper: openssl writes it raw, cosign 2 in base64 or JSON, cosign 3 in a bundle."""
+    parsed = document(data)
+    text = (
+        text_at(parsed, "base64Signature") or text_at(parsed, "messageSignature", "signature") or _text(data)
+    )
+    try:
+        return base64.b64decode("".join(text.split()), validate=True) or data
+    except ValueError:
+        return data
+
+
+def is_keyless_bundle(parsed: Any) -> bool:
+    return any(
+        value_at(parsed, "verificationMaterial", key) for key in ("certificate", "x509CertificateChain")
+    )
+
+
+def foreign_tool(data: bytes) -> str | None:
+    return next((tool for tool, mark in _FOREIGN.items() if mark.match(data)), None)
+
+
+def unsupported(data: bytes) -> str | None:
+    """What a file is, if it is something that kernelsum knows and cannot verify."""
+    if tool := foreign_tool(data):
+        return f"is a signature made with {tool}, {_SIGN_AGAIN}"
+    if lookalike := lookalikes.recognise(data):
+        return lookalike[1]
+    parsed = document(data)
+    certificate = raw_signature((text_at(parsed, "cert") or "").encode("ascii", "replace") or data)
+    if b"-----BEGIN CERTIFICATE" in certificate:
+        return "is in the old keyless format of cosign 2, which is not supported; sign again with cosign 3"
+    if value_at(parsed, "dsseEnvelope"):
+        return "is an attestation (DSSE), which is not supported; sign the file with `cosign sign-blob`"
+    return None if data.strip() else "is empty"

@@ -1,0 +1,1 @@
+"""The stages of a verification: load, plan, hash, compare, explain."""

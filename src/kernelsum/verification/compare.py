@@ -1,0 +1,129 @@
+"""Compare what manifests claim with what was found. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from kernelsum.digests import STRONG
+from kernelsum.errors import reason
+from kernelsum.records import Entry, Finding, finding
+from kernelsum.targets.source import Source
+from kernelsum.trees.base import Node
+from kernelsum.verification.hashing import Hashed, Hashes
+
+
+class Claim(NamedTuple):
+    manifest: str
+    entry: Entry
+
+
+def suspects(sources: Sequence[Source], hashes: Hashes) -> dict[str, list[Claim]]:
+    """Every claim on each path that is not plainly intact. All other listed paths are verified."""
+    files = hashes.files
+    doubtful = {
+        path
+        for source in sources
+        for path, algorithm, digest, size, _ in source.claims
+        if (found := files.get(path)) is None
+        or algorithm not in STRONG
+        or found.digests[algorithm] != digest
+        or (size is not None and size != found.size)
+    }
+    return claims_on(sources, doubtful) if doubtful else {}
+
+
+def claims_on(sources: Iterable[Source], paths: set[str] | None = None) -> dict[str, list[Claim]]:
+    claims = defaultdict(list)
+    for source in sources:
+        for entry in source.claims:
+            if paths is None or entry.path in paths:
+                claims[entry.path].append(Claim(source.path, entry))
+    return dict(claims)
+
+
+def agrees(entry: Entry, found: Hashed) -> bool:
+    same_digest = entry.digest is None or found.digests.get(entry.algorithm or "") == entry.digest
+    return same_digest and entry.size in (None, found.size)
+
+
+def proves(entry: Entry, found: Hashed) -> bool:
+    return entry.algorithm in STRONG and agrees(entry, found)
+
+
+def judge(
+    path: str, claims: Sequence[Claim], node: Node | None, found: Hashed | OSError | None
+) -> list[Finding]:
+    """What is wrong with a listed path, in order of precedence. Nothing means that it is verified."""
+    manifests = _manifests(claims)
+    conflicts = _conflicts(path, claims)
+    if node is Node.FAULTY:
+        return conflicts
+    if node in (None, Node.BROKEN_LINK) or isinstance(found, FileNotFoundError):
+        return [*conflicts, _missing(path, claims, node)]
+    if node is not Node.FILE:
+        return [*conflicts, finding("unreadable", path, node.not_a_file(), manifests)]
+    if isinstance(found, OSError):
+        return [*conflicts, finding("unreadable", path, reason(found), manifests)]
+    assert found is not None
+    differing = [claim for claim in claims if not agrees(claim.entry, found)]
+    if conflicts and len(differing) < len(claims):
+        # The file is one of the two that the manifest names, which the conflict already says.
+        differing = [claim for claim in differing if claim.manifest not in conflicts[0].manifests]
+    if differing:
+        return [*conflicts, _modified(path, differing, found)]
+    if conflicts or any(proves(claim.entry, found) for claim in claims):
+        return conflicts
+    return [finding("unverified", path, _why_unusable(claims), manifests)]
+
+
+def _manifests(claims: Iterable[Claim]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(claim.manifest for claim in claims))
+
+
+def _conflicts(path: str, claims: Sequence[Claim]) -> list[Finding]:
+    seen: dict[tuple[str, str | None], bytes] = {}
+    for manifest, entry in claims:
+        if entry.digest and seen.setdefault((manifest, entry.algorithm), entry.digest) != entry.digest:
+            message = (
+                f"is listed twice with different {entry.algorithm} digests; ask for a corrected manifest"
+            )
+            return [finding("conflict", path, message, (manifest,))]
+    return []
+
+
+def _missing(path: str, claims: Sequence[Claim], node: Node | None) -> Finding:
+    entry = next((claim.entry for claim in claims if claim.entry.digest), claims[0].entry)
+    broken = node is Node.BROKEN_LINK
+    return finding(
+        "missing",
+        path,
+        "is a link that leads nowhere; download it again" if broken else "is listed but absent",
+        _manifests(claims),
+        expected=entry.spell(entry.digest),
+        cause="broken-link" if broken else None,
+    )
+
+
+def _modified(path: str, differing: Sequence[Claim], found: Hashed) -> Finding:
+    entry = min((claim.entry for claim in differing), key=lambda entry: entry.algorithm not in STRONG)
+    actual = found.digests.get(entry.algorithm or "")
+    message = f"its {entry.algorithm} digest differs"
+    if entry.size not in (None, found.size):
+        message = f"has {found.size:,} bytes, and {entry.size:,} are listed"
+    return finding(
+        "modified",
+        path,
+        message,
+        _manifests(differing),
+        expected=entry.spell(entry.digest),
+        actual=entry.spell(actual),
+    )
+
+
+def _why_unusable(claims: Sequence[Claim]) -> str:
+    for _, entry in claims:
+        if entry.digest:
+            return f"has only an {entry.algorithm} digest, which can be forged; ask for sha256"
+        if entry.algorithm:
+            return f"has only a digest of the unknown algorithm {entry.algorithm!r}"
+    return "is listed without a digest"

@@ -1,0 +1,45 @@
+"""Decide which digests to compute. No I/O."""
+
+from collections.abc import Container, Iterable, Sequence
+
+from kernelsum import paths
+from kernelsum.records import Entry, Finding, finding
+from kernelsum.targets.source import Source
+
+# For each listed path, its algorithms: one pass over a file feeds them all.
+Plan = dict[str, tuple[str, ...]]
+
+
+def plan(sources: Iterable[Source]) -> Plan:
+    wanted: Plan = {}
+    alone: dict[str | None, tuple[str, ...]] = {None: ()}
+    for source in sources:
+        for path, algorithm, digest, _, _ in source.claims:
+            needed = algorithm if digest else None
+            single = alone.get(needed)
+            if single is None:
+                single = alone[needed] = (str(needed),)
+            planned = wanted.setdefault(path, single)
+            if planned is not single and needed and needed not in planned:
+                wanted[path] = planned + single
+    return wanted
+
+
+def trim_stray_spaces(
+    sources: Sequence[Source], absent: Container[str], present: Container[str]
+) -> list[Finding]:
+    """Drop spaces around a listed name, where only the name without them exists.
+
+    A parser cannot do this, because a file's name may really start or end with a space.
+    """
+    found = []
+    for source in sources:
+        for index, claim in enumerate(source.claims):
+            if claim.path in absent:
+                trimmed = paths.join(source.root, paths.relative(claim.path, source.root).strip(" \t"))
+                if trimmed != claim.path and trimmed in present:
+                    source.claims[index] = Entry(trimmed, *claim[1:])
+                    found.append(
+                        finding("nonstandard", source.path, "has spaces around a name", (source.path,))
+                    )
+    return found

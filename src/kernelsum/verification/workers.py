@@ -1,0 +1,48 @@
+"""Run one function on several threads, and stop them all promptly."""
+
+import os
+import threading
+from collections.abc import Callable
+
+_MOST_DEFAULT_JOBS = 16
+
+
+def default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_DEFAULT_JOBS)
+
+
+def run(work: Callable[[threading.Event], None], count: int) -> None:
+    """Call `work` on `count` threads, this one among them. It must return soon after the event is set.
+
+    The calling thread takes part so that Ctrl-C interrupts it, and so that one job needs no thread.
+    """
+    stop = threading.Event()
+    failures: list[BaseException] = []
+
+    def helper() -> None:
+        try:
+            work(stop)
+        except BaseException as failure:
+            failures.append(failure)
+            stop.set()
+
+    helpers = []
+    try:
+        for _ in range(count - 1):
+            thread = threading.Thread(target=helper, daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                # Under a cap on memory or threads, those that did start share the work.
+                break
+            helpers.append(thread)
+        work(stop)
+        for thread in helpers:
+            thread.join()
+    finally:
+        stop.set()
+        for thread in helpers:
+            thread.join(timeout=0.2)
+    if failures:
+        raise failures[0]
