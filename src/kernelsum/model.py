@@ -28,7 +28,7 @@ def _as_unicode(value: Any, handler: SerializerFunctionWrapHandler) -> Any:
     return escape.with_unicode(value) if is_text else handler(value)
 
 
-class _Model(BaseModel):
+class _Model(BaseModel, frozen=True):
     model_config = _CONFIG
 
     _serialize = field_serializer("*", mode="wrap", when_used="json")(staticmethod(_as_unicode))
@@ -59,7 +59,7 @@ class FileDigest:
         return None if self.digest is None else digests.SPELL["base64"](self.digest)
 
 
-class Manifest(_Model):
+class Manifest(_Model, frozen=True):
     """A manifest of any format. Paths are POSIX and relative to its root."""
 
     format: records.Format

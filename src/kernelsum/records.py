@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 from kernelsum.digests import SPELL, Spelling
+from kernelsum.errors import reason
 
 Format = Literal["kernel-builder", "record", "checksums", "conda"]
 Severity = Literal["error", "warning", "waived"]
@@ -83,6 +84,10 @@ def finding(
     """A finding as a check reports it, before it has a target and before waivers."""
     severity: Severity = "warning" if kind in _WARNINGS else "error"
     return Finding("", path, kind, severity, manifests, expected, actual, cause, message)
+
+
+def unreadable(path: str, error: OSError, manifests: tuple[str, ...] = ()) -> Finding:
+    return finding("unreadable", path, f"cannot be read: {reason(error)}", manifests)
 
 
 @dataclass(frozen=True)

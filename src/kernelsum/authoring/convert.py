@@ -14,7 +14,7 @@ from kernelsum.targets.source import Source
 def require_whole(source: Source, where: str) -> None:
     """Refuse a manifest of which some part would be lost."""
     if source.failure:
-        raise ManifestError(f"{where}: {source.failure.message}")
+        raise ManifestError(f"{where} {source.failure.message}")
     if source.listing.problems:
         lookalike = lookalikes.recognise(source.data)
         raise ManifestError(

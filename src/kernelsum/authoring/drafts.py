@@ -135,7 +135,7 @@ def _depth_first(draft: Draft, drafts: Sequence[Draft]) -> tuple[int, int, int, 
 
 def _require_regular_files(tree: FolderTree, drafts: Sequence[Draft]) -> None:
     for fault in tree.faults:
-        raise TargetError(f"cannot read {os.path.join(tree.location, fault.path)}: {fault.message}")
+        raise TargetError(f"{os.path.join(tree.location, fault.path)} {fault.message}")
     for path in sorted(path for draft in drafts for path in draft.files if tree.nodes[path] is not Node.FILE):
         raise TargetError(
             f"{os.path.join(tree.location, path)} {tree.nodes[path].not_a_file()}; replace or remove it"

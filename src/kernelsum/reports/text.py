@@ -94,15 +94,12 @@ class Layout:
         title = f"{first.severity}: {len(group):,} {first.kind}" + (
             f" ({first.cause})" if first.cause else ""
         )
-        heading = [("  ", ""), (title, _STYLES[first.severity])]
-        against = f"against {' and '.join(manifests)}" if manifests else ""
-        if len(title) + len(against) + 3 <= self._width:
-            yield [*heading, (f" {printable(against)}", "dim")]
-        else:
-            yield heading
-            yield from wrapped(against, 4, self._width, "dim")
-        shown = group if self._verbose or len(group) <= _WHOLE_GROUP[first.severity] else group[:_SAMPLE]
+        yield [("  ", ""), (title, _STYLES[first.severity])]
         one_message = len(group) > 1 and all(item.message == first.message for item in group)
+        if one_message:
+            yield from wrapped(f"each {first.message}", 2, self._width)
+        yield from (named(f"listed in {manifest}", 2, "dim") for manifest in manifests)
+        shown = group if self._verbose or len(group) <= _WHOLE_GROUP[first.severity] else group[:_SAMPLE]
         for item in shown:
             yield named(item.path, 4, "bold")
             if not one_message:
@@ -115,8 +112,6 @@ class Layout:
                 ]
         if len(shown) < len(group):
             yield [(f"    ... and {len(group) - len(shown):,} more (--verbose lists them)", "dim")]
-        if one_message:
-            yield from wrapped(f"each: {first.message}", 6, self._width)
 
 
 def _package(manifest: ManifestSummary) -> str:

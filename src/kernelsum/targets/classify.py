@@ -60,7 +60,7 @@ def _folder(location: str) -> list[Target]:
     tree = folder_tree(location)
     discovery.children(tree, "")
     if tree.faults:
-        raise TargetError(f"cannot read {location}: {tree.faults[0].message}")
+        raise TargetError(f"{location} {tree.faults[0].message}")
     is_site = layout.is_site(location)
     sources = [] if is_site else discovery.at_top(tree)
     # A manifest at the root comes first, or adding a pyvenv.cfg to a package would switch its check off.

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kernelsum import formats, limits, paths
-from kernelsum.errors import reason
 from kernelsum.formats.listing import Listing
-from kernelsum.records import Entry, Finding, Format, finding
+from kernelsum.records import Entry, Finding, Format, finding, unreadable
 from kernelsum.trees.base import Node, Tree
 
 # What openssl and cosign write, then what kernelsum only recognises.
@@ -68,7 +67,7 @@ def read_source(tree: Tree, path: str, name: Format, root: str) -> Source | None
     """Like `parse_source`. A manifest that cannot be read gives a source with a `failure`."""
     try:
         if tree.nodes.get(path) is Node.SPECIAL:
-            raise OSError(Node.SPECIAL.not_a_file())
+            raise OSError(f"it {Node.SPECIAL.not_a_file()}")
         return parse_source(tree, path, name, root, tree.read(path, limits.MANIFEST_BYTES))
     except (FileNotFoundError, NotADirectoryError):
         if tree.probe(path) is Node.BROKEN_LINK:
@@ -76,5 +75,5 @@ def read_source(tree: Tree, path: str, name: Format, root: str) -> Source | None
         else:
             failure = finding("missing", path, "is absent, so nothing vouches for the files here", (path,))
     except OSError as error:
-        failure = finding("unreadable", path, reason(error), (path,))
+        failure = unreadable(path, error, (path,))
     return Source(path, root, tree, path, b"", Listing(name), failure)

@@ -93,9 +93,9 @@ class ArchiveTree(Tree):
         elif name.endswith("/"):
             try:
                 if info.file_size or any(zip_member.chunks(self._read_at, info, end)):
-                    raise OSError("is a folder entry that holds data")
+                    raise OSError("it is a folder entry that holds data")
             except OSError as error:
-                self._fault("unreadable", path, reason(error))
+                self._fault("unreadable", path, f"cannot be read: {reason(error)}")
         else:
             merged = _MERGED.match(path)
             destination = path[merged.end() :] if merged else path

@@ -6,8 +6,7 @@ import stat
 from collections.abc import Iterable
 
 from kernelsum import paths
-from kernelsum.errors import reason
-from kernelsum.records import finding
+from kernelsum.records import unreadable
 from kernelsum.trees.base import Chunks, Node, Tree
 
 # Small enough to stay in a core's cache between the read and the hash.
@@ -84,7 +83,7 @@ class FolderTree(Tree):
                         nodes[path] = regular
                     elif not entry.is_dir(follow_symlinks=False) or _is_junction(entry):
                         if self.probe(path) is None:
-                            self._fault(path, "it vanished, or its path is too long to examine")
+                            self._fault(path, OSError("it vanished, or its path is too long"))
                     elif path in self._ignored:
                         continue
                     else:
@@ -92,7 +91,7 @@ class FolderTree(Tree):
                         subfolders.append(path)
                     children.append(path)
         except OSError as error:
-            self._fault(folder, f"the folder cannot be listed: {reason(error)}")
+            self._fault(folder, error)
 
     def children(self, folder: str) -> list[str]:
         return self._children[folder]
@@ -108,7 +107,7 @@ class FolderTree(Tree):
                 if error.errno == errno.ENAMETOOLONG:
                     return None
                 if error.errno not in _ABSENT:
-                    self._fault(path, reason(error))
+                    self._fault(path, error)
                 elif os.path.lexists(place):
                     self.nodes[path] = Node.BROKEN_LINK
             else:
@@ -118,9 +117,9 @@ class FolderTree(Tree):
                     self.nodes[path] = Node.FILE if stat.S_ISREG(mode) else Node.SPECIAL
         return self.nodes.get(path)
 
-    def _fault(self, path: str, message: str) -> None:
+    def _fault(self, path: str, error: OSError) -> None:
         self.nodes[path or "."] = Node.FAULTY
-        self.faults.append(finding("unreadable", path or ".", message))
+        self.faults.append(unreadable(path or ".", error))
 
     def reach(self, listed: Iterable[str]) -> None:
         for path in sorted(listed):

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from kernelsum import pycache
 from kernelsum.errors import UsageError, reason
-from kernelsum.records import Finding, finding
+from kernelsum.records import Finding, finding, unreadable
 from kernelsum.verification import workers
 from kernelsum.verification.hashing import Engine
 
@@ -110,5 +110,5 @@ def _finding(path: str, verdict: str, version: str) -> Finding | None:
         remedy = "give that interpreter with --python, or delete the cache"
         return finding("unverified", path, f"is the bytecode of another Python than {version}; {remedy}")
     if word == "unreadable":
-        return finding("unreadable", path, detail)
+        return unreadable(path, OSError(detail))
     return finding("bytecode", path, f"is not what this Python ({version}) compiles; deleting it is safe")

@@ -56,7 +56,7 @@ class Explainer:
                 and (names := self._unlisted_bytes.get(entry.digest))
             ):
                 name = names.get(paths.base_name(path)) or min(names.values())
-                return "renamed", f"its bytes are at {name}; move that file back"
+                return "renamed", f"is absent, and its bytes are at {name}; move that file back"
         return None
 
     @cached_property
@@ -130,7 +130,7 @@ def _line_endings(data: bytes, entries: Sequence[Entry]) -> Explanation | None:
         for entry in entries if original != data else ():
             if entry.digest and digests.compute(str(entry.algorithm), original) == entry.digest:
                 remedy = "check it out again with core.autocrlf off, or mark it `-text` in .gitattributes"
-                return "line-endings", f"its line endings were converted to {became}; {remedy}"
+                return "line-endings", f"had its line endings converted to {became}; {remedy}"
     return None
 
 

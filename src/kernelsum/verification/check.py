@@ -5,10 +5,9 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from kernelsum import pycache
-from kernelsum.errors import reason
 from kernelsum.formats import record
 from kernelsum.options import Options, one, strings
-from kernelsum.records import Finding, finding
+from kernelsum.records import Finding, finding, unreadable
 from kernelsum.targets.source import Source
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node
@@ -83,9 +82,7 @@ class Check:
         hashes = self._engine.hash_files(self._tree, files)
         for path, algorithms in in_memory.items():
             hashes.files[path] = self._engine.hash_bytes(contents[path], algorithms)
-        self._findings += [
-            finding("unreadable", p, reason(e)) for p, e in hashes.errors.items() if p not in wanted
-        ]
+        self._findings += [unreadable(p, e) for p, e in hashes.errors.items() if p not in wanted]
         return hashes
 
     def _judge(self, path: str, claims: list[Claim], hashes: Hashes, exempt: Set[str]) -> bool:

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kernelsum.digests import STRONG
-from kernelsum.errors import reason
-from kernelsum.records import Entry, Finding, finding
+from kernelsum.records import Entry, Finding, finding, unreadable
 from kernelsum.targets.source import Source
 from kernelsum.trees.base import Node
 from kernelsum.verification.hashing import Hashed, Hashes
@@ -63,7 +62,7 @@ def judge(
     if node is not Node.FILE:
         return [*conflicts, finding("unreadable", path, node.not_a_file(), manifests)]
     if isinstance(found, OSError):
-        return [*conflicts, finding("unreadable", path, reason(found), manifests)]
+        return [*conflicts, unreadable(path, found, manifests)]
     assert found is not None
     differing = [claim for claim in claims if not agrees(claim.entry, found)]
     if conflicts and len(differing) < len(claims):
@@ -107,7 +106,7 @@ def _missing(path: str, claims: Sequence[Claim], node: Node | None) -> Finding:
 def _modified(path: str, differing: Sequence[Claim], found: Hashed) -> Finding:
     entry = min((claim.entry for claim in differing), key=lambda entry: entry.algorithm not in STRONG)
     actual = found.digests.get(entry.algorithm or "")
-    message = f"its {entry.algorithm} digest differs"
+    message = f"has another {entry.algorithm} digest than the one listed"
     if entry.size not in (None, found.size):
         message = f"has {found.size:,} bytes, and {entry.size:,} are listed"
     return finding(

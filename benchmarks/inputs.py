@@ -1,0 +1,102 @@
+"""The benchmark's inputs: real wheels from the package index, and trees made from them or from a seed."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import zipfile
+from base64 import b64encode
+from functools import wraps
+from hashlib import sha256
+from pathlib import Path
+
+STORE = Path(os.environ.get("KERNELSUM_DOWNLOADS", Path(__file__).parent.parent / ".downloads")).resolve()
+FLASHINFER = "flashinfer-cubin==0.6.13"
+ENVIRONMENT = [FLASHINFER, "triton==3.9.0", "numpy", "scipy", "sympy", "pandas", "matplotlib"]
+
+
+def stored(make):
+    """Make a folder once. It gets its name only when it is complete."""
+
+    @wraps(make)
+    def get(*key):
+        folder = STORE / "-".join([make.__name__, *map(str, key)]).replace("==", "-")
+        if not folder.exists():
+            draft = folder.with_name(f"{folder.name}.draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(parents=True)
+            make(draft, *key)
+            draft.rename(folder)
+        return folder
+
+    return get
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "-qq", *map(str, arguments)], check=True)
+
+
+@stored
+def download(folder, requirement, *platform):
+    options = [f"--platform={name}" for name in platform]
+    pip("download", "--no-deps", "--only-binary=:all:", "--dest", folder, *options, requirement)
+
+
+def wheel(requirement, *platform):
+    return next(download(requirement, *platform).glob("*.whl"))
+
+
+@stored
+def unpacked(folder, requirement):
+    with zipfile.ZipFile(wheel(requirement)) as archive:
+        archive.extractall(folder)
+
+
+def _digests(folder):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): sha256(path.read_bytes()).digest() for path in files}
+
+
+def _checksums(folder):
+    return "".join(f"{digest.hex()}  {name}\n" for name, digest in _digests(folder).items())
+
+
+@stored
+def flat_list(folder, requirement):
+    """One list of every file, for the peers that read no other format."""
+    (folder / "list.sha256").write_text(_checksums(unpacked(requirement)))
+
+
+@stored
+def variant(folder, count):
+    """The first `count` FlashInfer cubins as one kernel variant."""
+    tree = unpacked(FLASHINFER)
+    for cubin in sorted(tree.rglob("*.cubin"))[:count]:
+        os.link(cubin, folder / cubin.name)
+    files = {name: b64encode(digest).decode() for name, digest in _digests(folder).items()}
+    head = {"name": "cubins", "id": "_cubins", "version": 1, "license": "Apache-2.0", "python-depends": []}
+    document = {**head, "backend": {"type": "cuda"}, "digest": {"algorithm": "sha256", "files": files}}
+    (folder / "metadata.json").write_text(json.dumps(document, indent=2))
+
+
+@stored
+def small_files(folder, count):
+    seeded = random.Random(count)
+    for number in range(count):
+        path = folder / f"group{number // 500}/file{number}.bin"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(seeded.randbytes(seeded.randrange(200, 4000)))
+    (folder / "checksums.txt").write_text(_checksums(folder))
+
+
+@stored
+def all_missing(folder, count):
+    shutil.copy(small_files(count) / "checksums.txt", folder)
+
+
+@stored
+def environment(folder):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip("--python", folder / "bin/python", "install", *ENVIRONMENT)
