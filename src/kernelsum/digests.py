@@ -2,7 +2,7 @@
 
 import hashlib
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Literal, Protocol
 
@@ -70,3 +70,16 @@ def decode(text: str, size: int, usual: Spelling) -> tuple[bytes, Spelling]:
                 if spell(raw) == text:
                     return raw, spelling
     raise ValueError(f"not a digest of {size} bytes")
+
+
+def decode_all(texts: Sequence[str], size: int, spelling: Spelling) -> list[bytes] | None:
+    """Many digests at once, or None unless every one has exactly this size and spelling."""
+    try:
+        if spelling == "hex":
+            raws = list(map(bytes.fromhex, texts))
+        else:
+            padded = "==\n".join([*texts, ""]).encode("ascii").translate(_FROM_URLSAFE)
+            raws = list(map(a2b_base64, padded.split()))
+    except ValueError:
+        return None
+    return raws if set(map(len, raws)) == {size} and list(map(SPELL[spelling], raws)) == list(texts) else None

@@ -4,7 +4,9 @@ The public pydantic models in `model` inherit their fields from these. They are 
 importing pydantic takes longer than verifying a typical kernel, so the command never does.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Literal, NamedTuple, get_args
 
 from kernelsum.digests import SPELL, Spelling
@@ -54,6 +56,11 @@ class Entry(NamedTuple):
     def spell(self, digest: bytes | None) -> str | None:
         """A digest, written the way this entry writes its own."""
         return None if digest is None else SPELL[self.spelling](digest)
+
+
+def make_entries(rows: Iterable[tuple[str, str | None, bytes | None, int | None, Spelling]]) -> list[Entry]:
+    """Skips the named tuple's constructor, which costs more than parsing the row did."""
+    return list(map(tuple.__new__, repeat(Entry), rows))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Manifest formats: bytes to a `Listing` and back, with no I/O."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
@@ -65,12 +66,18 @@ def parse(
     data: bytes, path: str, name: Format, parser: Callable[[str, str], Listing] | None = None
 ) -> Listing | None:
     """None if the file turns out to be no manifest at all."""
+    # A parser makes an object for each entry and no cycles, so collecting meanwhile only costs time.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         return (parser or READERS[name].parse)(decode_text(data), path)
     except UnicodeDecodeError as error:
         return Listing(name, problems=[f"is not valid {error.encoding} text ({error.reason})"])
     except LimitError as error:
         raise LimitError(f"{path} has {error}") from None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def writer(name: str) -> Writer:

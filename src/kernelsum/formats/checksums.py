@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 from kernelsum import digests, paths
-from kernelsum.formats.listing import Listing, line_ending, split_lines
+from kernelsum.formats.listing import Listing, batches, line_ending, split_lines
 from kernelsum.records import Entry
 
 FILE_NAME = "checksums.txt"
@@ -40,8 +41,11 @@ def sidecar_subject(path: str) -> str | None:
 
 def parse(text: str, path: str) -> Listing:
     listing = Listing("checksums")
-    for _ in _read(text, listing, paths.base_name(path)):
-        pass
+    own_name = paths.base_name(path)
+    for batch in batches(_numbered_lines(text, listing)):
+        if not _add_tidy(listing, [body for _, _, body in batch], own_name):
+            for number, _, body in batch:
+                _read_line(listing, number, body, own_name)
     return listing.finish()
 
 
@@ -56,45 +60,48 @@ def parse_sidecar(text: str, path: str) -> Listing:
     return listing
 
 
-def _read(text: str, listing: Listing, own_name: str) -> Iterator[tuple[str, Entry | None]]:
-    """Add each line's entry to the listing, and yield the line with it."""
-    lines = split_lines(text, "\0" if text.endswith("\0") else "\n")
-    if _PGP_MESSAGE in text:
-        listing.is_clear_signed = True
-        listing.tolerate(None, "a PGP signature, which was not checked")
-        bodies = _pgp_bodies(lines, listing)
-    else:
-        bodies = ((line, line) for line in lines)
-    entries = listing.entries
-    for number, (line, body) in enumerate(bodies, 1):
-        count = len(entries)
-        try:
-            _add_line(listing, number, body.removesuffix("\r"), own_name)
-        except ValueError as error:
-            if entries or _HEX_RUN.search(body):
-                listing.reject(number, str(error), body)
-            else:
-                listing.tolerate(number, "a title above the entries")
-        yield line, entries[-1] if len(entries) > count else None
+def _numbered_lines(text: str, listing: Listing) -> Iterator[tuple[int, str, str]]:
+    """Each line's number and text, and the part of the text that counts."""
+    if text.endswith("\0"):
+        return ((number, line, line) for number, line in enumerate(split_lines(text, "\0"), 1))
+    lines = enumerate(map(str.removesuffix, split_lines(text), repeat("\r")), 1)
+    return _pgp_body(lines, listing) if _PGP_MESSAGE in text else ((n, line, line) for n, line in lines)
 
 
-def _pgp_bodies(lines: Iterator[str], listing: Listing) -> Iterator[tuple[str, str]]:
-    """Each line with the part of it that the signature covers."""
+def _pgp_body(lines: Iterator[tuple[int, str]], listing: Listing) -> Iterator[tuple[int, str, str]]:
+    """Only what the signature covers counts."""
+    listing.is_clear_signed = True
+    listing.tolerate(None, "a PGP signature, which was not checked")
+    steps = {("before", _PGP_MESSAGE): "header", ("header", ""): "body", ("body", _PGP_SIGNATURE): "after"}
     part = "before"
-    for number, line in enumerate(lines, 1):
-        mark = line.strip()
-        if part == "body" and mark != _PGP_SIGNATURE:
-            yield line, line.removeprefix("- ")
+    for number, line in lines:
+        if part == "body" and line.strip() != _PGP_SIGNATURE:
+            yield number, line, line.removeprefix("- ")
             continue
         if _HEX_RUN.search(line):
             listing.reject(number, "is an entry outside the PGP-signed text")
-        steps = {
-            ("before", _PGP_MESSAGE): "header",
-            ("header", ""): "body",
-            ("body", _PGP_SIGNATURE): "after",
-        }
-        part = steps.get((part, mark), part)
-        yield line, ""
+        part = steps.get((part, line.strip()), part)
+        yield number, line, ""
+
+
+def _add_tidy(listing: Listing, lines: list[str], own_name: str) -> bool:
+    """Lines just as sha256sum writes them."""
+    names = [line[66:].removeprefix("./") for line in lines if line[64:66] in ("  ", " *")]
+    if len(names) < len(lines) or own_name in names:
+        return False
+    return listing.add_tidy(names, "sha256", [line[:64] for line in lines], "hex")
+
+
+def _read_line(listing: Listing, number: int, line: str, own_name: str) -> Entry | None:
+    count = len(listing.entries)
+    try:
+        _add_line(listing, number, line, own_name)
+    except ValueError as error:
+        if count or _HEX_RUN.search(line):
+            listing.reject(number, str(error), line)
+        else:
+            listing.tolerate(number, "a title above the entries")
+    return listing.entries[-1] if len(listing.entries) > count else None
 
 
 def _add_line(listing: Listing, number: int, line: str, own_name: str) -> None:
@@ -128,14 +135,14 @@ def _unescape(escape: re.Match[str]) -> str:
 
 def write(entries: Sequence[Entry], previous: str = "") -> str:
     """Lines of `previous` that are not entries stay where they are, and so do unchanged entries."""
-    old = list(_read(previous, Listing("checksums"), ""))
+    listing = Listing("checksums")
+    old = [(line, _read_line(listing, n, body, "")) for n, line, body in _numbered_lines(previous, listing)]
     pending = {(entry.path, entry.algorithm): entry for entry in entries}
     known = {(entry.path, entry.algorithm) for _, entry in old if entry}
     fresh = [entry for entry in reversed(entries) if (entry.path, entry.algorithm) not in known]
     last = max((index for index, (_, entry) in enumerate(old) if entry), default=len(old) - 1)
     lines = []
     for index, (line, was) in enumerate(old):
-        line = line.removesuffix("\r")
         while was and fresh and fresh[-1].path < was.path:
             lines.append(_line(fresh.pop()))
         if was is None:
@@ -147,7 +154,7 @@ def write(entries: Sequence[Entry], previous: str = "") -> str:
         while index == last and fresh:
             lines.append(_line(fresh.pop()))
     lines += map(_line, reversed(fresh))
-    ending = line_ending(previous)
+    ending = "\0" if previous.endswith("\0") else line_ending(previous)
     return "".join(line + ending for line in lines)
 
 

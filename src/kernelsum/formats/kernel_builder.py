@@ -69,6 +69,10 @@ def _describe(listing: Listing, document: Any) -> None:
 
 
 def _add_files(listing: Listing, algorithm: str, files: dict[str, Any]) -> None:
+    texts = list(files.values())
+    plain = not isinstance(files, Repeats) and set(map(type, texts)) == {str}
+    if plain and listing.add_tidy(list(files), algorithm, texts, "base64"):
+        return
     for path, digest in files.pairs if isinstance(files, Repeats) else files.items():
         try:
             if not isinstance(digest, str):

@@ -3,18 +3,25 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, repeat
+from typing import TypeVar
 
 from kernelsum import digests, limits, paths
 from kernelsum.digests import SIZES, Spelling
-from kernelsum.records import Entry, Format
+from kernelsum.records import Entry, Format, make_entries
 
 _PASTED = re.compile(r"\s*(?:\||\+|@@|```|\d+(?:[:|\s\u2192]))")
 _PASTED_ADVICE = "it looks copied from a web page or a diff, so fetch the raw file"
+_UNTIDY = re.compile(r"/\.{0,2}/")
 _SHOWN_PROBLEMS = 3
 _BLOCK = 1 << 20
+_LINES_IN_A_BATCH = 256
+
+_NO_SIZES = repeat(None)
+
+_Item = TypeVar("_Item")
 
 
 @dataclass
@@ -55,15 +62,7 @@ class Listing:
         if "\\" in path and not escaped:
             self.tolerate(line, "backslashes as separators")
             path = path.replace("\\", "/")
-        # Nearly every path is already normal, and these tests cost far less than normpath.
-        if (
-            path[:1] in "./"
-            or path[-1] == "/"
-            or path[1:2] == ":"
-            or "/." in path
-            or "//" in path
-            or "\0" in path
-        ):
+        if _UNTIDY.search(f"/{path}/") or "\0" in path or path[1:2] == ":":
             written, path = path, posixpath.normpath(path)
             if path == ".":
                 raise ValueError("names no file")
@@ -72,6 +71,26 @@ class Listing:
             elif written.removeprefix("./") != path:
                 self.tolerate(line, "a path with redundant parts")
         return path
+
+    def add_tidy(
+        self,
+        names: Sequence[str],
+        algorithm: str,
+        texts: Sequence[str],
+        usual: Spelling,
+        sizes: Iterable[int | None] = _NO_SIZES,
+    ) -> bool:
+        """Add many entries at once if none needs cleaning or a remark, else add nothing.
+
+        Nearly every manifest is tidy, and this is several times faster than `add`.
+        """
+        joined = "/".join(["", *names, ""])
+        if _UNTIDY.search(joined) or any(mark in joined for mark in "\\\0:"):
+            return False
+        found = digests.decode_all(texts, SIZES[algorithm], usual) if algorithm in SIZES else None
+        if found is not None:
+            self.entries += make_entries(zip(names, repeat(algorithm), found, sizes, repeat(usual)))
+        return found is not None
 
     def add(
         self, path: str, algorithm: str, text: str, usual: Spelling, line: int | None, size: int | None = None
@@ -132,3 +151,9 @@ def split_lines(text: str, terminator: str = "\n") -> Iterator[str]:
         end = len(text) - text.endswith(terminator) if end < 0 else end
         yield from text[start:end].split(terminator)
         start = end + 1
+
+
+def batches(items: Iterator[_Item]) -> Iterator[list[_Item]]:
+    """Small enough that one untidy line costs little."""
+    while batch := list(islice(items, _LINES_IN_A_BATCH)):
+        yield batch

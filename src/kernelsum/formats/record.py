@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from kernelsum import digests, paths
-from kernelsum.formats.listing import Listing, line_ending, split_lines
+from kernelsum.formats.listing import Listing, batches, line_ending, split_lines
 from kernelsum.records import Entry
 
 FILE_NAME = "RECORD"
@@ -17,6 +17,7 @@ ALGORITHMS = tuple(sorted(digests.STRONG))
 
 # A quoted name may hold line breaks, but an unclosed quote must not swallow the rows below it.
 _MOST_LINES_IN_A_ROW = 8
+_LONGEST_SIZE = 20
 _ROW = re.compile(r",\s*[\w-]+=[\w+/=-]{20,}\s*\"?,[\s\"\d]*$|/RECORD,,\s*$", re.M)
 _MARGIN = re.compile(r"[+|]|\s*\d+[:|\s\u2192]")
 
@@ -27,6 +28,10 @@ def root_of(path: str) -> str | None:
 
 def recognises(text: str) -> bool:
     return _ROW.search(text) is not None
+
+
+def canonical_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def name_and_version(folder: str) -> tuple[str, str | None]:
@@ -44,12 +49,28 @@ def parse(text: str, path: str) -> Listing:
     if _has_margin(text):
         listing.reject(1, "is not a RECORD row", "+")
         return listing
-    for number, row, line in _rows(split_lines(text)):
-        try:
-            _add_row(listing, number, row, f"{folder}/{FILE_NAME}")
-        except ValueError as error:
-            listing.reject(number, str(error), line)
+    own_path = f"{folder}/{FILE_NAME}"
+    for batch in batches(_rows(split_lines(text))):
+        if _add_tidy(listing, [row for _, row, _ in batch], own_path):
+            continue
+        for number, row, line in batch:
+            try:
+                _add_row(listing, number, row, own_path)
+            except ValueError as error:
+                listing.reject(number, str(error), line)
     return listing.finish()
+
+
+def _add_tidy(listing: Listing, rows: list[list[str]], own_path: str) -> bool:
+    """Rows just as wheel builders write them."""
+    if set(map(len, rows)) != {3}:
+        return False
+    names, fields, sizes = zip(*rows, strict=True)
+    texts = [field[7:] for field in fields if field[:7] == "sha256="]
+    sized = all(map(str.isdecimal, sizes)) and max(map(len, sizes)) <= _LONGEST_SIZE
+    if not sized or len(texts) < len(rows) or own_path in names:
+        return False
+    return listing.add_tidy(names, "sha256", texts, "urlsafe", map(int, sizes))
 
 
 def _has_margin(text: str) -> bool:
@@ -95,7 +116,7 @@ def _add_row(listing: Listing, number: int, row: list[str], own_path: str) -> No
         if size and not size.isdecimal():
             raise ValueError("has a size that is not a whole number")
         listing.tolerate(number, "spaces around a field")
-    if len(size) > 20:
+    if len(size) > _LONGEST_SIZE:
         raise ValueError("has a size that no file can have")
     path = listing.clean_path(name, number)
     if digest and path == own_path:

@@ -4,8 +4,8 @@ import os
 
 from kernelsum import formats
 from kernelsum.errors import TargetError
+from kernelsum.formats.record import canonical_name
 from kernelsum.targets import discovery
-from kernelsum.targets.distributions import canonical_name
 from kernelsum.targets.source import Source, read_source
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Tree

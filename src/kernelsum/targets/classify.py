@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from kernelsum.errors import TargetError, UsageError, reason
 from kernelsum.formats import record
 from kernelsum.options import Options, one, strings
-from kernelsum.targets import archives, discovery, hub, installed, layout, manifest_file
+from kernelsum.targets import archives, discovery, hub, layout, manifest_file
 from kernelsum.targets.repository import Repository
 from kernelsum.targets.target import Target, folder_tree
 
@@ -25,6 +25,8 @@ def resolve(locations: Sequence[str], options: Options) -> Iterator[Target]:
     for location in {os.path.abspath(location): location for location in locations}.values():
         yield from classify(location, manifest)
     if names or env:
+        from kernelsum.targets import installed
+
         yield from installed.select(env, names, manifest)
 
 
@@ -52,6 +54,8 @@ def _alone(location: str) -> list[Target]:
     source = manifest_file.read_named(location)
     in_dist_info = record.root_of(source.name) is not None
     if source.listing.format == "conda" or (in_dist_info and layout.is_site(source.home.location)):
+        from kernelsum.targets import installed
+
         return [installed.of_record(source)]
     return [manifest_file.own_folder(location, source)]
 
@@ -61,12 +65,14 @@ def _folder(location: str) -> list[Target]:
     discovery.children(tree, "")
     if tree.faults:
         raise TargetError(f"{location} {tree.faults[0].message}")
-    is_site = layout.is_site(location)
+    is_site = layout.is_site(location, tree.subfolders(""))
     sources = [] if is_site else discovery.at_top(tree)
     # A manifest at the root comes first, or adding a pyvenv.cfg to a package would switch its check off.
     if sources:
         return [Target(location, tree, sources)]
     if is_site or layout.is_prefix(location):
+        from kernelsum.targets import installed
+
         return installed.select(location, [], None)
     if cache := hub.classify(location, tree):
         return [cache]

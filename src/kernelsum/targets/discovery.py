@@ -22,7 +22,11 @@ def children(tree: Tree, folder: str) -> list[str]:
 def at_top(tree: Tree, folder: str = "") -> list[Source]:
     """The manifests whose root is this folder, found without walking what lies below it."""
     names = children(tree, folder)
-    records = [paths.join(name, record.FILE_NAME) for name in names if name.endswith(record.FOLDER_SUFFIX)]
+    records = [
+        paths.join(name, record.FILE_NAME)
+        for name in tree.subfolders(folder)
+        if name.endswith(record.FOLDER_SUFFIX)
+    ]
     return outermost(tree, names + [path for path in records if tree.probe(path)])
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +9,7 @@ from kernelsum import limits, paths
 from kernelsum.formats import conda, record
 from kernelsum.formats.json_document import value_at
 from kernelsum.formats.listing import decode_text
+from kernelsum.formats.record import canonical_name
 from kernelsum.targets import discovery
 from kernelsum.targets.layout import Layout
 from kernelsum.targets.source import Source, read_source
@@ -17,10 +17,6 @@ from kernelsum.targets.target import folder_tree
 from kernelsum.trees.base import Node
 
 _INFO_SUFFIXES = (record.FOLDER_SUFFIX, ".egg-info", ".egg-link")
-
-
-def canonical_name(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import sys
 
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats import conda
+from kernelsum.formats.record import canonical_name
 from kernelsum.targets import layout, manifest_file
-from kernelsum.targets.distributions import Distribution, Site, canonical_name
+from kernelsum.targets.distributions import Distribution, Site
 from kernelsum.targets.installation import Distributions, Environment
 from kernelsum.targets.original_wheel import OriginalWheel
 from kernelsum.targets.source import Source

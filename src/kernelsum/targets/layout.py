@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -91,9 +92,16 @@ def is_prefix(folder: str) -> bool:
     )
 
 
-def is_site(folder: str) -> bool:
-    installers = glob.iglob(f"*{record.FOLDER_SUFFIX}/INSTALLER", root_dir=folder)
-    return os.path.basename(os.path.realpath(folder)) in _SITE_NAMES or any(installers)
+def is_site(folder: str, names: Sequence[str] | None = None) -> bool:
+    """`names` saves listing the folder again."""
+    if os.path.basename(os.path.realpath(folder)) in _SITE_NAMES:
+        return True
+    infos = [
+        name
+        for name in (os.listdir(folder) if names is None else names)
+        if name.endswith(record.FOLDER_SUFFIX)
+    ]
+    return any(os.path.lexists(os.path.join(folder, info, "INSTALLER")) for info in infos)
 
 
 def of_site(folder: str) -> Layout:
@@ -119,7 +127,13 @@ def of_environment(folder: str) -> list[Layout]:
 
 def of_running_python() -> list[Layout]:
     """In import order. The working folder counts only if something was installed into it."""
-    return _distinct([folder for folder in sys.path if folder and os.path.isdir(folder) and is_site(folder)])
+    return _distinct(
+        [
+            folder
+            for folder in sys.path
+            if os.path.isdir(folder) and os.access(folder, os.R_OK) and is_site(folder)
+        ]
+    )
 
 
 def _distinct(sites: list[str]) -> list[Layout]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from kernelsum import formats, limits, paths
 from kernelsum.formats.listing import Listing
-from kernelsum.records import Entry, Finding, Format, finding, unreadable
+from kernelsum.records import Entry, Finding, Format, finding, make_entries, unreadable
 from kernelsum.trees.base import Node, Tree
 
 # What openssl and cosign write, then what kernelsum only recognises.
@@ -44,7 +44,7 @@ class Source:
         if escaping:
             self.unsafe = [path if paths.is_absolute(path) else lead + path for path in sorted(escaping)]
             entries = [entry for entry in entries if entry.path not in escaping]
-        self.claims = [Entry(lead + entry.path, *entry[1:]) for entry in entries] if lead else entries
+        self.claims = make_entries((lead + p, a, d, s, w) for p, a, d, s, w in entries) if lead else entries
 
     def place_with(self, place: Callable[[str], str | None]) -> None:
         """Place each entry where `place` says. None means that it is unsafe."""

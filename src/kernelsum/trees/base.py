@@ -56,6 +56,10 @@ class Tree(ABC):
         """The paths directly in a folder that has been scanned."""
         return []
 
+    def subfolders(self, folder: str) -> list[str]:
+        """Those of `children` that are folders or links to folders."""
+        return []
+
     def probe(self, path: str) -> Node | None:
         """Add one path to `nodes` if it exists, without listing its folder."""
         return self.nodes.get(path)

@@ -26,6 +26,7 @@ class FolderTree(Tree):
         self._ignored = frozenset(ignored)
         # What is in each folder that has been listed.
         self._subfolders: dict[str, list[str]] = {}
+        self._folder_links: dict[str, list[str]] = {}
         self._children: dict[str, list[str]] = {}
 
     def locate(self, path: str) -> str:
@@ -73,6 +74,7 @@ class FolderTree(Tree):
     def _list(self, folder: str) -> None:
         subfolders = self._subfolders[folder] = []
         children = self._children[folder] = []
+        links = self._folder_links[folder] = []
         lead = paths.join(folder, "")
         nodes, regular = self.nodes, Node.FILE
         try:
@@ -82,7 +84,9 @@ class FolderTree(Tree):
                     if entry.is_file(follow_symlinks=False):
                         nodes[path] = regular
                     elif not entry.is_dir(follow_symlinks=False) or _is_junction(entry):
-                        if self.probe(path) is None:
+                        if (node := self.probe(path)) is Node.FOLDER_LINK:
+                            links.append(path)
+                        elif node is None:
                             self._fault(path, OSError("it vanished, or its path is too long"))
                     elif path in self._ignored:
                         continue
@@ -95,6 +99,9 @@ class FolderTree(Tree):
 
     def children(self, folder: str) -> list[str]:
         return self._children[folder]
+
+    def subfolders(self, folder: str) -> list[str]:
+        return self._subfolders[folder] + self._folder_links[folder]
 
     def probe(self, path: str) -> Node | None:
         if path not in self.nodes:
@@ -123,12 +130,17 @@ class FolderTree(Tree):
 
     def reach(self, listed: Iterable[str]) -> None:
         for path in sorted(listed):
+            if self._is_settled(paths.parent(path)):
+                continue
             above = list(paths.ancestors(path))
             if not all(self.enter(f) for f in reversed(above) if self.nodes.get(f) is Node.FOLDER_LINK):
                 continue
-            # A folder's listing is the last word, or a case-insensitive disk would hide a rename.
-            if above[0] not in self._subfolders or self.nodes.get(above[0] or ".") is Node.FAULTY:
+            if not self._is_settled(above[0]):
                 self.probe(path)
+
+    def _is_settled(self, folder: str) -> bool:
+        """A folder's listing is the last word, or a case-insensitive disk would hide a rename."""
+        return folder in self._subfolders and self.nodes.get(folder or ".", Node.FOLDER) is Node.FOLDER
 
     def enter(self, link: str, *, deep: bool = True) -> bool:
         real = os.path.join(os.path.realpath(self._prefix + link), "")

@@ -27,7 +27,7 @@ _ZIP64_FIELD, _IN_ZIP64_FIELD = 0x1, 0xFFFFFFFF
 # libdeflate is the faster inflater but cannot stream, so it gets only members up to this size.
 _WHOLE = 2 << 20
 _INPUT_CHUNK = 256 << 10
-_OUTPUT_CHUNK = 1 << 20
+_OUTPUT_CHUNK = 512 << 10
 _LZMA_MEMORY = 128 << 20
 
 

@@ -1,7 +1,7 @@
 """Verify one target."""
 
 import os
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from kernelsum import pycache
@@ -46,22 +46,25 @@ class Check:
         exempt = self._exempt()
         hashes = self._hash(wanted)
         suspects = compare.suspects(self._sources, hashes)
-        verified = listed - [
+        unproven = {
             path for path, claims in suspects.items() if not self._judge(path, claims, hashes, exempt)
-        ]
-        self._findings += coverage.strays(self._target, self._sources, listed, exempt)
+        }
+        unlisted = [path for path in self._tree.nodes if path not in wanted]
+        self._findings += coverage.strays(self._target, self._sources, unlisted, listed, exempt)
         self._findings += self._tree.faults + self._target.findings
-        checked, skipped = self._check_bytecode(listed, verified)
+        checked, skipped = self._check_bytecode([*unlisted, *unproven], listed)
         if self._findings:
-            self._explain(suspects, hashes, verified, listed)
-            verified -= {item.path for item in self._findings if item.severity == "error"}
-        return Outcome(self._sources, self._findings, len(verified), checked, skipped)
+            self._explain(suspects, hashes, listed - unproven, listed)
+            unproven.update(
+                item.path for item in self._findings if item.severity == "error" and item.path in wanted
+            )
+        return Outcome(self._sources, self._findings, len(wanted) - len(unproven), checked, skipped)
 
     def _survey(self) -> plan.Plan:
         nodes = self._tree.nodes
         wanted = plan.plan(self._sources)
         self._target.survey(wanted.keys())
-        if absent := wanted.keys() - nodes.keys():
+        if absent := {path for path in wanted if path not in nodes}:
             self._tree.reach(absent)
             if trimmed := plan.trim_stray_spaces(self._sources, absent - nodes.keys(), nodes):
                 self._findings += trimmed
@@ -106,11 +109,11 @@ class Check:
             return is_own_row or pycache.is_folder(path) or bool(pycache.match(path))
         return node is Node.FOLDER or (node is Node.FILE and path in exempt)
 
-    def _check_bytecode(self, listed: Set[str], verified: Set[str]) -> tuple[int, int]:
+    def _check_bytecode(self, unproven: Iterable[str], listed: Set[str]) -> tuple[int, int]:
         failed = {f.path for f in self._findings if f.severity == "error" and not self._waivers.matching(f)}
         caches = []
         for path in [
-            path for path in self._tree.nodes.keys() - verified if coverage.is_cache(self._tree, path)
+            path for path in unproven if path in self._tree.nodes and coverage.is_cache(self._tree, path)
         ]:
             source = pycache.source_of(path)
             # A source that already fails makes its cache beside the point.

@@ -30,14 +30,19 @@ def is_cache(tree: Tree, path: str) -> bool:
     return not tree.is_archive and tree.nodes.get(path, Node.FILE) is Node.FILE and bool(pycache.match(path))
 
 
-def strays(target: Target, sources: Sequence[Source], listed: Set[str], exempt: Set[str]) -> list[Finding]:
+def strays(
+    target: Target, sources: Sequence[Source], unlisted: Iterable[str], listed: Set[str], exempt: Set[str]
+) -> list[Finding]:
     tree = target.tree
-    unlisted = [path for path in tree.nodes.keys() - listed if tree.nodes[path] is not Node.FOLDER]
     around = _nearest_manifests(sources)
     found = target.intruders()
     for path in unlisted:
         node = tree.nodes[path]
-        if node is Node.FAULTY or is_cache(tree, path) or is_exempt(tree, path, listed, exempt):
+        if (
+            node in (Node.FOLDER, Node.FAULTY)
+            or is_cache(tree, path)
+            or is_exempt(tree, path, listed, exempt)
+        ):
             continue
         if not target.answers_for(path):
             continue

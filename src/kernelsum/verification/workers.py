@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 _MOST_DEFAULT_JOBS = 16
+_SECONDS_TO_STOP = 0.2
 
 
 def default_jobs() -> int:
@@ -42,7 +43,8 @@ def run(work: Callable[[threading.Event], None], count: int) -> None:
             thread.join()
     finally:
         stop.set()
+        # After Ctrl-C, a helper that is deep in a file is left behind as a daemon.
         for thread in helpers:
-            thread.join(timeout=0.2)
+            thread.join(timeout=_SECONDS_TO_STOP / len(helpers))
     if failures:
         raise failures[0]
