@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+_REDUNDANT = re.compile(r"/\.{0,2}/")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
@@ -32,6 +33,11 @@ def is_under(path: str, folder: str) -> bool:
 def relative(path: str, folder: str) -> str:
     """A path that is under a folder, as seen from that folder."""
     return path[len(folder) + 1 :] if folder else path
+
+
+def is_normal(path: str) -> bool:
+    """Whether it is relative and has no empty, `.` or `..` part."""
+    return _REDUNDANT.search(f"/{path}/") is None
 
 
 def is_absolute(path: str) -> bool:

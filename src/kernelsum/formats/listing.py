@@ -14,7 +14,6 @@ from kernelsum.records import Entry, Format, make_entries
 
 _PASTED = re.compile(r"\s*(?:\||\+|@@|```|\d+(?:[:|\s\u2192]))")
 _PASTED_ADVICE = "it looks copied from a web page or a diff, so fetch the raw file"
-_UNTIDY = re.compile(r"/\.{0,2}/")
 _SHOWN_PROBLEMS = 3
 _BLOCK = 1 << 20
 _LINES_IN_A_BATCH = 256
@@ -62,7 +61,7 @@ class Listing:
         if "\\" in path and not escaped:
             self.tolerate(line, "backslashes as separators")
             path = path.replace("\\", "/")
-        if _UNTIDY.search(f"/{path}/") or "\0" in path or path[1:2] == ":":
+        if not paths.is_normal(path) or "\0" in path or path[1:2] == ":":
             written, path = path, posixpath.normpath(path)
             if path == ".":
                 raise ValueError("names no file")
@@ -84,8 +83,8 @@ class Listing:
 
         Nearly every manifest is tidy, and this is several times faster than `add`.
         """
-        joined = "/".join(["", *names, ""])
-        if _UNTIDY.search(joined) or any(mark in joined for mark in "\\\0:"):
+        joined = "/".join(names)
+        if not paths.is_normal(joined) or any(mark in joined for mark in "\\\0:"):
             return False
         found = digests.decode_all(texts, SIZES[algorithm], usual) if algorithm in SIZES else None
         if found is not None:

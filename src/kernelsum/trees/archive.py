@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import stat
+import sys
 import threading
 import warnings
 import weakref
@@ -85,7 +86,7 @@ class ArchiveTree(Tree):
 
     def _add(self, info: zipfile.ZipInfo, end: int, installed: set[str]) -> None:
         name = info.orig_filename.replace("\\", "/")
-        path = posixpath.normpath(name)
+        path = name if paths.is_normal(name) else posixpath.normpath(name)
         if paths.escapes(path) or ("../" in name and ".." in name.split("/")):
             self._fault("unsafe-path", path, "is a member that would be written outside the archive's folder")
         elif stat.S_ISLNK(info.external_attr >> 16):
@@ -111,16 +112,18 @@ class ArchiveTree(Tree):
         self.faults.append(finding(kind, path, message))
 
     def _read_at(self, count: int, offset: int) -> bytes:
-        if hasattr(os, "pread"):
+        if sys.platform != "win32":
             return os.pread(self._file.fileno(), count, offset)
         with self._seeking:
             self._file.seek(offset)
             return os.read(self._file.fileno(), count)
 
     def chunks(self, path: str) -> Chunks:
-        if self.nodes.get(path) is not Node.FILE:
-            raise FileNotFoundError("no such member")
-        return zip_member.chunks(self._read_at, *self._members[path])
+        try:
+            info, end = self._members[path]
+        except KeyError:
+            raise FileNotFoundError("no such member") from None
+        return zip_member.chunks(self._read_at, info, end)
 
     def own_chunks(self) -> Chunks:
         """The archive file itself, through the descriptor that its members are read from."""

@@ -1,15 +1,14 @@
 """What a folder and an archive have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable
-from contextlib import closing
+from collections.abc import Iterable
 from enum import Enum
 
 from kernelsum.errors import LimitError
 from kernelsum.records import Finding
 
 Chunk = bytes | bytearray
-Chunks = Generator[Chunk, None, None]
+Chunks = Iterable[Chunk]
 
 
 class Node(Enum):
@@ -39,7 +38,7 @@ class Tree(ABC):
 
     @abstractmethod
     def chunks(self, path: str) -> Chunks:
-        """A regular file's bytes, in bounded pieces. Raises OSError."""
+        """A regular file's bytes, in bounded pieces. The call and the iteration both raise OSError."""
 
     @abstractmethod
     def size(self, path: str) -> int:
@@ -81,12 +80,11 @@ class Tree(ABC):
     def head(self, path: str, count: int) -> bytes:
         """At least the first `count` bytes of a file, or all of a shorter one."""
         pieces = []
-        with closing(self.chunks(path)) as chunks:
-            for chunk in chunks:
-                pieces.append(chunk)
-                count -= len(chunk)
-                if count < 0:
-                    break
+        for chunk in self.chunks(path):
+            pieces.append(chunk)
+            count -= len(chunk)
+            if count < 0:
+                break
         return b"".join(pieces)
 
     def read(self, path: str, limit: int) -> bytes:

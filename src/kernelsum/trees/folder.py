@@ -34,27 +34,42 @@ class FolderTree(Tree):
         return os.path.normpath(self._prefix + path)
 
     def chunks(self, path: str) -> Chunks:
+        descriptor, size = self._open(path)
+        try:
+            # Most files are one chunk, and asking for a byte more finds their end with no other call.
+            if size < _CHUNK and len(data := os.read(descriptor, size + 1)) == size:
+                return (data,)
+        finally:
+            os.close(descriptor)
+        return self._stream(path)
+
+    def _stream(self, path: str) -> Chunks:
+        descriptor, left = self._open(path)
+        try:
+            while chunk := os.read(descriptor, _CHUNK):
+                left -= len(chunk)
+                if left < 0:
+                    break
+                yield chunk
+            if left:
+                raise OSError("its size changed while it was being read")
+        finally:
+            os.close(descriptor)
+
+    def _open(self, path: str) -> tuple[int, int]:
+        """A regular file's descriptor and size."""
         try:
             descriptor = os.open(self._prefix + path, _FLAGS)
         except ValueError:
             raise FileNotFoundError(errno.ENOENT, "no file can have this name") from None
         try:
             status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise OSError("not a regular file")
-            left = status.st_size
-            while True:
-                # Asking for a byte more than is left finds the end without another call.
-                last = left < _CHUNK
-                chunk = os.read(descriptor, left + 1 if last else _CHUNK)
-                left -= len(chunk)
-                if left < 0 or (left and not chunk):
-                    raise OSError("its size changed while it was being read")
-                yield chunk
-                if last and not left:
-                    return
-        finally:
+            if stat.S_ISREG(status.st_mode):
+                return descriptor, status.st_size
+            raise OSError("it is not a regular file")
+        except OSError:
             os.close(descriptor)
+            raise
 
     def size(self, path: str) -> int:
         try:

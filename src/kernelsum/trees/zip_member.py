@@ -26,6 +26,8 @@ _ZIP64_FIELD, _IN_ZIP64_FIELD = 0x1, 0xFFFFFFFF
 
 # libdeflate is the faster inflater but cannot stream, so it gets only members up to this size.
 _WHOLE = 2 << 20
+_GZIP_HEADER = b"\x1f\x8b\x08" + bytes(7)
+_GZIP_FOOTER = struct.Struct("<II")
 _INPUT_CHUNK = 256 << 10
 _OUTPUT_CHUNK = 512 << 10
 _LZMA_MEMORY = 128 << 20
@@ -54,21 +56,32 @@ def chunks(read_at: ReadAt, info: zipfile.ZipInfo, end: int) -> Chunks:
         _check_trailer(read_at, info, info.header_offset + stop, span - stop)
     # libdeflate does not say where the stream ended, which matters when no header gives its length.
     if whole and info.compress_type == zipfile.ZIP_DEFLATED and info.file_size and stop == span:
+        # Framed as gzip, it is inflated and held to its CRC and size in one call.
+        framed = b"".join(
+            (_GZIP_HEADER, memoryview(raw)[start:], _GZIP_FOOTER.pack(info.CRC, info.file_size))
+        )
         try:
-            data = deflate.deflate_decompress(memoryview(raw)[start:stop], info.file_size)
+            data = deflate.gzip_decompress(framed, info.file_size)
+            if len(data) == info.file_size:
+                return (data,)
         except deflate.DeflateError:
-            raise OSError("its data is damaged, or inflates past its declared size") from None
-        _check_content(info, len(data), deflate.crc32(data))
-        yield data
-        return
+            # The stream below says what is wrong.
+            pass
+    return _checked_stream(read_at, info, info.header_offset + start)
+
+
+def _checked_stream(read_at: ReadAt, info: zipfile.ZipInfo, offset: int) -> Chunks:
     size = crc = 0
-    for chunk in _stream(read_at, info, info.header_offset + start):
+    for chunk in _stream(read_at, info, offset):
         size += len(chunk)
         if size > info.file_size:
             raise OSError("it inflates past its declared size")
         crc = deflate.crc32(chunk, crc)
         yield chunk
-    _check_content(info, size, crc)
+    if size != info.file_size:
+        raise OSError("it is shorter than its declared size")
+    if crc != info.CRC:
+        raise OSError("its CRC is wrong, so the archive is damaged; download it again")
 
 
 def _check_header(raw: bytes, info: zipfile.ZipInfo) -> int:
@@ -119,13 +132,6 @@ def _check_trailer(read_at: ReadAt, info: zipfile.ZipInfo, offset: int, length: 
     expected = b"".join(number.to_bytes(8, "little")[:count] for number, count in numbers)
     if found not in (expected, _DESCRIPTOR_SIGNATURE + expected):
         raise OSError("its data descriptor disagrees with the archive's directory")
-
-
-def _check_content(info: zipfile.ZipInfo, size: int, crc: int) -> None:
-    if size != info.file_size:
-        raise OSError("it is shorter than its declared size")
-    if crc != info.CRC:
-        raise OSError("its CRC is wrong, so the archive is damaged; download it again")
 
 
 def _stream(read_at: ReadAt, info: zipfile.ZipInfo, offset: int) -> Chunks:

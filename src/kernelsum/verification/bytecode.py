@@ -70,11 +70,7 @@ def check(root: str, caches: Sequence[str], python: str | None, engine: Engine) 
 
     def work(stop: threading.Event) -> None:
         child = None
-        while not stop.is_set():
-            try:
-                path = pending.pop()
-            except IndexError:
-                return
+        for path in workers.drain(pending, stop):
             cache = pycache.match(path)
             assert cache
             engine.meter.done += 1

@@ -2,7 +2,6 @@
 
 import queue
 import threading
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,23 +9,18 @@ from typing import NamedTuple
 from kernelsum.digests import HASHERS
 from kernelsum.progress import Meter
 from kernelsum.trees.base import Chunk, Chunks, Tree
-from kernelsum.verification import workers
+from kernelsum.verification import schedule, workers
+from kernelsum.verification.schedule import Batch
 
-_FEW_FILES = 256
-_MOST_FILES_TO_MEASURE = 8192
-_SAMPLED_NAMES = 64
-# What a file of unknown size counts for in the progress.
-_NOMINAL_BYTES = 64 << 10
 # Less work than this is done before a thread has started.
 _BYTES_WORTH_A_THREAD = 1 << 20
 # A file this large is read (or inflated) on one thread while another hashes it.
 _BYTES_WORTH_READING_AHEAD = 16 << 20
 _CHUNKS_AHEAD = 4
 # Tiny files are all Python and no hashing, so threads only fight for the GIL over them. A helper that
-# meets a run of them leaves them to the calling thread, and tries one now and then.
+# meets a batch of them pauses, which leaves most of them to the calling thread.
 _TINY_BYTES = 8 << 10
-_TINY_FILES_BEFORE_A_PAUSE = 16
-_PAUSE_SECONDS = 0.002
+_PAUSE_SECONDS = 0.003
 
 
 class Hashed(NamedTuple):
@@ -41,19 +35,20 @@ class Hashes:
 
 
 def hash_chunks(chunks: Iterable[Chunk], algorithms: tuple[str, ...]) -> Hashed:
-    # Plain loops: this runs once a file with the GIL held, and a comprehension would cost a call.
-    hashers = []
-    for name in algorithms:
-        hashers.append((name, HASHERS[name]()))
+    # Other threads wait while this holds the GIL, so the usual single algorithm has a shorter loop.
     size = 0
+    if len(algorithms) == 1:
+        hasher = HASHERS[algorithms[0]]()
+        for chunk in chunks:
+            size += len(chunk)
+            hasher.update(chunk)
+        return tuple.__new__(Hashed, (size, {algorithms[0]: hasher.digest()}))
+    hashers = {name: HASHERS[name]() for name in algorithms}
     for chunk in chunks:
         size += len(chunk)
-        for _, hasher in hashers:
+        for hasher in hashers.values():
             hasher.update(chunk)
-    digests = {}
-    for name, hasher in hashers:
-        digests[name] = hasher.digest()
-    return tuple.__new__(Hashed, (size, digests))
+    return Hashed(size, {name: hasher.digest() for name, hasher in hashers.items()})
 
 
 class Engine:
@@ -61,7 +56,6 @@ class Engine:
         self.jobs = jobs or workers.default_jobs()
         self.meter = meter or Meter()
         self.bytes_hashed = 0
-        self._caller = threading.get_ident()
 
     def hash_bytes(self, data: bytes, algorithms: tuple[str, ...]) -> Hashed:
         self.bytes_hashed += len(data)
@@ -69,69 +63,57 @@ class Engine:
 
     def hash_files(self, tree: Tree, wanted: Mapping[str, tuple[str, ...]]) -> Hashes:
         """The paths must be regular files. An error is kept for its file and stops no other."""
-        sizes = {
-            path: tree.size(path) for path in (wanted if tree.is_archive else _worth_measuring(list(wanted)))
-        }
-        total = sum(sizes.values()) + (len(wanted) - len(sizes)) * _NOMINAL_BYTES
-        jobs = min(self.jobs, len(wanted), 1 + total // _BYTES_WORTH_A_THREAD)
-        # Work is taken from the end. The largest files go first, so that the cores finish together.
-        pending = [path for path in reversed(list(wanted)) if path not in sizes] + sorted(
-            sizes, key=sizes.__getitem__
-        )
+        pending = schedule.batches(tree, wanted)
+        total = sum(batch.size for batch in pending)
         self.meter.start("hashing", total)
         hashes = Hashes()
-        workers.run(lambda stop: self._work(tree, wanted, sizes, pending, hashes, stop), jobs)
+        caller = threading.get_ident()
+
+        def work(stop: threading.Event) -> None:
+            is_helper = threading.get_ident() != caller
+            for batch in workers.drain(pending, stop):
+                size = self._hash_batch(tree, batch, wanted, hashes, stop)
+                if is_helper and size < _TINY_BYTES * len(batch.paths) and pending:
+                    stop.wait(_PAUSE_SECONDS)
+
+        workers.run(work, min(self.jobs, len(pending), 1 + total // _BYTES_WORTH_A_THREAD))
         self.bytes_hashed += sum([size for size, digests in hashes.files.values() if digests])
         return hashes
 
-    def _work(
+    def _hash_batch(
         self,
         tree: Tree,
+        batch: Batch,
         wanted: Mapping[str, tuple[str, ...]],
-        sizes: Mapping[str, int],
-        pending: list[str],
         hashes: Hashes,
         stop: threading.Event,
-    ) -> None:
-        is_helper = threading.get_ident() != self._caller
-        tiny_in_a_row = 0
-        while not stop.is_set():
-            if is_helper and tiny_in_a_row > _TINY_FILES_BEFORE_A_PAUSE:
-                stop.wait(_PAUSE_SECONDS)
-                tiny_in_a_row -= 1
+    ) -> int:
+        """The bytes that were read."""
+        opened = []
+        for path in batch.paths:
             try:
-                path = pending.pop()
-            except IndexError:
-                return
-            size = sizes.get(path, _NOMINAL_BYTES)
-            chunks = tree.chunks(path)
-            if size >= _BYTES_WORTH_READING_AHEAD:
-                chunks = self._watch(_read_ahead(chunks) if self.jobs > 1 else chunks, stop)
-            else:
-                self.meter.done += size
-            try:
-                hashed = hashes.files[path] = hash_chunks(chunks, wanted[path])
-                tiny_in_a_row = tiny_in_a_row + 1 if hashed.size < _TINY_BYTES else 0
+                opened.append((path, tree.chunks(path)))
             except OSError as error:
                 hashes.errors[path] = error.with_traceback(None)
+        if batch.size < _BYTES_WORTH_READING_AHEAD:
+            self.meter.done += batch.size
+        else:
+            opened = [(path, self._watch(chunks, stop)) for path, chunks in opened]
+        size = 0
+        for path, chunks in opened:
+            try:
+                hashed = hashes.files[path] = hash_chunks(chunks, wanted[path])
+                size += hashed.size
+            except OSError as error:
+                hashes.errors[path] = error.with_traceback(None)
+        return size
 
     def _watch(self, chunks: Chunks, stop: threading.Event) -> Chunks:
-        for chunk in chunks:
+        for chunk in _read_ahead(chunks) if self.jobs > 1 else chunks:
             if stop.is_set():
                 raise InterruptedError("the run was stopped")
             self.meter.done += len(chunk)
             yield chunk
-
-
-def _worth_measuring(paths: list[str]) -> list[str]:
-    """Thousands of stat calls cost more than they save, and a huge file is rarely of the common kind."""
-    if len(paths) <= _FEW_FILES:
-        return paths
-    endings = Counter(path[-3:] for path in paths[:: len(paths) // _SAMPLED_NAMES])
-    common = tuple(
-        ending for ending, count in endings.items() if count * _SAMPLED_NAMES > 4 * endings.total()
-    )
-    return [path for path in paths if not path.endswith(common)][:_MOST_FILES_TO_MEASURE]
 
 
 def _read_ahead(chunks: Chunks) -> Chunks:

@@ -2,15 +2,28 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 _MOST_DEFAULT_JOBS = 16
 _SECONDS_TO_STOP = 0.2
+
+_Item = TypeVar("_Item")
 
 
 def default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _MOST_DEFAULT_JOBS)
+
+
+def drain(pending: list[_Item], stop: threading.Event) -> Iterator[_Item]:
+    """Take work from the end of a list that other threads take from too."""
+    while not stop.is_set():
+        try:
+            item = pending.pop()
+        except IndexError:
+            return
+        yield item
 
 
 def run(work: Callable[[threading.Event], None], count: int) -> None:
