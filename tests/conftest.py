@@ -1,0 +1,35 @@
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kernelsum.cli import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """The command, in this process."""
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+    def run(*words):
+        status = main([str(word) for word in words])
+        return Run(status, *capfd.readouterr())
+
+    return run

@@ -1,0 +1,128 @@
+"""Fuzz with atheris: `python -m tests.fuzz parsers|archives|signatures CORPUS_FOLDER -max_total_time=600`.
+
+Anything but a finding or a KernelsumError is a fault. Keep its input in tests/data/fuzz/TARGET/.
+"""
+
+import io
+import sys
+import tempfile
+import zipfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+PROJECT = Path(__file__).parent.parent
+
+
+def _run(*locations, **options):
+    from kernelsum import KernelsumError, reports
+    from kernelsum.verification.run import run
+
+    with suppress(KernelsumError):
+        report = run([str(location) for location in locations], options)
+        for name in reports.FORMATS:
+            reports.render(name, report).encode()
+
+
+def parsers(data, folder):
+    from kernelsum import KernelsumError, formats
+    from kernelsum.authoring.convert import convert
+
+    for name in formats.READERS:
+        with suppress(KernelsumError):
+            listing = formats.parse(data, "a-1.dist-info/RECORD", name)
+            if listing and not listing.problems and name in formats.WRITERS:
+                formats.write(name, [entry for entry in listing.entries if entry.digest], data)
+                for other in formats.WRITERS:
+                    convert(listing, other)
+    (folder / "list").write_bytes(data)
+    _run(folder / "list")
+
+
+def archives(data, folder):
+    (folder / "a.zip").write_bytes(data)
+    _run(folder / "a.zip")
+
+
+@cache
+def _checkers(folder):
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+    from kernelsum.trust.keyless import Keyless
+    from kernelsum.trust.keys import Keys
+
+    pairs = [
+        ec.generate_private_key(ec.SECP256R1()),
+        ed25519.Ed25519PrivateKey.generate(),
+        rsa.generate_private_key(65537, 2048),
+    ]
+    for number, pair in enumerate(pairs):
+        pem = pair.public_key().public_bytes(
+            serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+        (folder / f"{number}.pub").write_bytes(pem)
+    return Keys(map(str, folder.glob("*.pub"))), Keyless(None, None, "example/kernels", None)
+
+
+def signatures(data, folder):
+    from kernelsum.trees.folder import FolderTree
+    from kernelsum.trust.subject import Refusal, Subject
+
+    for checker in _checkers(folder):
+        with suppress(Refusal):
+            signer = checker.verify(
+                Subject(FolderTree(str(folder)), "a", lambda: [b"signed by nobody"]), data
+            )
+            raise AssertionError(f"accepted as signed by {signer}")
+
+
+TARGETS = {target.__name__: target for target in (parsers, archives, signatures)}
+
+
+def seeds(name):
+    fixtures = PROJECT / "fixtures"
+    if name == "archives":
+        for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+            for zip64 in (False, True):
+                with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+                    for path in sorted((fixtures / "wheel").glob("*/*")):
+                        if path.is_file():
+                            with archive.open(
+                                f"{path.parent.name}/{path.name}", "w", force_zip64=zip64
+                            ) as member:
+                                member.write(path.read_bytes())
+                yield buffer.getvalue()
+    elif name == "parsers":
+        yield from (
+            path.read_bytes()
+            for n in ("metadata.json", "RECORD", "checksums.txt")
+            for path in fixtures.rglob(n)
+        )
+        yield b'{"noarch": 1, "files": ["bin/a"], "paths_data": {"paths": [{"_path": "a", "path_type": "softlink"}]}}'
+        yield (
+            b"-----BEGIN PGP SIGNED MESSAGE-----\n\n\\MD5 (a\\n) = "
+            + b"0" * 32
+            + b"\n-----BEGIN PGP SIGNATURE-----"
+        )
+    else:
+        yield from (b'{"base64Signature": "MAYCAQECAQE=", "cert": "AA=="}', b"0\6\2\1\1\2\1\1", bytes(64))
+        yield b'{"verificationMaterial": {"certificate": {"rawBytes": ""}}, "messageSignature": {"signature": ""}}'
+
+
+def main():
+    import atheris
+
+    name, corpus = sys.argv.pop(1), Path(sys.argv[1])
+    corpus.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        with atheris.instrument_imports(include=["kernelsum", "zipfile"]):
+            for number, seed in enumerate(seeds(name)):
+                (corpus / f"seed{number}").write_bytes(seed)
+                TARGETS[name](seed, Path(folder))
+        atheris.Setup(sys.argv, lambda data: TARGETS[name](data, Path(folder)))
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
