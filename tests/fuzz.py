@@ -99,7 +99,7 @@ def seeds(name):
             for n in ("metadata.json", "RECORD", "checksums.txt")
             for path in fixtures.rglob(n)
         )
-        yield b'{"noarch": 1, "files": ["bin/a"], "paths_data": {"paths": [{"_path": "a", "path_type": "softlink"}]}}'
+        yield b'{"noarch":1,"files":["a"],"paths_data":{"paths":[{"_path":"a","path_type":"softlink"}]}}'
         yield (
             b"-----BEGIN PGP SIGNED MESSAGE-----\n\n\\MD5 (a\\n) = "
             + b"0" * 32
@@ -107,7 +107,7 @@ def seeds(name):
         )
     else:
         yield from (b'{"base64Signature": "MAYCAQECAQE=", "cert": "AA=="}', b"0\6\2\1\1\2\1\1", bytes(64))
-        yield b'{"verificationMaterial": {"certificate": {"rawBytes": ""}}, "messageSignature": {"signature": ""}}'
+        yield b'{"verificationMaterial":{"certificate":{"rawBytes":""}},"messageSignature":{"signature":""}}'
 
 
 def main():

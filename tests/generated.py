@@ -38,7 +38,7 @@ def swap(root, before, after):
 
 
 def build(kind, folder, files, after):
-    """A target whose manifest lists `files`, and which holds `after`. Returns it, its options and its paths' lead."""
+    """A target that lists `files` and holds `after`, with its options and the lead of its paths."""
     if kind == "wheel":
         info = {name: data for name, data in distribution(files).items() if name not in files}
         return archive(folder, {**after, **info}), {}, ""

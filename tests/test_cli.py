@@ -25,6 +25,7 @@ from tests.builders import FIXTURES, archive, distribution, in_hex, install, lis
         (["t", "--allow", "mising"], "no kind"),
         (["t", "--allow", "missing:"], "empty glob"),
         (["t", "--jobs", "0"], "--jobs"),
+        (["--env", "t", "--env", "empty"], "--env takes one value"),
         (["t", "--output", ""], "--output"),
         (["t", "--config", "absent.toml"], "cannot read"),
         (["t", "--config", "empty/file"], "no [tool.kernelsum]"),
@@ -46,6 +47,7 @@ def test_what_cannot_be_done_exits_2_with_the_cause(tmp_path, cli, monkeypatch, 
         {"allow": 3},
         {"manifest": ["a", "b"]},
         {"pin": True},
+        {"ignore_missing": "no"},
         {"commit": 7},
     ],
 )
@@ -155,3 +157,13 @@ def test_the_command_loads_nothing_heavy():
     assert "OK:" in done.stdout and not {"pydantic", "rich", "cryptography", "isal"} & set(
         done.stdout.split()
     )
+
+
+def test_a_fault_of_our_own_is_not_a_verdict():
+    output = on_a_terminal("show", "x", code="cli.show.run = lambda _: 1 / 0")
+    assert "internal error" in output and "Traceback" not in output
+
+
+def test_an_unknown_option_is_refused(cli):
+    with pytest.raises(SystemExit, match="2"):
+        cli("verify", FIXTURES / "cubins", "--stric")

@@ -181,3 +181,11 @@ def test_places_that_take_no_manifest(tmp_path):
     ]:
         with pytest.raises(kernelsum.KernelsumError, match=says):
             kernelsum.create_manifest(tmp_path / folder, update=True)
+
+
+def test_a_new_inner_manifest_is_listed_by_the_outer(tmp_path):
+    with pytest.raises(kernelsum.UsageError, match="--update"):
+        kernelsum.create_manifest(kernel_variant(tmp_path), "checksums")
+    kernelsum.create_manifest(tmp_path, "checksums", update=True)
+    report = kernelsum.verify(tmp_path, strict=True)
+    assert report.ok and [manifest.entries for manifest in report.manifests] == [4, 3]

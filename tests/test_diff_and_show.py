@@ -113,3 +113,8 @@ def test_show_names_what_a_conversion_would_lose(tmp_path, cli):
     ):
         put(tmp_path, {"list": checksums_text(PAYLOAD) + extra})
         assert cli("show", tmp_path / "list", "--as", "kernel-builder")[:2] == (2, "")
+
+
+def test_two_manifests_in_one_folder(tmp_path):
+    put(tmp_path, {f"v{n}_checksums.txt": checksums_text({"a": b"%d" % n}) for n in (1, 2)})
+    assert kernelsum.diff(tmp_path / "v1_checksums.txt", tmp_path / "v2_checksums.txt").changed == ("a",)

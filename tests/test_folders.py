@@ -313,3 +313,13 @@ def test_a_waived_error_does_not_hide_the_next(tmp_path):
 def test_nothing_verified_cannot_be_waived(tmp_path):
     put(tmp_path, {"checksums.txt": checksums_text(PAYLOAD)})
     assert errors(tmp_path, allow=["missing", "unverified"]) == ["unverified ."]
+
+
+@pytest.mark.parametrize("installer", [{}, {f"{INFO}/INSTALLER": b"pip"}])
+def test_an_added_record_cannot_take_a_variant_over(tmp_path, installer):
+    files = {**PAYLOAD, "metadata.json": metadata_text(PAYLOAD).encode(), "added.py": b"1", **installer}
+    assert "unlisted added.py" in errors(put(tmp_path, distribution(files)))
+
+
+def test_a_large_data_file_named_metadata_json(tmp_path):
+    assert errors(listed_folder(tmp_path, {"data/metadata.json": b"[" + b"1," * 6_000_000 + b"1]"})) == []

@@ -97,6 +97,7 @@ def test_checksums_from_the_real_tools(tmp_path, tool):
         (f"{CLEAN}{in_hex(b'')}  ./\n", "line 4 names no file"),
         (f"{CLEAN}\\{in_hex(b'')}  a\\qb\n", "unknown escape"),
         (f"{CLEAN}{'g' * 64}  x\n", "no valid sha256"),
+        (f"{CLEAN}{in_hex(b'')}  {'a/' * 3000}a\n", "4,096 characters"),
         (CLEAN + "junk\n" * 5, "and 2 more"),
         (SIGNED.format(CLEAN, f"{in_hex(b'')}  x\n"), "outside the PGP"),
     ],

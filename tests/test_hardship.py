@@ -54,6 +54,7 @@ def sparse(path, size):
     [
         ("checksums.txt", "", "x\n", 1_000_001),
         ("checksums.txt", "", "x\n", 60_000_000),
+        ("checksums.txt", "", "\n", 100_000_000),
         ("a-1.dist-info/RECORD", "", "a,,\n", 30_000_000),
         ("metadata.json", '{"digest": {"files": {', '"a":"",', 15_000_000),
         ("metadata.json", '{"digest": [', "[],", 40_000_000),

@@ -239,3 +239,9 @@ def test_the_wrong_original(tmp_path):
     ]:
         with pytest.raises(kernelsum.KernelsumError, match=says):
             kernelsum.verify_installed("relu", env=tmp_path, manifest=manifest)
+
+
+def test_conda_with_an_empty_site_packages(tmp_path):
+    conda_package(tmp_path, "z", {"lib/libz": b"1"})
+    (put(tmp_path, {"lib/libz": "2"}) / "lib/python3.12/site-packages").mkdir(parents=True)
+    assert errors(env=tmp_path) == ["modified ../../libz"]

@@ -273,3 +273,11 @@ def test_real_keyless_signatures():
     assert "does not verify" in refusal(variant, repository="example/other", trusted_root=root)
     assert "does not verify" in refusal(variant, repository="example/kernels")
     assert "cosign 2" in refusal(SIGNATURES / "cosign2-keyless", repository="goreleaser/example-secure")
+
+
+def test_a_refusal_does_not_print_the_digest_of_a_linked_file(tmp_path):
+    (put(tmp_path / "t", PAYLOAD) / "checksums.txt").symlink_to(
+        listed_folder(tmp_path / "out") / "checksums.txt"
+    )
+    assert PIN not in refusal(tmp_path / "t", pin=in_hex(b""))
+    assert PIN in refusal(tmp_path / "out", pin=in_hex(b""))

@@ -5,6 +5,7 @@ from kernelsum.errors import LimitError
 MANIFEST_BYTES = 128 << 20
 ENTRIES = 1_000_000
 ARCHIVE_BYTES = 64 << 30
+PATH_CHARACTERS = 4096
 SIGNATURE_BYTES = 4 << 20
 
 

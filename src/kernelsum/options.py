@@ -35,6 +35,12 @@ class Options(CheckOptions, total=False):
     dist: str | Sequence[str] | None
 
 
+_PLAIN_TYPES: dict[str, type] = {
+    **dict.fromkeys(("identity", "issuer", "repository", "commit"), str),
+    **dict.fromkeys(("ignore_missing", "strict"), bool),
+}
+
+
 def strings(value: StrPath | Iterable[StrPath] | None) -> list[str]:
     """An option that takes one value or several, as a list."""
     if value is None:
@@ -65,6 +71,8 @@ def check_options(options: Mapping[str, object], known: type = Options) -> None:
         # An unset CI variable arrives as an empty value, which must not switch authentication off.
         if value == "" or (value in ([], ()) and name in TrustOptions.__annotations__):
             raise UsageError(f"--{name.replace('_', '-')} is empty; give a value or leave the option out")
+        if value is not None and not isinstance(value, _PLAIN_TYPES.get(name, object)):
+            raise UsageError(f"{name} takes a {_PLAIN_TYPES[name].__name__}, not {value!r}")
     jobs = options.get("jobs")
     if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
         raise UsageError(f"--jobs takes a whole number of 1 or more, not {jobs!r}")

@@ -1,7 +1,7 @@
 """Write a folder's manifest, or refresh the ones that it has."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kernelsum import atomic, digests, formats, paths, pycache
@@ -15,6 +15,7 @@ from kernelsum.targets.source import Source
 from kernelsum.targets.target import folder_tree
 from kernelsum.trees.folder import FolderTree
 from kernelsum.verification.hashing import Engine, Hashes
+from kernelsum.verification.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ def create(
     drafts.assign(tree, chosen)
     algorithms = {draft: _algorithms(draft, algorithm) for draft in chosen}
     engine = Engine(meter=meter)
-    hashes = _hash(tree, algorithms, engine)
+    wanted = _merged(algorithms.values())
+    hashes = engine.hash_files(tree, {path: names for path, names in wanted.items() if path in tree.nodes})
+    for path, error in sorted(hashes.errors.items()):
+        raise TargetError(f"cannot read {os.path.join(tree.location, path)}: {reason(error)}")
     contents: dict[str, bytes] = {}
     written = []
     for draft in chosen:
@@ -54,8 +58,7 @@ def create(
                     f"{written[-1].location} lies behind a link that leaves {folder}; copy it first"
                 )
             data = contents[written[-1].location] = formats.write(source.listing.format, entries, source.data)
-            if source.path in hashes.files:
-                hashes.files[source.path] = engine.hash_bytes(data, tuple(digests.HASHERS))
+            hashes.files[source.path] = engine.hash_bytes(data, wanted.get(source.path, ()))
     atomic.write_all(contents)
     return written
 
@@ -64,28 +67,41 @@ def _choose(tree: FolderTree, name: Format | None, update: bool) -> list[Draft]:
     if name:
         formats.writer(name)
     outermost = discovery.search(tree) if update else []
-    if any(source.listing.format == "record" for source in outermost):
-        if layout.is_site(tree.location):
+    roots = [source.root for source in outermost if source.listing.format == "record"]
+    for root in roots:
+        if layout.is_site(tree.locate(root), tree.subfolders(root)):
             raise UsageError(
                 f"{tree.location} is an installation, whose records are its installer's; reinstall"
             )
-        if len({source.root for source in outermost}) < len(outermost):
+        if roots.count(root) > 1:
             raise UsageError(
                 f"{tree.location} holds several distributions; update each in a folder of its own"
             )
     tree.scan()
     chosen = drafts.existing(tree, outermost) if update else []
-    at_root = {draft.source.listing.format for draft in chosen if not draft.source.root}
-    if not chosen or (name and name not in at_root and all(s.listing.format != name for s in outermost)):
-        draft = drafts.new(tree, name or drafts.usual_format(tree))
-        if draft.source.path in tree.nodes:
-            remedy = "it is no kernel metadata, so move it away" if update else "refresh it with --update"
-            raise UsageError(f"{os.path.join(tree.location, draft.source.path)} exists; {remedy}")
-        chosen.append(draft)
+    there = {
+        draft.source.listing.format for draft in chosen if not draft.source.root or draft.source in outermost
+    }
+    if not chosen or (name and name not in there):
+        chosen.append(drafts.new(tree, name or drafts.usual_format(tree)))
+        _require_room(tree, chosen[-1].source, update)
     return chosen
 
 
-def _algorithms(draft: Draft, asked: str | None) -> dict[str, tuple[str, ...]]:
+def _require_room(tree: FolderTree, new: Source, update: bool) -> None:
+    if new.path in tree.nodes:
+        remedy = "it is no kernel metadata, so move it away" if update else "refresh it with --update"
+        raise UsageError(f"{os.path.join(tree.location, new.path)} exists; {remedy}")
+    rank = formats.SEARCHED.index
+    for outer in () if update else discovery.at_top(tree):
+        if outer.listing.entries and rank(outer.listing.format) < rank(new.listing.format):
+            raise UsageError(
+                f"{outer.path} would have to list the new {new.path}; add --update to refresh it too, "
+                "or convert it with `kernelsum show --as`"
+            )
+
+
+def _algorithms(draft: Draft, asked: str | None) -> Plan:
     """For each file the algorithm asked for, else those that it has, else the manifest's usual one."""
     source = draft.source
     allowed = formats.writer(source.listing.format).ALGORITHMS
@@ -94,7 +110,7 @@ def _algorithms(draft: Draft, asked: str | None) -> dict[str, tuple[str, ...]]:
         if algorithm not in allowed:
             raise UsageError(f"the {source.listing.format} format takes {', '.join(allowed)}, not {asked}")
         return dict.fromkeys(draft.files, (algorithm,))
-    had: dict[str, tuple[str, ...]] = {}
+    had: Plan = {}
     for claim in source.claims:
         if claim.algorithm in digests.STRONG and claim.algorithm not in had.get(claim.path, ()):
             had[claim.path] = (*had.get(claim.path, ()), claim.algorithm)
@@ -102,18 +118,15 @@ def _algorithms(draft: Draft, asked: str | None) -> dict[str, tuple[str, ...]]:
     return {path: had.get(path, usual) for path in draft.files}
 
 
-def _hash(tree: FolderTree, algorithms: dict[Draft, dict[str, tuple[str, ...]]], engine: Engine) -> Hashes:
-    wanted: dict[str, tuple[str, ...]] = {}
-    for files in algorithms.values():
-        for path, names in files.items():
+def _merged(plans: Iterable[Plan]) -> Plan:
+    wanted: Plan = {}
+    for plan in plans:
+        for path, names in plan.items():
             wanted[path] = tuple({*wanted[path], *names}) if path in wanted else names
-    hashes = engine.hash_files(tree, wanted)
-    for path, error in sorted(hashes.errors.items()):
-        raise TargetError(f"cannot read {os.path.join(tree.location, path)}: {reason(error)}")
-    return hashes
+    return wanted
 
 
-def _entries(draft: Draft, algorithms: dict[str, tuple[str, ...]], hashes: Hashes) -> list[Entry]:
+def _entries(draft: Draft, algorithms: Plan, hashes: Hashes) -> list[Entry]:
     source = draft.source
     is_record = source.listing.format == "record"
     # A cache that had no digest stays without one, and so stays subject to the bytecode check.

@@ -1,5 +1,6 @@
 """Compare what the manifests of two targets list. No payload is read."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import closing
@@ -9,7 +10,8 @@ from kernelsum.authoring.convert import require_whole
 from kernelsum.errors import ManifestError, TargetError
 from kernelsum.formats import record
 from kernelsum.records import Diff, Move
-from kernelsum.targets import classify
+from kernelsum.targets import archives, classify, manifest_file
+from kernelsum.targets.target import Target
 from kernelsum.verification.load import load
 
 # Each path's digests, by algorithm.
@@ -22,9 +24,17 @@ def diff(old_location: str, new_location: str) -> Diff:
     return compare(_listed(old_location), _listed(new_location))
 
 
+def _targets(location: str) -> list[Target]:
+    """A manifest file stands for itself alone: the other release's may lie right beside it."""
+    if os.path.isdir(location) or archives.is_archive(location):
+        return classify.classify(location)
+    source = manifest_file.read_named(location)
+    return [manifest_file.Alone(location, source.home, [source])]
+
+
 def _listed(location: str) -> Files:
     files: Files = {}
-    for target in classify.classify(location):
+    for target in _targets(location):
         with closing(target):
             sources = load(target).sources
         for source in sources:

@@ -105,6 +105,7 @@ def assign(tree: FolderTree, drafts: list[Draft]) -> None:
     tree.reach(listed - tree.nodes.keys())
     drafts.sort(key=lambda draft: _depth_first(draft, drafts))
     present = {path for path, node in tree.nodes.items() if node is not Node.FOLDER and path != ".git"}
+    present.update(draft.source.path for draft in drafts)
     unlisted = present - listed
     for index, draft in enumerate(drafts):
         root = draft.source.root
@@ -136,7 +137,9 @@ def _depth_first(draft: Draft, drafts: Sequence[Draft]) -> tuple[int, int, int, 
 def _require_regular_files(tree: FolderTree, drafts: Sequence[Draft]) -> None:
     for fault in tree.faults:
         raise TargetError(f"{os.path.join(tree.location, fault.path)} {fault.message}")
-    for path in sorted(path for draft in drafts for path in draft.files if tree.nodes[path] is not Node.FILE):
+    for path in sorted(
+        path for draft in drafts for path in draft.files if tree.nodes.get(path, Node.FILE) is not Node.FILE
+    ):
         raise TargetError(
             f"{os.path.join(tree.location, path)} {tree.nodes[path].not_a_file()}; replace or remove it"
         )

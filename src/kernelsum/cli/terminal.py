@@ -34,8 +34,10 @@ def show(lines: Iterable[Line]) -> None:
         for line in lines
         for text, style in (*line, ("\n", ""))
     )
-    with _standard_output():
+    # Left to write by itself, rich exits with status 1 when the reader has gone.
+    with console.capture() as drawn:
         console.print(Segments(styled), end="", crop=False)
+    write(drawn.get())
 
 
 def is_terminal() -> bool:
@@ -43,20 +45,14 @@ def is_terminal() -> bool:
 
 
 def write(output: str | bytes) -> None:
-    with _standard_output():
-        if isinstance(output, bytes):
-            sys.stdout.buffer.write(output)
-        else:
-            sys.stdout.write(output)
-
-
-@contextmanager
-def _standard_output() -> Iterator[None]:
     """A reader that has gone, such as `head`, does not change the verdict. A full disk is an error."""
     if sys.stdout is None:
         raise TargetError("cannot write the output: standard output is closed")
     try:
-        yield
+        if isinstance(output, bytes):
+            sys.stdout.buffer.write(output)
+        else:
+            sys.stdout.write(output)
         sys.stdout.flush()
     except OSError as error:
         # Otherwise Python tries to flush again as it exits, and prints a traceback.

@@ -16,6 +16,9 @@ FILE_NAME = "metadata.json"
 ENDINGS = ("json",)
 ALGORITHMS = ("sha256", "sha512")
 
+_KERNEL_KEYS = ("backend", "python-depends")
+_LARGE = 1 << 20
+
 
 def root_of(path: str) -> str | None:
     return paths.parent(path) if paths.base_name(path) == FILE_NAME else None
@@ -27,6 +30,9 @@ def recognises(text: str) -> bool:
 
 def parse(text: str, path: str) -> Listing | None:
     """None for JSON of another shape: many packages hold an unrelated metadata.json."""
+    # A large data file of this name must not run into the limits on a manifest.
+    if len(text) > _LARGE and not any(f'"{key}"' in text for key in ("digest", *_KERNEL_KEYS)):
+        return None
     listing = Listing("kernel-builder")
     document, repeats = json_document.load(text, listing)
     if listing.problems:
@@ -54,7 +60,7 @@ def parse(text: str, path: str) -> Listing | None:
 def _is_kernel_metadata(document: Any) -> bool:
     digest = value_at(document, "digest")
     return (isinstance(digest, dict) and ("files" in digest or "algorithm" in digest)) or (
-        isinstance(document, dict) and ("backend" in document or "python-depends" in document)
+        isinstance(document, dict) and any(key in document for key in _KERNEL_KEYS)
     )
 
 
@@ -79,7 +85,7 @@ def _add_files(listing: Listing, algorithm: str, files: dict[str, Any]) -> None:
                 raise ValueError("has a digest that is not a string")
             listing.add(listing.clean_path(path), algorithm, digest, "base64", None)
         except ValueError as error:
-            listing.reject(None, f"the entry {path!r} {error}")
+            listing.reject(None, f"the entry {path[:300]!r} {error}")
 
 
 def _add_undigested_shaders(listing: Listing, variants: Any) -> None:

@@ -17,6 +17,8 @@ _PASTED_ADVICE = "it looks copied from a web page or a diff, so fetch the raw fi
 _SHOWN_PROBLEMS = 3
 _BLOCK = 1 << 20
 _LINES_IN_A_BATCH = 256
+# Blank lines are free, up to a point.
+_LINES_PER_ENTRY = 4
 
 _NO_SIZES = repeat(None)
 
@@ -58,6 +60,8 @@ class Listing:
 
     def clean_path(self, path: str, line: int | None = None, *, escaped: bool = False) -> str:
         """An entry's path in normal form. Raises ValueError if it names no file."""
+        if len(path) > limits.PATH_CHARACTERS:
+            raise ValueError(f"has a name of more than {limits.PATH_CHARACTERS:,} characters")
         if "\\" in path and not escaped:
             self.tolerate(line, "backslashes as separators")
             path = path.replace("\\", "/")
@@ -85,6 +89,8 @@ class Listing:
         """
         joined = "/".join(names)
         if not paths.is_normal(joined) or any(mark in joined for mark in "\\\0:"):
+            return False
+        if max(map(len, names)) > limits.PATH_CHARACTERS:
             return False
         found = digests.decode_all(texts, SIZES[algorithm], usual) if algorithm in SIZES else None
         if found is not None:
@@ -141,7 +147,8 @@ def split_lines(text: str, terminator: str = "\n") -> Iterator[str]:
     """Lines without their terminator, a block at a time so that blank lines cost no memory."""
     if terminator == "\n" and "\n" not in text:
         terminator = "\r"
-    if len(text) > 2 * limits.ENTRIES and text.count(terminator) >= limits.ENTRIES:
+    if len(text) > 2 * limits.ENTRIES and (count := text.count(terminator)) >= limits.ENTRIES:
+        limits.check_entries(count // _LINES_PER_ENTRY)
         filled = re.finditer(f"[^\\s{terminator}][^{terminator}]*", text)
         limits.check_entries(sum(1 for _ in islice(filled, limits.ENTRIES + 1)))
     start = 0

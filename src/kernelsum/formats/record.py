@@ -87,7 +87,7 @@ def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str], str]]:
         number += 1
         if '"' not in line:
             if line and not line.isspace():
-                yield number, line.removesuffix("\r").split(","), line
+                yield number, line.removesuffix("\r").rsplit(",", 3), line
             continue
         ahead += islice(lines, _MOST_LINES_IN_A_ROW - len(ahead))
         reader = csv.reader((f"{part}\n" for part in (line, *ahead)), strict=True)

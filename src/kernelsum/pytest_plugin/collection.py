@@ -18,7 +18,7 @@ from kernelsum.reports.escape import printable
 from kernelsum.reports.lines import plain
 from kernelsum.reports.text import Layout
 from kernelsum.targets import classify
-from kernelsum.targets.installation import Distributions
+from kernelsum.targets.installation import Environment
 from kernelsum.verification.run import run
 
 _NAME = "kernelsum"
@@ -50,7 +50,7 @@ class Gate:
             with closing(target):
                 place = _from_root(target.label, self._config.rootpath)
                 for source in target.sources:
-                    installed = isinstance(target, Distributions) and source.listing.name
+                    installed = isinstance(target, Environment) and source.listing.name
                     name = f"dist:{installed}" if installed else f"{place}/{source.path}".removeprefix("./")
                     yield place if os.path.isfile(target.label) else name, (target.label, source.path)
                 if not target.sources:

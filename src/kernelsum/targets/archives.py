@@ -3,7 +3,7 @@
 import os
 
 from kernelsum import formats
-from kernelsum.errors import TargetError
+from kernelsum.errors import TargetError, reason
 from kernelsum.formats.record import canonical_name
 from kernelsum.targets import discovery
 from kernelsum.targets.source import Source, read_source
@@ -14,10 +14,15 @@ _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 
 
 def is_archive(location: str) -> bool:
-    if location.lower().endswith((".whl", ".zip")):
-        return True
-    with open(location, "rb") as file:
-        return file.read(4) in _ZIP_MAGIC
+    """Raises TargetError for anything but a readable regular file."""
+    if not os.path.isfile(location):
+        what = "is not a regular file" if os.path.exists(location) else "does not exist"
+        raise TargetError(f"{location} {what}; check the path")
+    try:
+        with open(location, "rb") as file:
+            return location.lower().endswith((".whl", ".zip")) or file.read(4) in _ZIP_MAGIC
+    except OSError as error:
+        raise TargetError(f"cannot read {location}: {reason(error)}") from None
 
 
 def open_tree(location: str) -> Tree:

@@ -48,7 +48,6 @@ def _alone(location: str) -> list[Target]:
         if not (os.path.abspath(location).endswith(record.FOLDER_SUFFIX) and os.path.isfile(inside)):
             return _folder(location)
         location = inside
-    manifest_file.require_file(location)
     if archives.is_archive(location):
         return [archives.open_archive(location)]
     source = manifest_file.read_named(location)
@@ -84,7 +83,6 @@ def _against(location: str, manifest: str) -> list[Target]:
     source = manifest_file.read_named(manifest)
     if os.path.isdir(location):
         return [manifest_file.KeptElsewhere(location, folder_tree(location), source, manifest)]
-    manifest_file.require_file(location)
     if not archives.is_archive(location):
         raise UsageError(f"with --manifest the target is a folder, wheel or zip, and {location} is none")
     return [manifest_file.KeptElsewhere(location, archives.open_tree(location), source, manifest)]

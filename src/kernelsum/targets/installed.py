@@ -24,7 +24,9 @@ def select(env: str | None, names: list[str], manifest: str | None) -> list[Targ
         targets: list[Target] = [Environment(site, site.all()) for site in sites]
         if not any(target.sources or target.findings for target in targets):
             raise TargetError(f"{where} holds no manifest: no distribution is installed there")
-        return [target for target in targets if target.tree.children("")]
+        return [
+            target for target in targets if target.sources or target.tree.children("") or target.tree.faults
+        ]
     chosen: dict[Site, list[Distribution]] = {}
     for name in dict.fromkeys(names):
         site = next((site for site in sites if site.named(name)), None)

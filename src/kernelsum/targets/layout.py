@@ -46,7 +46,7 @@ class Layout:
     def makers(self) -> frozenset[str]:
         """The keys of pyvenv.cfg, among which uv and virtualenv leave their names."""
         location = os.path.join(self.prefix, "pyvenv.cfg")
-        if not os.path.isfile(location):
+        if not (os.path.isfile(location) and os.access(location, os.R_OK)):
             return frozenset()
         with open(location, encoding="utf-8", errors="replace") as file:
             return frozenset(re.findall(r"^\s*([\w-]+)\s*=", file.read(1 << 16), re.M))

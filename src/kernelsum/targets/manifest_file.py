@@ -15,7 +15,6 @@ from kernelsum.trees.base import Node, Tree
 
 def read_named(location: str) -> Source:
     """A manifest of any name, in the tree of its own root, or the manifest of an archive."""
-    require_file(location)
     if archives.is_archive(location):
         return _manifest_of_archive(location)
     folder, name = os.path.split(os.path.abspath(location))
@@ -39,14 +38,6 @@ def read_named(location: str) -> Source:
             f"{location} is not a manifest, wheel or zip; name its folder, or that folder's manifest"
         )
     return Source(name, "", tree, name, data, listing)
-
-
-def require_file(location: str) -> None:
-    if not os.path.isfile(location):
-        what = "is not a regular file" if os.path.exists(location) else "does not exist"
-        raise TargetError(f"{location} {what}; check the path")
-    if not os.access(location, os.R_OK):
-        raise TargetError(f"cannot read {location}: permission denied")
 
 
 def _is_sidecar(tree: Tree, name: str, data: bytes) -> bool:
@@ -74,7 +65,7 @@ def _manifest_of_archive(location: str) -> Source:
 def own_folder(location: str, source: Source) -> Target:
     """The target that a manifest stands for."""
     if source.listing.is_sidecar:
-        return Sidecar(location, source.home, [source])
+        return Alone(location, source.home, [source])
     equals = []
     if source.listing.format == "checksums" and checksums.root_of(source.name) is not None:
         names = [
@@ -84,8 +75,8 @@ def own_folder(location: str, source: Source) -> Target:
     return Target(location, source.home, [source, *equals])
 
 
-class Sidecar(Target):
-    """NAME.sha256 claims only what it lists."""
+class Alone(Target):
+    """A manifest that claims only what it lists, as NAME.sha256 does."""
 
     follows_nested = False
 

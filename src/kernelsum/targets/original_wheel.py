@@ -28,6 +28,7 @@ _SHEBANG_BYTES = 8192
 
 class OriginalWheel(Distributions):
     def __init__(self, site: Site, installed: Distribution, original: Source, location: str) -> None:
+        original.path = location
         super().__init__(site, [Distribution(installed.info, original, installed.editable)])
         _check_same_project(installed, original, location)
         self._installed = installed.source
@@ -35,7 +36,6 @@ class OriginalWheel(Distributions):
             {claim.path for claim in installed.source.claims} if installed.source else set()
         )
         self._info = installed.info
-        original.path = location
 
     def place(self, source: Source) -> None:
         source.place_with(self._destination)

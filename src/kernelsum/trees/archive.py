@@ -12,7 +12,7 @@ import weakref
 import zipfile
 
 from kernelsum import limits, lookalikes, paths
-from kernelsum.errors import LimitError, TargetError, reason
+from kernelsum.errors import LimitError, TargetError, UsageError, reason
 from kernelsum.records import Kind, finding
 from kernelsum.trees import zip_member
 from kernelsum.trees.base import Chunks, Node, Tree
@@ -112,6 +112,8 @@ class ArchiveTree(Tree):
         self.faults.append(finding(kind, path, message))
 
     def _read_at(self, count: int, offset: int) -> bytes:
+        if self._file.closed:
+            raise UsageError(f"{self.location} has been closed; open it again")
         if sys.platform != "win32":
             return os.pread(self._file.fileno(), count, offset)
         with self._seeking:

@@ -14,10 +14,8 @@ class Pins:
 
     def check(self, subject: Subject) -> str:
         if not self.match(subject):
-            raise Refusal(
-                f"has the sha256 {subject.digest('sha256').hex()}, which is not pinned: "
-                "it was changed, or belongs to another release"
-            )
+            actual = "" if subject.is_private else f" (its sha256 is {subject.digest('sha256').hex()})"
+            raise Refusal(f"matches no pin{actual}: it was changed, or belongs to another release")
         return f"pin {subject.digest('sha256').hex()}"
 
     def match(self, subject: Subject) -> bool:

@@ -91,7 +91,7 @@ def _check_any(requirement: Requirement, subjects: list[Subject]) -> str:
 
 
 def _manifest_subject(source: Source) -> Subject:
-    return Subject(source.home, source.name, lambda: (source.data,))
+    return Subject(source.home, source.name, lambda: (source.data,), source.home.resolve(source.name) is None)
 
 
 def _archive_subject(archive: Tree) -> Subject:

@@ -22,6 +22,8 @@ class Subject:
     home: Tree
     name: str
     chunks: Callable[[], Iterable[Chunk]]
+    # Its digest must not be printed, because it is a link to a file outside the target.
+    is_private: bool = False
     _digests: dict[str, bytes] = field(default_factory=dict)
 
     def digest(self, algorithm: str) -> bytes:

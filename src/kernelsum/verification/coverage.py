@@ -14,7 +14,7 @@ _PYTHON = re.compile(r"\.(?:py[cwd]?|pth)$|\.(?:cpython|abi3|pypy)[^/]*\.so$|/__
 
 def is_exempt(tree: Tree, path: str, listed: Set[str], exempt: Set[str]) -> bool:
     """Whether a file needs no listing. Caches are not decided here: they have a check of their own."""
-    if tree.nodes[path] is not Node.FILE:
+    if tree.nodes.get(path) is not Node.FILE:
         return False
     if path in exempt:
         return True
@@ -79,8 +79,9 @@ def _must_list_everything(tree: Tree, source: Source) -> bool:
     """Loaders and installers read only this manifest, so a nested one cannot vouch in its place."""
     if source.listing.format == "record":
         return tree.is_archive
-    shares_root = source.listed_by is not None and source.listed_by.root == source.root
-    return source.listing.format == "kernel-builder" and bool(source.claims) and not shares_root
+    # Kernel metadata at the top of a wheel cannot list the dist-info that is made after it.
+    tops_a_wheel = tree.is_archive and source.listed_by is not None and source.listed_by.root == source.root
+    return source.listing.format == "kernel-builder" and bool(source.claims) and not tops_a_wheel
 
 
 def _listed_only_by_others(
