@@ -1,0 +1,60 @@
+"""Run the manual's examples: every `python`, `toml` and `console` block, a page at a time."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import kernelsum
+from kernelsum import config
+from kernelsum.options import Options
+from kernelsum.records import KINDS
+from tests.builders import FIXTURES, PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(python|toml|console)\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def timeless(text):
+    return re.sub(r"\d+\.\d\d s", "", text).strip()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.setenv("COLUMNS", "100")
+    for language, text in blocks(page):
+        if language == "python":
+            names = {}
+            exec(text, names)
+            for test in (value for name, value in names.items() if name.startswith("test_")):
+                test(kernelsum)
+        elif language == "toml":
+            (tmp_path / "pyproject.toml").write_text(text)
+            assert config.read("pyproject.toml")
+        else:
+            for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.M):
+                done = subprocess.run(command, shell=True, capture_output=True, text=True)
+                assert done.returncode == bool(re.search("^(FAILED|different)", shown, re.M)), done
+                assert not shown.strip() or timeless(done.stdout) == timeless(shown)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_is_complete():
+    reference, findings = ((PROJECT / "docs" / name).read_text() for name in ("reference.md", "findings.md"))
+    options = [f"--{name.replace('_', '-')}" for name in Options.__annotations__]
+    assert [name for name in [*kernelsum.__all__, *options] if f"`{name}" not in reference] == []
+    assert [kind for kind in KINDS if f"| `{kind}` |" not in findings] == []

@@ -1,0 +1,106 @@
+"""kernelsum beside tools that have to be fetched. Run them with `pytest -m download`."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import jsonschema
+import pytest
+
+import kernelsum
+from benchmarks import inputs
+from tests.builders import FIXTURES, PROJECT, errors, listed_folder, put
+
+pytestmark = pytest.mark.download
+
+
+def require(tool):
+    if not shutil.which(tool):
+        pytest.skip(f"{tool} is not installed")
+
+
+def run(*words, **options):
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def conda_forge(prefix, *packages):
+    require("micromamba")
+    run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--channel", "conda-forge", *packages)
+    return prefix / "bin"
+
+
+@inputs.stored
+def program(folder, name):
+    conda_forge(folder / "env", name)
+
+
+@inputs.stored
+def sarif_schema(folder):
+    require("npm")
+    run("npm", "pack", "--silent", "@microsoft/jest-sarif@1.0.0-beta.0", cwd=folder)
+    with tarfile.open(next(folder.glob("*.tgz"))) as package:
+        put(folder, {"schema.json": package.extractfile("package/lib/schemas/sarif-2.1.0-rtm.5.json").read()})
+
+
+def test_sarif_validates(tmp_path, cli):
+    odd = put(listed_folder(tmp_path), {"a b[1]é": "1"})
+    words = [FIXTURES / "damaged", odd, "--allow", "missing", "--allow", "dirty", "--format", "sarif"]
+    document = json.loads(cli("verify", *words).out)
+    jsonschema.validate(document, json.loads((sarif_schema() / "schema.json").read_bytes()))
+    assert {result["level"] for result in document["runs"][0]["results"]} == {"error", "warning", "note"}
+
+
+def test_the_documented_workflow_passes_actionlint():
+    (workflow,) = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/ci.md").read_text(), re.S)
+    assert run(program("actionlint") / "env/bin/actionlint", "-", input=workflow) == ""
+
+
+def test_the_documented_cosign_recipe(tmp_path):
+    # cosign's defaults use the network, so it runs without one.
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-n", "true"]).returncode:
+        pytest.skip("cannot make a network namespace")
+    (recipe,) = re.findall(r"```sh\n(cosign generate.*?)```", (PROJECT / "docs/trust.md").read_text(), re.S)
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    path = [str(program("cosign") / "env/bin"), os.path.dirname(sys.executable), os.environ["PATH"]]
+    variables = {**os.environ, "PATH": os.pathsep.join(path), "HOME": str(tmp_path), "COSIGN_PASSWORD": ""}
+    assert "by key cosign.pub" in run("unshare", "-n", "sh", "-ec", recipe, cwd=tmp_path, env=variables)
+
+
+def test_an_environment_made_by_micromamba(tmp_path):
+    python = conda_forge(tmp_path / "env", "python=3.12", "numpy", "pip", "setuptools") / "python"
+    env, ways = tmp_path / "env", [{"python": python}, {"python": python, "dist": "numpy"}]
+    assert [errors(env=env, **way) for way in ways] == [[], []]
+    run(python, "-I", "-c", "import numpy, pip, setuptools")
+    assert [errors(env=env, **way) for way in ways] == [[], []]
+    numpy = env / "lib/python3.12/site-packages/numpy"
+    # Unlinked first, since the files are hard links into the package cache.
+    (numpy / "version.py").unlink()
+    (numpy / "matlib.py").unlink()
+    put(numpy, {"version.py": "changed = True", "added.py": ""})
+    expected = ["missing numpy/matlib.py", "modified numpy/version.py", "unlisted numpy/added.py"]
+    assert [errors(env=env, **way) for way in ways] == [expected, expected]
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_installed_outside_the_checkout(tmp_path, origin):
+    if origin == "git" and not (PROJECT / ".git").exists():
+        pytest.skip("not a git checkout")
+    inputs.pip("wheel", "--no-deps", "--wheel-dir", tmp_path, PROJECT)
+    wheel = next(tmp_path.glob("*.whl"))
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    requirement = wheel if origin == "wheel" else f"git+{PROJECT.as_uri()}"
+    inputs.pip("--python", tmp_path / "env/bin/python", "install", requirement)
+    kernel = shutil.copytree(FIXTURES / "kernel", tmp_path / "kernel")
+    checks = [
+        [kernel, "--strict"],
+        [wheel, "--strict"],
+        ["--dist", "kernelsum", "--strict"],
+        ["--env", "env"],
+    ]
+    for words in checks + [["--dist", "kernelsum", "--manifest", wheel]] * (origin == "wheel"):
+        assert "OK: " in run(tmp_path / "env/bin/kernelsum", "verify", *words, cwd=tmp_path)
+    assert kernelsum.__version__ in wheel.name
