@@ -18,5 +18,6 @@ run = subprocess.run(
 console = Console(record=True, width=COLUMNS)
 console.print(Text.from_ansi(run.stdout.rstrip()))
 picture = console.export_svg(title=f"kernelsum {' '.join(words)}")
+picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
 # Without web fonts the picture fetches nothing.
 Path("docs/damaged.svg").write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.S))
