@@ -195,3 +195,24 @@ def test_too_many_members(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "ENTRIES", 9)
     with pytest.raises(kernelsum.LimitError, match="entries"):
         kernelsum.verify(archive(tmp_path, {str(number): b"" for number in range(10)}))
+
+
+def test_names_stored_without_the_utf8_flag(tmp_path):
+    members = {"XX.txt": b"1", "checksums.txt": checksums_text({"é.txt": b"1"})}
+    data = archive(tmp_path, members, "a.zip").read_bytes().replace(b"XX.txt", "é.txt".encode())
+    assert errors(put(tmp_path, {"a.zip": data}) / "a.zip") == []
+
+
+def test_no_changed_byte_passes_with_other_content(tmp_path):
+    members = distribution({"a.so": LIBRARY})
+    wheel, seeded = archive(tmp_path, members), random.Random(3)
+    data = wheel.read_bytes()
+    for at in range(len(data)):
+        wheel.write_bytes(data[:at] + bytes([data[at] ^ 1 << seeded.randrange(8)]) + data[at + 1 :])
+        try:
+            passed = kernelsum.verify(wheel).ok
+        except kernelsum.KernelsumError:
+            continue
+        if passed:
+            with zipfile.ZipFile(wheel) as file:
+                assert {name: file.read(name) for name in file.namelist()} == members, at

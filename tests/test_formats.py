@@ -175,6 +175,8 @@ def test_record_spellings(tmp_path, change, untidy):
         "a,sha256=abc,1",
         '"unclosed,,',
         "a,,-1",
+        "a;sha256=abc;1",
+        "a,sha256=abc,1,",
         f"a,,{'9' * 30}",
     ],
 )

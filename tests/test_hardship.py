@@ -20,6 +20,7 @@ from tests.builders import (
     checksums_text,
     compiled,
     errors,
+    in_base64,
     in_hex,
     kernel_variant,
     listed_folder,
@@ -64,6 +65,12 @@ def test_too_many_entries_stop_before_the_memory_is_spent(tmp_path, name, head, 
     done = capped(resource.RLIMIT_DATA, 600 << 20, "verify", put(tmp_path, {name: head + row * count}))
     (tmp_path / name).unlink()
     assert done.returncode == 2 and "1,000,000 entries" in done.stderr
+
+
+def test_one_entry_too_many_in_kernel_metadata(tmp_path):
+    files = ",".join(f'"{number}": "{in_base64(b"")}"' for number in range(1_000_001))
+    put(tmp_path, {"metadata.json": f'{{"digest": {{"algorithm": "sha256", "files": {{{files}}}}}}}'})
+    assert "1,000,000 entries" in capped(resource.RLIMIT_DATA, 600 << 20, "verify", tmp_path).stderr
 
 
 def test_a_manifest_of_128_mib(tmp_path):

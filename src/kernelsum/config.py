@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast, get_type_hints
 
 from kernelsum.errors import UsageError, reason
-from kernelsum.formats.listing import decode_text
+from kernelsum.formats.text import decode_text
 from kernelsum.options import Options, strings
 from kernelsum.reports import ReportFormat
 

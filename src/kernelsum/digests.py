@@ -2,9 +2,9 @@
 
 import hashlib
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 Spelling = Literal["hex", "upper-hex", "base64", "base64-unpadded", "urlsafe", "urlsafe-padded"]
 
@@ -40,10 +40,30 @@ SPELL: dict[Spelling, Callable[[bytes], str]] = {
 }
 
 
+class Hashed(NamedTuple):
+    size: int
+    digests: dict[str, bytes]
+
+
+def hash_chunks(chunks: Iterable[bytes | bytearray], algorithms: tuple[str, ...]) -> Hashed:
+    # Other threads wait while this holds the GIL, so the usual single algorithm has a shorter loop.
+    size = 0
+    if len(algorithms) == 1:
+        hasher = HASHERS[algorithms[0]]()
+        for chunk in chunks:
+            size += len(chunk)
+            hasher.update(chunk)
+        return tuple.__new__(Hashed, (size, {algorithms[0]: hasher.digest()}))
+    hashers = {name: HASHERS[name]() for name in algorithms}
+    for chunk in chunks:
+        size += len(chunk)
+        for hasher in hashers.values():
+            hasher.update(chunk)
+    return Hashed(size, {name: hasher.digest() for name, hasher in hashers.items()})
+
+
 def compute(algorithm: str, data: bytes) -> bytes:
-    hasher = HASHERS[algorithm]()
-    hasher.update(data)
-    return hasher.digest()
+    return hash_chunks((data,), (algorithm,)).digests[algorithm]
 
 
 @cache

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from kernelsum.digests import Hashed, hash_chunks
 from kernelsum.errors import IntegrityError, UsageError
 from kernelsum.options import StrPath, TrustOptions, check_options, required
 from kernelsum.records import Finding, finding
@@ -16,7 +17,6 @@ from kernelsum.trees.base import Node
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import compare
 from kernelsum.verification.check import conceal
-from kernelsum.verification.hashing import Hashed, hash_chunks
 from kernelsum.verification.load import load
 from kernelsum.verification.plan import plan
 

@@ -2,18 +2,19 @@
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 from kernelsum.errors import LimitError, ManifestError, UsageError
 from kernelsum.formats import checksums, conda, kernel_builder, record
-from kernelsum.formats.listing import Listing, decode_text, encode_text
+from kernelsum.formats.listing import Listing
+from kernelsum.formats.text import decode_text, encode_text
 from kernelsum.records import Entry, Format
 
 
 class Reader(Protocol):
     @property
     def ENDINGS(self) -> Sequence[str]:
-        """The last four letters of this format's file names, in lower case."""
+        """The last four letters of its file names, in lower case. Empty if it is not searched for."""
 
     def root_of(self, path: str) -> str | None:
         """The folder that a manifest at this path describes, if the path has this format's name."""
@@ -28,17 +29,17 @@ class Writer(Protocol):
     def write(self, entries: Sequence[Entry], previous: str = "") -> str: ...
 
 
-# In the order in which content is tried.
+# The registry. Content is tried in this order, and where formats share a root the earlier is the outer.
 READERS: dict[Format, Reader] = {
     "conda": conda,
     "kernel-builder": kernel_builder,
     "record": record,
     "checksums": checksums,
 }
-WRITERS: dict[Format, Writer] = {"checksums": checksums, "record": record, "kernel-builder": kernel_builder}
-
-# The formats that a search finds by name, outermost first where they share a root.
-SEARCHED: tuple[Format, ...] = ("kernel-builder", "record", "checksums")
+WRITERS = {
+    name: cast(Writer, module) for name, module in reversed(READERS.items()) if hasattr(module, "write")
+}
+SEARCHED = tuple(name for name, module in READERS.items() if module.ENDINGS)
 # How their names end, to pass over other files quickly.
 _ENDINGS = frozenset(ending for name in SEARCHED for ending in READERS[name].ENDINGS)
 

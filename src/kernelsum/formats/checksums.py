@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 
 from kernelsum import digests, paths
-from kernelsum.formats.listing import Listing, batches, line_ending, split_lines
+from kernelsum.formats.listing import Listing
+from kernelsum.formats.text import batches, line_ending, split_lines
 from kernelsum.records import Entry
 
 FILE_NAME = "checksums.txt"

@@ -8,7 +8,7 @@ from kernelsum.formats.json_document import text_at, value_at
 from kernelsum.formats.listing import Listing
 from kernelsum.records import Entry
 
-ENDINGS = ("json",)
+ENDINGS = ()
 FOLDER = "conda-meta"
 
 _KEYS_PER_ENTRY = 5

@@ -41,7 +41,10 @@ def load(text: str, listing: Listing, keys_per_entry: int = 1) -> tuple[Any, lis
         return json.loads(text, object_pairs_hook=build), repeats
     except json.JSONDecodeError as error:
         start = text.rfind("\n", 0, error.pos) + 1
-        listing.reject(error.lineno, f"is not JSON ({error.msg})", text[start : start + 20])
+        if text.strip():
+            listing.reject(error.lineno, f"is not JSON ({error.msg})", text[start : start + 20])
+        else:
+            listing.reject(None, "is empty")
     except (RecursionError, ValueError):
         listing.reject(None, "is JSON that is nested too deeply or holds too long a number")
     return None, []

@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from kernelsum import digests, paths
+from kernelsum import digests, limits, paths
 from kernelsum.errors import ManifestError
 from kernelsum.formats import json_document
 from kernelsum.formats.json_document import Repeats, text_at, value_at
-from kernelsum.formats.listing import Listing, line_ending
+from kernelsum.formats.listing import Listing
+from kernelsum.formats.text import line_ending
 from kernelsum.records import Entry
 
 FILE_NAME = "metadata.json"
@@ -75,6 +76,7 @@ def _describe(listing: Listing, document: Any) -> None:
 
 
 def _add_files(listing: Listing, algorithm: str, files: dict[str, Any]) -> None:
+    limits.check_entries(len(files))
     texts = list(files.values())
     plain = not isinstance(files, Repeats) and set(map(type, texts)) == {str}
     if plain and listing.add_tidy(list(files), algorithm, texts, "base64"):

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from kernelsum import digests, paths
-from kernelsum.formats.listing import Listing, batches, line_ending, split_lines
+from kernelsum.formats.listing import Listing
+from kernelsum.formats.text import batches, line_ending, split_lines
 from kernelsum.records import Entry
 
 FILE_NAME = "RECORD"
@@ -103,7 +104,9 @@ def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str], str]]:
 def _add_row(listing: Listing, number: int, row: list[str], own_path: str) -> None:
     if len(row) != 3:
         if len(row) < 2:
-            raise ValueError("is not a row of path, digest and size")
+            raise ValueError("is not a path, digest and size separated by commas")
+        if len(row) > 3 and not row[-1].strip() and "=" in row[-3] and row[-2].isdecimal():
+            raise ValueError("ends with an extra comma")
         listing.tolerate(
             number, "an unquoted comma in a name" if len(row) > 3 else "a row with no size field"
         )

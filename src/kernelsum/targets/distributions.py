@@ -8,8 +8,8 @@ from functools import cached_property
 from kernelsum import limits, paths
 from kernelsum.formats import conda, record
 from kernelsum.formats.json_document import value_at
-from kernelsum.formats.listing import decode_text
 from kernelsum.formats.record import canonical_name
+from kernelsum.formats.text import decode_text
 from kernelsum.targets import discovery
 from kernelsum.targets.layout import Layout
 from kernelsum.targets.source import Source, read_source

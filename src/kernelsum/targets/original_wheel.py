@@ -6,8 +6,8 @@ from functools import cached_property
 
 from kernelsum import digests, limits, paths
 from kernelsum.errors import TargetError, UsageError, reason
-from kernelsum.formats.listing import decode_text
 from kernelsum.formats.record import canonical_name
+from kernelsum.formats.text import decode_text
 from kernelsum.records import Entry
 from kernelsum.targets.distributions import Distribution, Site
 from kernelsum.targets.installation import Distributions

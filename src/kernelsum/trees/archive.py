@@ -45,6 +45,7 @@ class ArchiveTree(Tree):
         except OSError as error:
             raise TargetError(f"cannot open {location}: {reason(error)}") from None
         self._closer = weakref.finalize(self, self._file.close)
+        self._is_wheel = location.lower().endswith(".whl")
         self._seeking = threading.Lock()
         # Each member, with the offset at which whatever follows it starts.
         self._members: dict[str, tuple[zipfile.ZipInfo, int]] = {}
@@ -85,7 +86,11 @@ class ArchiveTree(Tree):
             self._add(info, end, installed)
 
     def _add(self, info: zipfile.ZipInfo, end: int, installed: set[str]) -> None:
-        name = info.orig_filename.replace("\\", "/")
+        name = info.orig_filename
+        if not (info.flag_bits & zip_member.UTF8_NAME or self._is_wheel or name.isascii()):
+            # Info-ZIP and macOS store a name's bytes as they are. Only pip reads a wheel's as cp437.
+            name = name.encode("cp437").decode("utf-8", "surrogateescape")
+        name = name.replace("\\", "/")
         path = name if paths.is_normal(name) else posixpath.normpath(name)
         if paths.escapes(path) or ("../" in name and ".." in name.split("/")):
             self._fault("unsafe-path", path, "is a member that would be written outside the archive's folder")

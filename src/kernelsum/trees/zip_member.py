@@ -21,7 +21,8 @@ HEADER_BYTES = _HEADER.size
 _SIGNATURE = b"PK\x03\x04"
 _DESCRIPTOR_SIGNATURE = b"PK\x07\x08"
 _LONGEST_DESCRIPTOR = 24
-_ENCRYPTED, _LZMA_END_MARK, _HAS_DESCRIPTOR, _UTF8_NAME = 0x1, 0x2, 0x8, 0x800
+_ENCRYPTED_OR_PATCH = 0x1 | 0x20 | 0x40
+_LZMA_END_MARK, _HAS_DESCRIPTOR, UTF8_NAME = 0x2, 0x8, 0x800
 _ZIP64_FIELD, _IN_ZIP64_FIELD = 0x1, 0xFFFFFFFF
 
 # libdeflate is the faster inflater but cannot stream, so it gets only members up to this size.
@@ -89,11 +90,11 @@ def _check_header(raw: bytes, info: zipfile.ZipInfo) -> int:
     if len(raw) < HEADER_BYTES or not raw.startswith(_SIGNATURE):
         raise OSError("it has no local header")
     _, flags, method, crc, packed, size, name_length, extra_length = _HEADER.unpack_from(raw)
-    if (flags | info.flag_bits) & _ENCRYPTED:
-        raise OSError("it is encrypted")
+    if (flags | info.flag_bits) & _ENCRYPTED_OR_PATCH:
+        raise OSError("it is encrypted, or a patch")
     name_end = HEADER_BYTES + name_length
     name = raw[HEADER_BYTES:name_end]
-    encoding = "utf-8" if flags & _UTF8_NAME or name.isascii() else "cp437"
+    encoding = "utf-8" if flags & UTF8_NAME or name.isascii() else "cp437"
     if name.decode(encoding, "replace") != info.orig_filename:
         raise OSError("its local header names another file")
     # Newer Pythons take the name from a Unicode path field, and older ones do not.

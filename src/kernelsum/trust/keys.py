@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.utils import Prehashed, decode_ds
 
 from kernelsum import digests
 from kernelsum.errors import UsageError
-from kernelsum.formats.listing import decode_text, encode_text
+from kernelsum.formats.text import decode_text, encode_text
 from kernelsum.trust import signatures
 from kernelsum.trust.subject import Refusal, Subject, read_option_file
 

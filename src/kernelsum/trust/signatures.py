@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelsum import lookalikes
 from kernelsum.formats.json_document import text_at, value_at
-from kernelsum.formats.listing import decode_text
+from kernelsum.formats.text import decode_text
 
 _SIGN_AGAIN = "which is not supported; sign with openssl or cosign"
 _FOREIGN = {

@@ -28,10 +28,7 @@ class Subject:
 
     def digest(self, algorithm: str) -> bytes:
         if algorithm not in self._digests:
-            hasher = digests.HASHERS[algorithm]()
-            for chunk in self.chunks():
-                hasher.update(chunk)
-            self._digests[algorithm] = hasher.digest()
+            self._digests |= digests.hash_chunks(self.chunks(), (algorithm,)).digests
         return self._digests[algorithm]
 
     def whole(self) -> bytes:

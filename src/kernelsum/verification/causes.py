@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kernelsum import digests, lookalikes, paths
+from kernelsum.digests import Hashed
 from kernelsum.records import Cause, Entry, Finding
 from kernelsum.targets.source import Source
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node
 from kernelsum.verification import compare
 from kernelsum.verification.compare import Claim
-from kernelsum.verification.hashing import Engine, Hashed
+from kernelsum.verification.hashing import Engine
 
 Explanation = tuple[Cause, str]
 

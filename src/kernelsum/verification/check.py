@@ -72,9 +72,9 @@ class Check:
         return wanted
 
     def _exempt(self) -> set[str]:
-        signatures = strings(self._options.get("signature")) if not self._tree.is_archive else []
-        given = (os.path.relpath(path, self._tree.location).replace(os.sep, "/") for path in signatures)
-        return self._target.exempt().union(given)
+        root = os.path.join(os.path.abspath(self._tree.location), "")
+        given = map(os.path.abspath, strings(self._options.get("signature")))
+        return self._target.exempt() | {path.removeprefix(root).replace(os.sep, "/") for path in given}
 
     def _hash(self, wanted: plan.Plan) -> Hashes:
         nodes, contents, regular = self._tree.nodes, self._loaded.contents, Node.FILE

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kernelsum.digests import STRONG
+from kernelsum.digests import STRONG, Hashed
 from kernelsum.records import Entry, Finding, finding, unreadable
 from kernelsum.targets.source import Source
 from kernelsum.trees.base import Node
-from kernelsum.verification.hashing import Hashed, Hashes
+from kernelsum.verification.hashing import Hashes
 
 
 class Claim(NamedTuple):

@@ -2,11 +2,10 @@
 
 import queue
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from kernelsum.digests import HASHERS
+from kernelsum.digests import Hashed, hash_chunks
 from kernelsum.progress import Meter
 from kernelsum.trees.base import Chunk, Chunks, Tree
 from kernelsum.verification import schedule, workers
@@ -23,32 +22,10 @@ _TINY_BYTES = 8 << 10
 _PAUSE_SECONDS = 0.003
 
 
-class Hashed(NamedTuple):
-    size: int
-    digests: dict[str, bytes]
-
-
 @dataclass
 class Hashes:
     files: dict[str, Hashed] = field(default_factory=dict)
     errors: dict[str, OSError] = field(default_factory=dict)
-
-
-def hash_chunks(chunks: Iterable[Chunk], algorithms: tuple[str, ...]) -> Hashed:
-    # Other threads wait while this holds the GIL, so the usual single algorithm has a shorter loop.
-    size = 0
-    if len(algorithms) == 1:
-        hasher = HASHERS[algorithms[0]]()
-        for chunk in chunks:
-            size += len(chunk)
-            hasher.update(chunk)
-        return tuple.__new__(Hashed, (size, {algorithms[0]: hasher.digest()}))
-    hashers = {name: HASHERS[name]() for name in algorithms}
-    for chunk in chunks:
-        size += len(chunk)
-        for hasher in hashers.values():
-            hasher.update(chunk)
-    return Hashed(size, {name: hasher.digest() for name, hasher in hashers.items()})
 
 
 class Engine:

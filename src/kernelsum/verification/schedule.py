@@ -13,7 +13,7 @@ _SAMPLED_NAMES = 64
 _NOMINAL_BYTES = 64 << 10
 # Reading a few small files and then hashing them hands the GIL over less often than alternating does.
 _BATCH_BYTES = 256 << 10
-_BATCH_FILES = 16
+_BYTES_AN_OPEN_COSTS = 8 << 10
 
 
 class Batch(NamedTuple):
@@ -25,17 +25,22 @@ def batches(tree: Tree, wanted: Collection[str]) -> list[Batch]:
     """A stack: the last batch is the first to take."""
     paths = list(wanted)
     sizes = {path: tree.size(path) for path in (paths if tree.is_archive else _worth_measuring(paths))}
-    unmeasured = [path for path in paths if path not in sizes]
-    step = _BATCH_BYTES // _NOMINAL_BYTES
-    stack = [Batch(unmeasured[at : at + step], _BATCH_BYTES) for at in range(0, len(unmeasured), step)][::-1]
-    measured = sorted(sizes, key=sizes.__getitem__, reverse=True)
-    largest_first, start = [], 0
-    while start < len(measured):
-        count = min(_BATCH_FILES, 1 + _BATCH_BYTES // (1 + sizes[measured[start]]))
-        group = measured[start : start + count]
-        largest_first.append(Batch(group, sum(map(sizes.__getitem__, group))))
-        start += count
-    return stack + largest_first[::-1]
+    large = sorted((size, path) for path, size in sizes.items() if size >= _BATCH_BYTES)
+    # The others keep their order, which is the order on disk and in memory.
+    small: list[Batch] = []
+    group: list[str] = []
+    total = 0
+    for path in paths:
+        size = sizes.get(path, _NOMINAL_BYTES)
+        if size < _BATCH_BYTES:
+            group.append(path)
+            total += size + _BYTES_AN_OPEN_COSTS
+            if total >= _BATCH_BYTES:
+                small.append(Batch(group, total))
+                group, total = [], 0
+    if group:
+        small.append(Batch(group, total))
+    return small[::-1] + [Batch([path], size) for size, path in large]
 
 
 def _worth_measuring(paths: list[str]) -> list[str]:
