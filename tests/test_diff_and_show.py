@@ -118,3 +118,8 @@ def test_show_names_what_a_conversion_would_lose(tmp_path, cli):
 def test_two_manifests_in_one_folder(tmp_path):
     put(tmp_path, {f"v{n}_checksums.txt": checksums_text({"a": b"%d" % n}) for n in (1, 2)})
     assert kernelsum.diff(tmp_path / "v1_checksums.txt", tmp_path / "v2_checksums.txt").changed == ("a",)
+
+
+def test_show_takes_the_manifest_of_a_folder(cli):
+    assert cli("show", FIXTURES / "cubins") == cli("show", FIXTURES / "cubins/checksums.txt")
+    assert "0 manifests" in cli("show", FIXTURES).err

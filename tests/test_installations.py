@@ -109,9 +109,11 @@ def test_leftovers_count_only_where_their_maker_is_named(tmp_path):
 
 
 def test_only_seeded_launchers_may_lack_a_digest(tmp_path):
-    bare = ["../../../bin/pip3.12", "../../../bin/other", "relu/__pycache__"]
+    bare = ["../../../bin/pip3.12", "../../../bin/other", "relu/__pycache__", "relu/a.cpython-312.pyc"]
     install(put(tmp_path, {"bin/pip3.12": "", "bin/other": ""}), bare=bare, maker="virtualenv = 20\n")
     assert errors(tmp_path) == ["unverified ../../../bin/other"]
+    put(tmp_path, {"lib/python3.12/site-packages/relu/a.cpython-312.pyc": "1"})
+    assert "unverified relu/a.cpython-312.pyc" in errors(tmp_path)
 
 
 def test_pythons_own_readme(tmp_path):

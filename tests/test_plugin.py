@@ -90,8 +90,8 @@ def test_a_named_tree_cannot_waive_its_own_findings(pytester):
 
 @pytest.mark.parametrize("change", ["shutil.rmtree('build')", "shutil.copytree('build/cuda', 'build/new')"])
 def test_packages_that_change_after_collection(project, change):
-    project.makepyfile(f"import shutil\ndef test_first(): {change}")
-    project.runpytest("--kernelsum=build").assert_outcomes(passed=1, failed=2)
+    project.makeconftest(f"import shutil\ndef pytest_collection_finish(): {change}")
+    project.runpytest("--kernelsum=build").assert_outcomes(failed=2)
 
 
 def test_the_fixture(project):

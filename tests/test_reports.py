@@ -36,7 +36,11 @@ HOSTILE = [
 
 
 def test_the_published_schema_is_the_models():
-    assert kernelsum.Report.model_json_schema() == SCHEMA
+    # pydantic's releases differ on whether these models' docstrings become descriptions.
+    def bare(schema):
+        return json.loads(json.dumps(schema), object_hook=lambda part: {**part, "description": None})
+
+    assert bare(kernelsum.Report.model_json_schema()) == bare(SCHEMA)
 
 
 def test_json_is_the_model(cli):

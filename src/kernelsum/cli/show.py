@@ -11,7 +11,7 @@ SUMMARY = "print a manifest, or convert it to another format"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("manifest", metavar="MANIFEST", help="a manifest file of any name, or a wheel")
+    parser.add_argument("manifest", metavar="MANIFEST", help="a manifest of any name, or its folder or wheel")
     parser.add_argument(
         "--as", dest="format", choices=[*formats.WRITERS, "json"], help="convert to this format"
     )

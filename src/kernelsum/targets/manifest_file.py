@@ -14,9 +14,12 @@ from kernelsum.trees.base import Node, Tree
 
 
 def read_named(location: str) -> Source:
-    """A manifest of any name, in the tree of its own root, or the manifest of an archive."""
+    """A manifest of any name, in the tree of its own root, or that of a folder or archive."""
+    if os.path.isdir(location):
+        tree = folder_tree(location)
+        return _only_manifest(Target(location, tree, discovery.at_top(tree)))
     if archives.is_archive(location):
-        return _manifest_of_archive(location)
+        return _only_manifest(archives.open_archive(location))
     folder, name = os.path.split(os.path.abspath(location))
     if folder.endswith(record.FOLDER_SUFFIX) and name == record.FILE_NAME:
         folder, name = os.path.dirname(folder), paths.join(os.path.basename(folder), name)
@@ -52,12 +55,11 @@ def _is_damaged_list(listing: Listing, data: bytes) -> bool:
     )
 
 
-def _manifest_of_archive(location: str) -> Source:
-    target = archives.open_archive(location)
+def _only_manifest(target: Target) -> Source:
     if len(target.sources) != 1:
         target.close()
         raise TargetError(
-            f"{location} holds {len(target.sources)} outermost manifests, and one is needed here"
+            f"{target.label} has {len(target.sources)} manifests at its top; name the one to use"
         )
     return target.sources[0]
 

@@ -106,7 +106,8 @@ class Check:
     def _needs_no_digest(self, path: str, node: Node | None, exempt: Set[str]) -> bool:
         if node is None:
             is_own_row = record.root_of(path) is not None or path in exempt
-            return is_own_row or pycache.is_folder(path) or bool(pycache.match(path))
+            # virtualenv lists bytecode that it never writes, some of it outside __pycache__.
+            return is_own_row or pycache.is_folder(path) or path.endswith(".pyc")
         return node is Node.FOLDER or (node is Node.FILE and path in exempt)
 
     def _check_bytecode(self, unproven: Iterable[str], listed: Set[str]) -> tuple[int, int]:
