@@ -16,11 +16,12 @@ PROJECT = Path(__file__).parent.parent
 
 def _run(*locations, **options):
     from kernelsum import KernelsumError, reports
+    from kernelsum.options import REPORT_FORMATS
     from kernelsum.verification.run import run
 
     with suppress(KernelsumError):
         report = run([str(location) for location in locations], options)
-        for name in reports.FORMATS:
+        for name in REPORT_FORMATS:
             reports.render(name, report).encode()
 
 

@@ -8,7 +8,18 @@ import kernelsum
 
 SOURCE = Path(kernelsum.__file__).parent
 # A part may import only from those before it. The modules that are not named form the base.
-LAYERS = ["formats", "trees", "targets", "trust", "verification", "authoring", "reports", "config", "model"]
+LAYERS = [
+    "formats",
+    "trees",
+    "targets",
+    "trust",
+    "verification",
+    "authoring",
+    "reports",
+    "output",
+    "config",
+    "model",
+]
 INTERFACES = ["api", "package", "cli", "pytest_plugin", "__main__"]
 
 

@@ -47,6 +47,7 @@ def test_what_cannot_be_done_exits_2_with_the_cause(tmp_path, cli, monkeypatch, 
         {"allow": 3},
         {"manifest": ["a", "b"]},
         {"pin": True},
+        {"format": "xml"},
         {"ignore_missing": "no"},
         {"commit": 7},
     ],
@@ -167,3 +168,10 @@ def test_a_fault_of_our_own_is_not_a_verdict():
 def test_an_unknown_option_is_refused(cli):
     with pytest.raises(SystemExit, match="2"):
         cli("verify", FIXTURES / "cubins", "--stric")
+
+
+def test_the_library_takes_config_format_and_output_too(tmp_path):
+    put(listed_folder(tmp_path / "t"), {"new": "1"})
+    config = put(tmp_path, {"c.toml": '[tool.kernelsum]\ntargets = "t"\nallow = "unlisted"'}) / "c.toml"
+    report = kernelsum.verify(config=config, format="json", output=tmp_path / "out")
+    assert report.ok and kernelsum.Report.model_validate_json((tmp_path / "out").read_text()) == report

@@ -323,3 +323,10 @@ def test_an_added_record_cannot_take_a_variant_over(tmp_path, installer):
 
 def test_a_large_data_file_named_metadata_json(tmp_path):
     assert errors(listed_folder(tmp_path, {"data/metadata.json": b"[" + b"1," * 6_000_000 + b"1]"})) == []
+
+
+def test_the_hub_home_folder(tmp_path):
+    variant = {**PAYLOAD, "metadata.json": metadata_text(PAYLOAD).encode()}
+    cached(tmp_path / "hub", "kernels--org--relu", under("build/cuda", variant))
+    report = kernelsum.verify(put(tmp_path, {"xet/chunk": "1"}))
+    assert (found(report), report.files_verified, found(report, "warning")) == ([], 3, ["uncovered ."])

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from kernelsum import config, output
 from kernelsum.authoring import convert
 from kernelsum.errors import UsageError
 from kernelsum.model import Diff, FileDigest, Manifest, Report
@@ -22,14 +23,17 @@ def verify(targets: StrPath | Iterable[StrPath] = (), **options: Unpack[Options]
 
     Differences are findings in the report. KernelsumError means that the check could not be made.
     """
-    return Report.model_validate(run(strings(targets), options))
+    settings = config.settle(strings(targets), options)
+    report = run(settings.targets, settings.options)
+    output.save(report, settings.options)
+    return Report.model_validate(report)
 
 
 def verify_installed(name: str | Iterable[str] | None = None, **options: Unpack[CheckOptions]) -> Report:
     """Verify distributions of this Python, or of `env`. With `env` and no name, all of that environment."""
     if "dist" in options:
         raise UsageError("give the distribution as the first argument, not as dist")
-    return verify(dist=strings(name), **options)
+    return verify(dist=strings(name) or None, **options)
 
 
 def assert_intact(targets: StrPath | Iterable[StrPath], **options: Unpack[Options]) -> Report:

@@ -1,4 +1,4 @@
-"""`[tool.kernelsum]`, for the command and the pytest plugin."""
+"""`[tool.kernelsum]`, shared by the command, the library and the pytest plugin."""
 
 import os
 import sys
@@ -7,8 +7,7 @@ from typing import Any, cast, get_type_hints
 
 from kernelsum.errors import UsageError, reason
 from kernelsum.formats.text import decode_text
-from kernelsum.options import Options, strings
-from kernelsum.reports import ReportFormat
+from kernelsum.options import Options, check_options, one, strings
 
 FILE_NAME = "pyproject.toml"
 
@@ -19,15 +18,38 @@ _PATH_KEYS = ("targets", "key", "signature", "trusted_root", "manifest", "env", 
 class Config:
     targets: list[str] = field(default_factory=list)
     options: Options = field(default_factory=Options)
-    format: ReportFormat | None = None
-    output: str | None = None
 
-    def retarget(self, targets: list[str], names: list[str]) -> None:
-        """Verify these in place of what was configured. `env` stays only as the place to find `names`."""
-        self.targets = targets
-        self.options["dist"] = names
-        if not names:
-            self.options.pop("env", None)
+    def overridden(self, targets: list[str], given: Options) -> "Config":
+        """What was asked for directly, on top of this. Only waivers add up."""
+        options = self.options.copy()
+        if names_a_target(targets, given):
+            # `env` stays only as the place in which to find a named distribution.
+            options.pop("dist", None)
+            if not given.get("dist"):
+                options.pop("env", None)
+        else:
+            targets = self.targets
+        allow = strings(options.get("allow")) + strings(given.get("allow"))
+        chosen = {name: value for name, value in given.items() if value is not None}
+        return Config(targets, cast(Options, {**options, **chosen, "allow": allow}))
+
+
+def names_a_target(targets: list[str], given: Options) -> bool:
+    return bool(targets or given.get("dist") or given.get("env"))
+
+
+def settle(targets: list[str], given: Options, *, search: bool = False) -> Config:
+    """The targets and options of a run. `search` lets ./pyproject.toml count if nothing is named."""
+    check_options(given)
+    stored = None
+    if location := one(given.get("config")):
+        stored = read(location)
+        if stored is None:
+            raise UsageError(f"{location} has no [tool.kernelsum] table")
+    # Never for a named target, which could then waive its own findings.
+    elif search and not names_a_target(targets, given) and os.path.isfile(FILE_NAME):
+        stored = read(FILE_NAME)
+    return (stored or Config()).overridden(targets, given)
 
 
 def read(location: str) -> Config | None:
@@ -44,8 +66,7 @@ def read(location: str) -> Config | None:
             os.path.join(folder, path) if path and not is_command else path for path in strings(values[key])
         ]
         values[key] = places if isinstance(values[key], list) else places[0]
-    targets, name, output = (values.pop(key, None) for key in ("targets", "format", "output"))
-    return Config(strings(targets), cast(Options, values), name, output)
+    return Config(strings(values.pop("targets", None)), cast(Options, values))
 
 
 def _table(location: str) -> Any:
@@ -74,7 +95,8 @@ def _validated(table: Any, location: str) -> dict[str, Any]:
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if len(values) < len(table):
         raise UsageError(f"{where} has one key twice, with - and with _; remove one")
-    types = {"targets": str | list[str], "format": ReportFormat, "output": str, **get_type_hints(Options)}
+    types = {"targets": str | list[str], **get_type_hints(Options)}
+    del types["config"]
     fields: dict[str, Any] = {name: (kind, None) for name, kind in types.items()}
     try:
         create_model("Config", __config__=ConfigDict(extra="forbid", strict=True), **fields).model_validate(

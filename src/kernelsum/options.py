@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, get_args
 
 from kernelsum.errors import UsageError
 
 StrPath = str | os.PathLike[str]
+ReportFormat = Literal["text", "json", "junit", "sarif", "github"]
+REPORT_FORMATS: tuple[ReportFormat, ...] = get_args(ReportFormat)
 
 
 class TrustOptions(TypedDict, total=False):
@@ -27,8 +29,11 @@ class CheckOptions(TrustOptions, total=False):
     ignore_missing: bool
     strict: bool
     jobs: int | None
-    bytecode: Literal["check", "skip"]
+    bytecode: Literal["check", "skip"] | None
     python: StrPath | None
+    format: ReportFormat | None
+    output: StrPath | None
+    config: StrPath | None
 
 
 class Options(CheckOptions, total=False):
@@ -76,5 +81,7 @@ def check_options(options: Mapping[str, object], known: type = Options) -> None:
     jobs = options.get("jobs")
     if jobs is not None and not (isinstance(jobs, int) and jobs >= 1):
         raise UsageError(f"--jobs takes a whole number of 1 or more, not {jobs!r}")
-    if options.get("bytecode", "check") not in ("check", "skip"):
+    if options.get("bytecode") not in (None, "check", "skip"):
         raise UsageError(f"--bytecode takes check or skip, not {options['bytecode']!r}")
+    if options.get("format") not in (None, *REPORT_FORMATS):
+        raise UsageError(f"--format takes one of {', '.join(REPORT_FORMATS)}, not {options['format']!r}")

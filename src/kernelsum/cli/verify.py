@@ -1,15 +1,12 @@
 """`kernelsum verify`."""
 
-import os
 import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import cast
 
-from kernelsum import atomic, config, reports
+from kernelsum import config, output, reports
 from kernelsum.cli import terminal
-from kernelsum.errors import TargetError, UsageError, reason
-from kernelsum.options import Options, strings
-from kernelsum.reports.lines import plain
+from kernelsum.options import REPORT_FORMATS, Options
 from kernelsum.reports.text import Layout
 
 SUMMARY = "check packages against their manifests"
@@ -51,7 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--commit", metavar="SHA", help="the commit that the kernel's provenance must name")
 
     add = parser.add_argument_group("output").add_argument
-    add("--format", choices=reports.FORMATS, help="the report's format (default: text)")
+    add("--format", choices=REPORT_FORMATS, help="the report's format (default: text)")
     add("--output", metavar="FILE", help="write that format to FILE, and still print the text report")
     add("-v", "--verbose", action="store_true", help="list every finding in the text report")
 
@@ -59,57 +56,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from kernelsum.verification.run import run as verify
 
-    settings = _settings(arguments)
+    given = {name: value for name, value in vars(arguments).items() if name in Options.__annotations__}
+    settings = config.settle(arguments.targets, cast(Options, given), search=True)
     started = time.perf_counter()
     with terminal.progress() as meter:
         report = verify(settings.targets, settings.options, meter)
     seconds = time.perf_counter() - started
-    name = settings.format or "text"
-    if name == "text" or settings.output:
+    name = settings.options.get("format") or "text"
+    if name == "text" or settings.options.get("output"):
         terminal.show(Layout(terminal.width(), verbose=arguments.verbose).report(report, seconds))
     else:
         terminal.write(reports.render(name, report))
-    if settings.output:
-        whole = plain(Layout(verbose=True).report(report)) if name == "text" else reports.render(name, report)
-        _save(settings.output, whole.encode())
+    output.save(report, settings.options)
     return 0 if report.ok else 1
-
-
-def _settings(arguments: Namespace) -> config.Config:
-    """The configuration, with the command line on top."""
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    names_a_target = bool(arguments.targets) or "dist" in given or "env" in given
-    settings = None
-    if "config" in given:
-        settings = config.read(arguments.config)
-        if settings is None:
-            raise UsageError(f"{arguments.config} has no [tool.kernelsum] table")
-    elif not names_a_target and os.path.isfile(config.FILE_NAME):
-        # Never for a named target, which could then waive its own findings.
-        settings = config.read(config.FILE_NAME)
-    settings = settings or config.Config()
-    if names_a_target:
-        settings.retarget(arguments.targets, given.get("dist", []))
-    allow = strings(settings.options.get("allow")) + given.get("allow", [])
-    options = {name: value for name, value in given.items() if name in Options.__annotations__}
-    settings.options = cast(Options, {**settings.options, **options, "allow": allow})
-    settings.format = given.get("format", settings.format)
-    settings.output = given.get("output", settings.output)
-    if settings.output == "":
-        raise UsageError("--output is empty; name a file")
-    return settings
-
-
-def _save(location: str, data: bytes) -> None:
-    try:
-        os.makedirs(os.path.dirname(location) or ".", exist_ok=True)
-        if location.startswith(("/dev/std", "/dev/fd/")) or (
-            os.path.exists(location) and not os.path.isfile(location)
-        ):
-            # A device or a pipe is written to, never replaced.
-            with open(location, "ab") as file:
-                file.write(data)
-            return
-    except OSError as error:
-        raise TargetError(f"cannot write {location}: {reason(error)}") from None
-    atomic.write_all({location: data})

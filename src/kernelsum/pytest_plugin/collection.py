@@ -3,7 +3,6 @@
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,8 @@ class Gate:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        # Not a cached property: pytest 8 reads every attribute of a plugin when it is registered.
+        self._reports: dict[packages.Key, Report] | KernelsumError = {}
         try:
             self._settings = settings.read(config)
             check_options(self._settings.options)
@@ -56,14 +57,14 @@ class Gate:
                 if not target.sources:
                     yield place, (target.label, ".")
 
-    @cached_property
-    def _reports(self) -> dict[packages.Key, Report] | KernelsumError:
+    def _verify(self) -> dict[packages.Key, Report] | KernelsumError:
         try:
             return dict(packages.split(run(self._settings.targets, self._settings.options)))
         except KernelsumError as error:
             return error
 
     def check(self, key: packages.Key, collected: set[packages.Key], item: pytest.Item) -> None:
+        self._reports = self._reports or self._verify()
         if isinstance(self._reports, KernelsumError):
             pytest.fail(f"kernelsum: {printable(str(self._reports))}", pytrace=False)
         if self._reports.keys() != collected:

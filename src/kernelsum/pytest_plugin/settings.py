@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernelsum import config as configuration
-from kernelsum.errors import UsageError
+from kernelsum.options import Options
 
 
 def read(config: pytest.Config) -> configuration.Config:
@@ -18,15 +18,12 @@ def read(config: pytest.Config) -> configuration.Config:
         paths = [_locate(ini_folder, path) for path in config.getini("kernelsum")]
         names = config.getini("kernelsum_dist")
     option, key = config.getoption("kernelsum_config"), config.getini("kernelsum_config")
+    given = Options(dist=names or None)
     if option is not None or key:
-        location = _locate(ini_folder, key) if option is None else _locate(here, option)
-        settings = configuration.read(location)
-        if settings is None:
-            raise UsageError(f"{location} has no [tool.kernelsum] table")
+        given["config"] = _locate(ini_folder, key) if option is None else _locate(here, option)
+        settings = configuration.settle(paths, given)
     else:
-        settings = _of_project(config.rootpath / configuration.FILE_NAME, paths)
-    if paths or names:
-        settings.retarget(paths, names)
+        settings = _of_project(config.rootpath / configuration.FILE_NAME, paths).overridden(paths, given)
     settings.targets = [os.path.normpath(path) if path else path for path in settings.targets]
     return settings
 

@@ -12,6 +12,7 @@ from kernelsum.trees.base import Node, Tree
 
 _REPOSITORY = re.compile(r"(?:kernels|models|datasets|spaces)--.+")
 _SNAPSHOTS = "snapshots"
+_IN_HOME = "hub"
 _BOOKKEEPING = {".locks", "blobs", "CACHEDIR.TAG", "version.txt"}
 
 
@@ -27,12 +28,17 @@ def classify(label: str, tree: Tree) -> "HubCache | None":
             return None
     else:
         names = discovery.children(tree, "")
+        # HF_HOME keeps the cache one level down.
+        if tree.nodes.get(_IN_HOME) is Node.FOLDER:
+            names = [name for name in names if name != _IN_HOME] + discovery.children(tree, _IN_HOME)
         repositories = {n for n in names if "--" in n and _is_repository(os.path.join(real, n))}
         if not repositories:
             return None
         for repository in sorted(repositories):
-            cache.add_repository(repository, repository)
-        cache.add_others(sorted(set(names) - repositories - _BOOKKEEPING))
+            cache.add_repository(repository, paths.base_name(repository))
+        cache.add_others(
+            sorted(n for n in set(names) - repositories if paths.base_name(n) not in _BOOKKEEPING)
+        )
     return cache
 
 
