@@ -200,7 +200,7 @@ def test_a_damaged_conda_record(tmp_path, text):
     assert errors(put(tmp_path, {"conda-meta/a.json": text})) == ["malformed conda-meta/a.json"]
 
 
-SCRIPT = {"relu-1.0.data/scripts/tool": b"#!python\nprint(1)\n"}
+SCRIPT = {"relu-1.0.data/scripts/tool": b"#!python -u\nprint(1)\n"}
 
 
 @pytest.mark.parametrize(
@@ -209,6 +209,8 @@ SCRIPT = {"relu-1.0.data/scripts/tool": b"#!python\nprint(1)\n"}
         (f"#!{sys.executable}\n", []),
         ("#!/my env/bin/python3.12\n", []),
         ("#!/bin/sh\n'''exec' '/long/bin/python3' \"$0\" \"$@\"\n' '''\n", []),
+        ("#!/bin/python -u\n", []),
+        ("#!/bin/python -mhttp.server\n", ["modified ../../../bin/tool"]),
         ("#!/bin/sh\n", ["modified ../../../bin/tool"]),
         ("#!/usr/bin/perl -e 'run' /bin/python\n", ["modified ../../../bin/tool"]),
         ("#!/bin/python\nimport os\n", ["modified ../../../bin/tool"]),
@@ -247,3 +249,11 @@ def test_conda_with_an_empty_site_packages(tmp_path):
     conda_package(tmp_path, "z", {"lib/libz": b"1"})
     (put(tmp_path, {"lib/libz": "2"}) / "lib/python3.12/site-packages").mkdir(parents=True)
     assert errors(env=tmp_path) == ["modified ../../libz"]
+
+
+def test_a_link_to_a_folder_that_is_only_partly_listed(tmp_path):
+    site = install(
+        put(tmp_path, {"share/relu/__init__.py": ""}), {"relu/a": b"1", "../../../share/relu/a.h": b"2"}
+    )
+    (site / "relu/include").symlink_to(tmp_path / "share/relu")
+    assert errors(tmp_path) == ["unlisted relu/include"]

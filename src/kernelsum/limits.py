@@ -3,6 +3,7 @@
 from kernelsum.errors import LimitError
 
 MANIFEST_BYTES = 128 << 20
+ALL_MANIFESTS_BYTES = 256 << 20
 ENTRIES = 1_000_000
 ARCHIVE_BYTES = 64 << 30
 PATH_CHARACTERS = 4096

@@ -21,7 +21,7 @@ _SHEBANG = re.compile(
     rb"#!/bin/sh\n'''exec' (?:\"\$\(dirname -- \"\$\(realpath -- \"\$0\"\)\"\)\"/)?"
     rb"(?:'[^'\n]*" + _PYTHON + rb"'|\"[^\"$`\\\n]*" + _PYTHON + rb"\"|[\w./+-]*" + _PYTHON + rb")"
     rb" \"\$0\" \"\$@\"\n' '''\n"
-    rb"|#!(?:/usr/bin/env |\"?(?:[^\s]| (?![-/]))*[/\\])" + _PYTHON + rb"\"?\r?\n"
+    rb"|#!(?:/usr/bin/env |\"?(?:[^\s]| (?![-/]))*[/\\])" + _PYTHON + rb"\"?(?P<flags> [^\n]*|\r?)\n"
 )
 _SHEBANG_BYTES = 8192
 
@@ -78,7 +78,11 @@ class OriginalWheel(Distributions):
             return claim
         if shebang is None or claim.algorithm is None:
             return claim
-        expected = shebang[0] + self._member(row).partition(b"\n")[2]
+        first_line, _, body = self._member(row).partition(b"\n")
+        # Some installers keep the interpreter's flags and some drop them, but none adds any.
+        if (shebang["flags"] or b"").split() not in ([], first_line.split()[1:]):
+            return claim
+        expected = shebang[0] + body
         return claim._replace(digest=digests.compute(claim.algorithm, expected), size=len(expected))
 
     def _member(self, row: Entry) -> bytes:

@@ -91,8 +91,9 @@ class ArchiveTree(Tree):
             # Info-ZIP and macOS store a name's bytes as they are. Only pip reads a wheel's as cp437.
             name = name.encode("cp437").decode("utf-8", "surrogateescape")
         name = name.replace("\\", "/")
-        path = name if paths.is_normal(name) else posixpath.normpath(name)
-        if paths.escapes(path) or ("../" in name and ".." in name.split("/")):
+        is_normal = paths.is_normal(name)
+        path = name if is_normal else posixpath.normpath(name)
+        if paths.escapes(path) or (not is_normal and ".." in name.split("/")):
             self._fault("unsafe-path", path, "is a member that would be written outside the archive's folder")
         elif stat.S_ISLNK(info.external_attr >> 16):
             self._fault("unsafe-path", path, "is a link member, which could lead anywhere once unpacked")

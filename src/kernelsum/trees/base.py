@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from enum import Enum
 
+from kernelsum import limits
 from kernelsum.errors import LimitError
 from kernelsum.records import Finding
 
@@ -35,6 +36,7 @@ class Tree(ABC):
         self.location = location
         self.nodes: dict[str, Node] = {}
         self.faults: list[Finding] = []
+        self._bytes_held = 0
 
     @abstractmethod
     def chunks(self, path: str) -> Chunks:
@@ -90,5 +92,10 @@ class Tree(ABC):
     def read(self, path: str, limit: int) -> bytes:
         """A whole file that must be smaller than `limit`."""
         if self.size(path) < limit and len(data := self.head(path, limit)) < limit:
+            self._bytes_held += len(data)
+            if self._bytes_held > limits.ALL_MANIFESTS_BYTES:
+                raise LimitError(
+                    f"{self.location} has over {limits.ALL_MANIFESTS_BYTES >> 20} MiB of manifests"
+                )
             return data
         raise LimitError(f"{path} reaches the limit of {limit >> 20} MiB for a file of its kind")

@@ -120,8 +120,9 @@ def excuse_folder_links(
 
     def is_harmless(link: str) -> bool:
         folder = tree.resolve(link) if tree.nodes.get(link) is Node.FOLDER_LINK else None
-        if folder is None or any(paths.is_under(path, folder) for path in faulty):
+        if folder is None or folder.endswith(".") or any(paths.is_under(path, folder) for path in faulty):
             return False
+        tree.scan(folder)
         files = [
             path
             for path, node in tree.nodes.items()
