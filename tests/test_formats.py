@@ -305,3 +305,10 @@ def test_fixtures():
         "modified _relu_cuda.abi3.so",
         "unlisted debug_hook.py",
     ]
+
+
+def test_a_name_that_really_ends_in_a_space(tmp_path):
+    both = {"a": b"1", "a ": b"1"}
+    assert errors(put(tmp_path / "list", {"a": "1", "checksums.txt": checksums_text(both)})) == ["missing a "]
+    put(tmp_path / "json", {"a": "1", "metadata.json": metadata_text({"a ": b"1"})})
+    assert errors(tmp_path / "json") == ["missing a ", "unlisted a"]

@@ -162,9 +162,11 @@ def unprivileged():
 def test_unreadable_files_and_folders(unprivileged):
     folder, call = unprivileged
     root = put(listed_folder(folder / "t"), {"secret/x": "1"})
+    (root / "link").symlink_to("secret/x")
     for name in ("relu.so", "tuned", "secret"):
         (root / name).chmod(0)
     assert call(errors, root) == [
+        "unreadable link",
         "unreadable relu.so",
         "unreadable secret",
         "unreadable tuned",

@@ -62,8 +62,8 @@ def _alone(location: str) -> list[Target]:
 def _folder(location: str) -> list[Target]:
     tree = folder_tree(location)
     discovery.children(tree, "")
-    if tree.faults:
-        raise TargetError(f"{location} {tree.faults[0].message}")
+    if "." in tree.nodes:
+        raise TargetError(f"{location} {tree.faults[-1].message}")
     is_site = layout.is_site(location, tree.subfolders(""))
     sources = [] if is_site else discovery.at_top(tree)
     # A manifest at the root comes first, or adding a pyvenv.cfg to a package would switch its check off.

@@ -66,7 +66,9 @@ class Check:
         self._target.survey(wanted.keys())
         if absent := {path for path in wanted if path not in nodes}:
             self._tree.reach(absent)
-            if trimmed := plan.trim_stray_spaces(self._sources, absent - nodes.keys(), nodes):
+            if trimmed := plan.trim_stray_spaces(
+                self._sources, absent - nodes.keys(), nodes.keys() - wanted.keys()
+            ):
                 self._findings += trimmed
                 return plan.plan(self._sources)
         return wanted
@@ -113,14 +115,12 @@ class Check:
     def _check_bytecode(self, unproven: Iterable[str], listed: Set[str]) -> tuple[int, int]:
         failed = {f.path for f in self._findings if f.severity == "error" and not self._waivers.matching(f)}
         caches = []
-        for path in [
-            path for path in unproven if path in self._tree.nodes and coverage.is_cache(self._tree, path)
-        ]:
+        for path in unproven:
             source = pycache.source_of(path)
             # A source that already fails makes its cache beside the point.
-            if source not in failed and (
-                source in listed or path in listed or self._target.answers_for(path)
-            ):
+            if source in failed or path not in self._tree.nodes or not coverage.is_cache(self._tree, path):
+                continue
+            if source in listed or path in listed or self._target.answers_for(path):
                 caches.append(path)
         if not caches or self._options.get("bytecode") == "skip":
             return 0, len(caches)
@@ -140,10 +140,8 @@ class Check:
         from kernelsum.verification.causes import Explainer
 
         found = coverage.excuse_folder_links(self._tree, self._findings, verified, listed)
-        found = Explainer(
-            self._target, self._sources, suspects, hashes.files, found, self._engine
-        ).explained()
-        self._findings = [conceal(self._target, item) for item in found]
+        explainer = Explainer(self._target, self._sources, suspects, hashes.files, found, self._engine)
+        self._findings = [conceal(self._target, item) for item in explainer.explained()]
 
 
 def conceal(target: Target, item: Finding) -> Finding:

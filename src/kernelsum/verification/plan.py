@@ -26,18 +26,19 @@ def plan(sources: Iterable[Source]) -> Plan:
 
 
 def trim_stray_spaces(
-    sources: Sequence[Source], absent: Container[str], present: Container[str]
+    sources: Sequence[Source], absent: Container[str], unlisted: Container[str]
 ) -> list[Finding]:
-    """Drop spaces around a listed name, where only the name without them exists.
+    """Drop spaces around a listed name, where the name without them exists and is not listed itself.
 
     A parser cannot do this, because a file's name may really start or end with a space.
     """
     found = []
-    for source in sources:
+    # JSON quotes its names, so their spaces are never stray.
+    for source in (source for source in sources if source.listing.format in ("checksums", "record")):
         for index, claim in enumerate(source.claims):
             if claim.path in absent:
                 trimmed = paths.join(source.root, paths.relative(claim.path, source.root).strip(" \t"))
-                if trimmed != claim.path and trimmed in present:
+                if trimmed in unlisted:
                     source.claims[index] = Entry(trimmed, *claim[1:])
                     found.append(
                         finding("nonstandard", source.path, "has spaces around a name", (source.path,))
