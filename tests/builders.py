@@ -64,6 +64,10 @@ def record_text(files, info=INFO, bare=()):
     return out.getvalue()
 
 
+VARIANT = {**PAYLOAD, "metadata.json": metadata_text(PAYLOAD).encode()}
+PIN = in_hex(checksums_text(PAYLOAD).encode())
+
+
 def listed_folder(folder, files=PAYLOAD):
     return put(folder, {**files, "checksums.txt": checksums_text(files)})
 

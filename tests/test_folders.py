@@ -8,6 +8,7 @@ from tests.builders import (
     INFO,
     LIBRARY,
     PAYLOAD,
+    VARIANT,
     archive,
     checksums_text,
     distribution,
@@ -71,7 +72,7 @@ def test_a_kernel_variant_lists_every_file_itself(tmp_path):
     files = nested({"a": b"1"})
     put(kernel_variant(tmp_path / "outer", {"sub/checksums.txt": files["sub/checksums.txt"]}), files)
     assert errors(tmp_path / "outer") == ["unlisted sub/a"]
-    inner = {**PAYLOAD, "metadata.json": metadata_text(PAYLOAD).encode(), "extra.py": b"1"}
+    inner = {**VARIANT, "extra.py": b"1"}
     assert errors(listed_folder(tmp_path / "inner", under("v", inner))) == ["unlisted v/extra.py"]
 
 
@@ -211,10 +212,9 @@ def cached(cache, repository, files, commit="c0ffee"):
 
 
 def test_a_hub_cache(tmp_path):
-    variant = {**PAYLOAD, "metadata.json": metadata_text(PAYLOAD).encode()}
-    files = {**under("build/cuda", variant), "build/rocm/metadata.json": variant["metadata.json"]}
+    files = {**under("build/cuda", VARIANT), "build/rocm/metadata.json": VARIANT["metadata.json"]}
     snapshot = cached(tmp_path, "kernels--org--relu", files)
-    cached(tmp_path, "models--org--flat", variant)
+    cached(tmp_path, "models--org--flat", VARIANT)
     model = cached(tmp_path, "models--org--bert", {"config.json": b"{}"})
     put(tmp_path, {"version.txt": "1", ".locks/x": ""})
     report = kernelsum.verify(tmp_path)
@@ -236,7 +236,7 @@ def test_a_hub_kernel_without_metadata_fails(tmp_path):
 
 
 def test_a_cache_of_metadata_alone_verifies_nothing(tmp_path):
-    cached(tmp_path, "kernels--org--relu", {"build/cuda/metadata.json": metadata_text(PAYLOAD).encode()})
+    cached(tmp_path, "kernels--org--relu", {"build/cuda/metadata.json": VARIANT["metadata.json"]})
     assert errors(tmp_path) == ["unverified ."]
 
 
@@ -317,7 +317,7 @@ def test_nothing_verified_cannot_be_waived(tmp_path):
 
 @pytest.mark.parametrize("installer", [{}, {f"{INFO}/INSTALLER": b"pip"}])
 def test_an_added_record_cannot_take_a_variant_over(tmp_path, installer):
-    files = {**PAYLOAD, "metadata.json": metadata_text(PAYLOAD).encode(), "added.py": b"1", **installer}
+    files = {**VARIANT, "added.py": b"1", **installer}
     assert "unlisted added.py" in errors(put(tmp_path, distribution(files)))
 
 
@@ -326,7 +326,6 @@ def test_a_large_data_file_named_metadata_json(tmp_path):
 
 
 def test_the_hub_home_folder(tmp_path):
-    variant = {**PAYLOAD, "metadata.json": metadata_text(PAYLOAD).encode()}
-    cached(tmp_path / "hub", "kernels--org--relu", under("build/cuda", variant))
+    cached(tmp_path / "hub", "kernels--org--relu", under("build/cuda", VARIANT))
     report = kernelsum.verify(put(tmp_path, {"xet/chunk": "1"}))
     assert (found(report), report.files_verified, found(report, "warning")) == ([], 3, ["uncovered ."])

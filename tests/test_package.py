@@ -7,6 +7,7 @@ import kernelsum
 from tests.builders import (
     LIBRARY,
     PAYLOAD,
+    PIN,
     archive,
     checksums_text,
     distribution,
@@ -24,7 +25,7 @@ def kinds(function, *arguments, **options):
 
 
 def test_every_read_is_verified(tmp_path):
-    package = kernelsum.open_package(listed_folder(tmp_path), pin=in_hex(checksums_text(PAYLOAD).encode()))
+    package = kernelsum.open_package(listed_folder(tmp_path), pin=PIN)
     assert package.read_bytes("relu.so") == package.read_bytes("./relu.so") == LIBRARY
     listed_folder(tmp_path, {"relu.so": b"1", "new": b"2"})
     (tmp_path / "__init__.py").unlink()

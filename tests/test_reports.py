@@ -11,11 +11,11 @@ import kernelsum
 from tests.builders import (
     FIXTURES,
     PAYLOAD,
+    PIN,
     PROJECT,
     archive,
     checksums_text,
     distribution,
-    in_hex,
     kernel_variant,
     listed_folder,
     put,
@@ -122,9 +122,8 @@ def test_many_findings_take_a_few_lines_and_long_names_stay_whole(tmp_path, cli,
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_says_who_authenticated_and_exits_alike(tmp_path, cli, name):
-    pin = in_hex(checksums_text(PAYLOAD).encode())
-    status, out, _ = cli("verify", listed_folder(tmp_path), "--pin", pin, "--format", name)
-    assert status == 0 and f"pin {pin}" in out
+    status, out, _ = cli("verify", listed_folder(tmp_path), "--pin", PIN, "--format", name)
+    assert status == 0 and f"pin {PIN}" in out
     status, out, _ = cli("verify", tmp_path, "--allow", "missing", "--strict", "--format", name)
     assert status == 1 and ("not authenticated" in out or '"authenticated": false' in out)
 

@@ -13,6 +13,7 @@ from tests.builders import (
     CORPUS,
     INFO,
     PAYLOAD,
+    PIN,
     archive,
     checksums_text,
     distribution,
@@ -33,7 +34,6 @@ BEACON = (
     "https://github.com/sigstore-conformance/extremely-dangerous-public-oidc-beacon"
     "/.github/workflows/extremely-dangerous-oidc-beacon.yml@refs/heads/main"
 )
-PIN = in_hex(checksums_text(PAYLOAD).encode())
 COMMIT = "ab" * 20
 SCHEMES = {
     "p256": ("EC -pkeyopt ec_paramgen_curve:P-256", "dgst -sha256 -sign {key} {file}"),

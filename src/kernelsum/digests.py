@@ -28,7 +28,10 @@ def _constructor(name: str) -> Callable[[], Hasher]:
 
 
 HASHERS = {name: _constructor(name) for name in STRONG | WEAK}
-SIZES = {name: len(new().digest()) for name, new in HASHERS.items()}
+_OF_NOTHING = {name: new().digest() for name, new in HASHERS.items()}
+SIZES = {name: len(digest) for name, digest in _OF_NOTHING.items()}
+# An empty file's digest in every algorithm.
+EMPTY = frozenset(_OF_NOTHING.values())
 
 SPELL: dict[Spelling, Callable[[bytes], str]] = {
     "hex": bytes.hex,

@@ -15,7 +15,7 @@ from pydantic.dataclasses import dataclass
 
 from kernelsum import digests, records
 from kernelsum.errors import IntegrityError
-from kernelsum.reports import escape, text
+from kernelsum.reports import escape, lines, text
 
 _CONFIG = ConfigDict(
     frozen=True, defer_build=True, from_attributes=True, ser_json_bytes="hex", val_json_bytes="hex"
@@ -101,7 +101,7 @@ class Report(_Model, records.Report, frozen=True):
         return self.ok
 
     def __str__(self) -> str:
-        return text.render(self).rstrip()
+        return lines.plain(text.Layout().report(self)).rstrip()
 
 
 class Move(_Model, records.Move, frozen=True):

@@ -6,8 +6,6 @@ from kernelsum import atomic, reports
 from kernelsum.errors import TargetError, reason
 from kernelsum.options import Options, one
 from kernelsum.records import Report
-from kernelsum.reports.lines import plain
-from kernelsum.reports.text import Layout
 
 
 def save(report: Report, options: Options) -> None:
@@ -15,7 +13,7 @@ def save(report: Report, options: Options) -> None:
     location, name = one(options.get("output")), options.get("format") or "text"
     if location is None:
         return
-    text = plain(Layout(verbose=True).report(report)) if name == "text" else reports.render(name, report)
+    text = reports.render(name, report)
     is_special = os.path.exists(location) and not os.path.isfile(location)
     try:
         os.makedirs(os.path.dirname(location) or ".", exist_ok=True)

@@ -17,8 +17,6 @@ from kernelsum.verification.load import load
 # Each path's digests, by algorithm.
 Files = dict[str, dict[str, bytes]]
 
-_EMPTY = {digests.compute(name, b"") for name in digests.STRONG}
-
 
 def diff(old_location: str, new_location: str) -> Diff:
     return compare(_listed(old_location), _listed(new_location))
@@ -94,7 +92,9 @@ def _same(old: dict[str, bytes], new: dict[str, bytes]) -> bool | None:
 
 def _content(found: dict[str, bytes]) -> list[bytes]:
     """All empty files are alike, so they say nothing of a move."""
-    return [digest for name, digest in found.items() if name in digests.STRONG and digest not in _EMPTY]
+    return [
+        digest for name, digest in found.items() if name in digests.STRONG and digest not in digests.EMPTY
+    ]
 
 
 def _pair(

@@ -16,7 +16,8 @@ _SHORT_COMMIT = 7
 
 
 def render(report: Report) -> str:
-    return plain(Layout().report(report))
+    """With every finding, as the other formats have."""
+    return plain(Layout(verbose=True).report(report))
 
 
 class Layout:

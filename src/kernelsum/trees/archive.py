@@ -13,7 +13,7 @@ import zipfile
 
 from kernelsum import limits, lookalikes, paths
 from kernelsum.errors import LimitError, TargetError, UsageError, reason
-from kernelsum.records import Kind, finding
+from kernelsum.records import Finding, finding, unreadable
 from kernelsum.trees import zip_member
 from kernelsum.trees.base import Chunks, Node, Tree
 
@@ -94,15 +94,17 @@ class ArchiveTree(Tree):
         is_normal = paths.is_normal(name)
         path = name if is_normal else posixpath.normpath(name)
         if paths.escapes(path) or (not is_normal and ".." in name.split("/")):
-            self._fault("unsafe-path", path, "is a member that would be written outside the archive's folder")
+            message = "is a member that would be written outside the archive's folder"
+            self._fault(finding("unsafe-path", path, message))
         elif stat.S_ISLNK(info.external_attr >> 16):
-            self._fault("unsafe-path", path, "is a link member, which could lead anywhere once unpacked")
+            message = "is a link member, which could lead anywhere once unpacked"
+            self._fault(finding("unsafe-path", path, message))
         elif name.endswith("/"):
             try:
                 if info.file_size or any(zip_member.chunks(self._read_at, info, end)):
                     raise OSError("it is a folder entry that holds data")
             except OSError as error:
-                self._fault("unreadable", path, f"cannot be read: {reason(error)}")
+                self._fault(unreadable(path, error))
         else:
             merged = _MERGED.match(path)
             destination = path[merged.end() :] if merged else path
@@ -113,9 +115,9 @@ class ArchiveTree(Tree):
             self.nodes.setdefault(path, Node.FILE)
             self._members[path] = (info, end)
 
-    def _fault(self, kind: Kind, path: str, message: str) -> None:
-        self.nodes[path] = Node.FAULTY
-        self.faults.append(finding(kind, path, message))
+    def _fault(self, item: Finding) -> None:
+        self.nodes[item.path] = Node.FAULTY
+        self.faults.append(item)
 
     def _read_at(self, count: int, offset: int) -> bytes:
         if self._file.closed:

@@ -19,7 +19,6 @@ Explanation = tuple[Cause, str]
 # git converts only what it takes for text, but a transfer in text mode converts anything.
 _LARGEST_TEXT = 16 << 20
 _LARGEST_BINARY = 64 << 10
-_EMPTY = {digests.compute(name, b"") for name in digests.HASHERS}
 
 
 @dataclass
@@ -53,7 +52,7 @@ class Explainer:
         for _, entry in self.claims[path]:
             if (
                 entry.digest
-                and entry.digest not in _EMPTY
+                and entry.digest not in digests.EMPTY
                 and (names := self._unlisted_bytes.get(entry.digest))
             ):
                 name = names.get(paths.base_name(path)) or min(names.values())

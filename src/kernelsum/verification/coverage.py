@@ -120,6 +120,7 @@ def excuse_folder_links(
 
     def is_harmless(link: str) -> bool:
         folder = tree.resolve(link) if tree.nodes.get(link) is Node.FOLDER_LINK else None
+        # A folder that ends in "." is the tree's root or lies above it, and so holds the link itself.
         if folder is None or folder.endswith(".") or any(paths.is_under(path, folder) for path in faulty):
             return False
         tree.scan(folder)
