@@ -329,3 +329,8 @@ def test_the_hub_home_folder(tmp_path):
     cached(tmp_path / "hub", "kernels--org--relu", under("build/cuda", VARIANT))
     report = kernelsum.verify(put(tmp_path, {"xet/chunk": "1"}))
     assert (found(report), report.files_verified, found(report, "warning")) == ([], 3, ["uncovered ."])
+
+
+def test_a_large_page_in_place_of_the_metadata(tmp_path):
+    report = kernelsum.verify(put(tmp_path, {**PAYLOAD, "metadata.json": "<html>" + "x" * (2 << 20)}))
+    assert only(report, "malformed").cause == "html-page"

@@ -32,7 +32,8 @@ def recognises(text: str) -> bool:
 def parse(text: str, path: str) -> Listing | None:
     """None for JSON of another shape: many packages hold an unrelated metadata.json."""
     # A large data file of this name must not run into the limits on a manifest.
-    if len(text) > _LARGE and not any(f'"{key}"' in text for key in ("digest", *_KERNEL_KEYS)):
+    is_large_json = len(text) > _LARGE and re.match(r"\s*[\[{]", text)
+    if is_large_json and not any(f'"{key}"' in text for key in ("digest", *_KERNEL_KEYS)):
         return None
     listing = Listing("kernel-builder")
     document, repeats = json_document.load(text, listing)
