@@ -16,7 +16,7 @@ PROJECT = Path(__file__).parent.parent
 
 def _run(*locations, **options):
     from kernelsum import KernelsumError, reports
-    from kernelsum.options import REPORT_FORMATS
+    from kernelsum.settings.options import REPORT_FORMATS
     from kernelsum.verification.run import run
 
     with suppress(KernelsumError):

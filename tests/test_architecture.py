@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,53 +8,64 @@ import pytest
 import kernelsum
 
 SOURCE = Path(kernelsum.__file__).parent
-# A part may import only from those before it. The modules that are not named form the base.
+# A part may import only from itself and those before it. Every part must be named here.
 LAYERS = [
+    "errors",
+    "core",
     "formats",
+    "locks",
+    "settings",
+    "hashing",
     "trees",
-    "targets",
     "trust",
+    "targets",
     "verification",
     "authoring",
     "reports",
-    "output",
-    "config",
     "model",
+    "package",
+    "api",
+    "cli",
+    "pytest_plugin",
+    "__main__",
 ]
-INTERFACES = ["api", "package", "cli", "pytest_plugin", "__main__"]
+MODULES = {
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in SOURCE.rglob("*.py")
+    if path != SOURCE / "__init__.py"
+}
 
 
-def imports():
-    names = {
-        ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
-        for path in SOURCE.rglob("*.py")
-    }
-    del names["__init__"]
-    graph = {}
-    for name, path in names.items():
-        tree = ast.parse(path.read_text())
-        tree.body = [
-            node
-            for node in tree.body
-            if not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test))
-        ]
-        graph[name] = set()
-        for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("kernelsum"):
-                module = node.module.removeprefix("kernelsum").lstrip(".")
-                inner = (f"{module}.{alias.name}".lstrip(".") for alias in node.names)
-                graph[name] |= {each if each in names else module for each in inner} - {""}
-    return graph
+def syntax(name):
+    """A module's nodes, less those that only type checkers see."""
+    body = ast.parse(MODULES[name].read_text()).body
+    run = [node for node in body if not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test))]
+    return [inner for node in run for inner in ast.walk(node)]
+
+
+def imported(name):
+    for node in syntax(name):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def own_imports(name):
+    inner = [each.removeprefix("kernelsum.") for each in imported(name) if each.startswith("kernelsum.")]
+    return {each if each in MODULES else each.rpartition(".")[0] for each in inner} - {""}
 
 
 def test_imports_point_towards_the_base_and_form_no_cycle():
-    def layer(module):
-        part = module.partition(".")[0]
-        return len(LAYERS) if part in INTERFACES else LAYERS.index(part) if part in LAYERS else -1
-
-    graph = imports()
-    assert [(a, b) for a, used in graph.items() for b in used if layer(b) > layer(a)] == []
+    layer = {name: LAYERS.index(name.partition(".")[0]) for name in MODULES}
+    graph = {name: own_imports(name) for name in MODULES}
+    assert [(a, b) for a, used in graph.items() for b in used if layer[b] > layer[a]] == []
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_the_core_needs_only_the_standard_library():
+    used = {each.partition(".")[0] for name in MODULES if name.startswith("core") for each in imported(name)}
+    assert used - sys.stdlib_module_names == {"kernelsum"}
 
 
 def test_the_public_names():

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import kernelsum
-from kernelsum import config
-from kernelsum.options import Options
-from kernelsum.records import KINDS
+from kernelsum.core.findings import KINDS
+from kernelsum.settings import pyproject
+from kernelsum.settings.options import Options
 from tests.builders import FIXTURES, PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -40,7 +40,7 @@ def test_examples(page, tmp_path, monkeypatch):
                 test(kernelsum)
         elif language == "toml":
             (tmp_path / "pyproject.toml").write_text(text)
-            assert config.read("pyproject.toml")
+            assert pyproject.read("pyproject.toml")
         else:
             for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.M):
                 done = subprocess.run(command, shell=True, capture_output=True, text=True)

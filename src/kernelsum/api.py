@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kernelsum import config, output
 from kernelsum.authoring import convert
+from kernelsum.core.manifest import Format
 from kernelsum.errors import UsageError
 from kernelsum.model import Diff, FileDigest, Manifest, Report
-from kernelsum.options import CheckOptions, Options, StrPath, required, strings
-from kernelsum.records import Format
+from kernelsum.reports import output
+from kernelsum.settings import pyproject
+from kernelsum.settings.options import CheckOptions, Options, StrPath, required, strings
 from kernelsum.verification.run import run
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def verify(targets: StrPath | Iterable[StrPath] = (), **options: Unpack[Options]
 
     Differences are findings in the report. KernelsumError means that the check could not be made.
     """
-    settings = config.settle(strings(targets), options)
+    settings = pyproject.settle(strings(targets), options)
     report = run(settings.targets, settings.options)
     output.save(report, settings.options)
     return Report.model_validate(report)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernelsum.records import Finding
+    from kernelsum.core.findings import Finding
 
 
 class KernelsumError(Exception):

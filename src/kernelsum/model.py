@@ -1,4 +1,4 @@
-"""The public models: frozen pydantic types, which take their fields from `records`."""
+"""The public models: frozen pydantic types, which take their fields from `core`."""
 
 from typing import Annotated, Any
 
@@ -13,7 +13,8 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
-from kernelsum import digests, records
+from kernelsum.core import digests, findings, manifest, report
+from kernelsum.core.findings import fails
 from kernelsum.errors import IntegrityError
 from kernelsum.reports import escape, lines, text
 
@@ -62,7 +63,7 @@ class FileDigest:
 class Manifest(_Model, frozen=True):
     """A manifest of any format. Paths are POSIX and relative to its root."""
 
-    format: records.Format
+    format: manifest.Format
     name: str | None = None
     version: str | None = None
     backend: str | None = None
@@ -71,29 +72,39 @@ class Manifest(_Model, frozen=True):
     files: tuple[FileDigest, ...]
 
 
-class Finding(_Model, records.Finding, frozen=True):
+class Finding(_Model, findings.Finding, frozen=True):
     """One difference between a target and its manifests."""
 
 
-class ManifestSummary(_Model, records.ManifestSummary, frozen=True):
+class ManifestSummary(_Model, report.ManifestSummary, frozen=True):
     """A manifest that took part. `listed_by` is the manifest that vouches for a nested one."""
 
 
-class TargetSummary(_Model, records.TargetSummary, frozen=True):
+class TargetSummary(_Model, report.TargetSummary, frozen=True):
     """A target, and the folder or archive that its paths are relative to."""
 
 
-class Report(_Model, records.Report, frozen=True):
+class PackageSummary(_Model, report.PackageSummary, frozen=True):
+    """The verdict on an outermost manifest and all that it vouches for."""
+
+
+class Repair(_Model, report.Repair, frozen=True):
+    """One step towards a pass: what to do, and the shell commands that do it, if there are any."""
+
+
+class Report(_Model, report.Report, frozen=True):
     """The outcome of a verification."""
 
     targets: tuple[TargetSummary, ...]
     manifests: tuple[ManifestSummary, ...]
     findings: tuple[Finding, ...]
+    packages: tuple[PackageSummary, ...] = ()
+    repairs: tuple[Repair, ...] = ()
 
     def raise_for_findings(self) -> None:
         """Raise IntegrityError unless the report is `ok`."""
         if not self.ok:
-            failing = [item for item in self.findings if records.fails(item, self.strict)]
+            failing = [item for item in self.findings if fails(item, self.strict)]
             raise IntegrityError(str(self), failing)
 
     def __bool__(self) -> bool:
@@ -104,11 +115,11 @@ class Report(_Model, records.Report, frozen=True):
         return lines.plain(text.Layout().report(self)).rstrip()
 
 
-class Move(_Model, records.Move, frozen=True):
+class Move(_Model, report.Move, frozen=True):
     """A file's path in the old release and in the new one."""
 
 
-class Diff(_Model, records.Diff, frozen=True):
+class Diff(_Model, report.Diff, frozen=True):
     """How two releases' manifests differ. `incomparable` paths share no strong algorithm."""
 
     moved: tuple[Move, ...]

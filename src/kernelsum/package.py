@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kernelsum.digests import Hashed, hash_chunks
+from kernelsum.core.digests import Hashed, hash_chunks
+from kernelsum.core.findings import Finding, finding
 from kernelsum.errors import IntegrityError, UsageError
-from kernelsum.options import StrPath, TrustOptions, check_options, required
-from kernelsum.records import Finding, finding
+from kernelsum.settings.options import StrPath, TrustOptions, check_options, required
 from kernelsum.targets import classify
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node

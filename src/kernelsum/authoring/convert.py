@@ -2,11 +2,12 @@
 
 from contextlib import closing
 
-from kernelsum import formats, lookalikes
+from kernelsum import formats
+from kernelsum.core import lookalikes
+from kernelsum.core.manifest import Format
 from kernelsum.errors import ManifestError
 from kernelsum.formats import record
 from kernelsum.formats.listing import Listing
-from kernelsum.records import Format
 from kernelsum.targets import manifest_file
 from kernelsum.targets.source import Source
 

@@ -4,17 +4,18 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kernelsum import atomic, digests, formats, paths, pycache
-from kernelsum.authoring import drafts
+from kernelsum import formats
+from kernelsum.authoring import atomic, drafts
 from kernelsum.authoring.drafts import Draft
+from kernelsum.core import digests, paths, pycache
+from kernelsum.core.manifest import FileDigest, Format
 from kernelsum.errors import ManifestError, TargetError, UsageError, reason
-from kernelsum.progress import Meter
-from kernelsum.records import Entry, Format
+from kernelsum.hashing.engine import Engine, Hashes
+from kernelsum.hashing.progress import Meter
 from kernelsum.targets import discovery, layout
 from kernelsum.targets.source import Source
 from kernelsum.targets.target import folder_tree
 from kernelsum.trees.folder import FolderTree
-from kernelsum.verification.hashing import Engine, Hashes
 from kernelsum.verification.plan import Plan
 
 
@@ -126,7 +127,7 @@ def _merged(plans: Iterable[Plan]) -> Plan:
     return wanted
 
 
-def _entries(draft: Draft, algorithms: Plan, hashes: Hashes) -> list[Entry]:
+def _entries(draft: Draft, algorithms: Plan, hashes: Hashes) -> list[FileDigest]:
     source = draft.source
     is_record = source.listing.format == "record"
     # A cache that had no digest stays without one, and so stays subject to the bytecode check.
@@ -134,7 +135,9 @@ def _entries(draft: Draft, algorithms: Plan, hashes: Hashes) -> list[Entry]:
         c.path for c in source.claims if is_record and not c.algorithm and _needs_no_digest(source, c.path)
     }
     entries = [
-        Entry(paths.relative(path, source.root), name, found.digests[name], found.size if is_record else None)
+        FileDigest(
+            paths.relative(path, source.root), name, found.digests[name], found.size if is_record else None
+        )
         for path in draft.files - bare
         for found in (hashes.files[path],)
         for name in algorithms[path]
@@ -142,7 +145,9 @@ def _entries(draft: Draft, algorithms: Plan, hashes: Hashes) -> list[Entry]:
     if not entries:
         raise ManifestError(f"{os.path.join(source.home.location, source.root)} holds no files to list")
     if is_record:
-        entries += [Entry(paths.relative(path, source.root), None, None) for path in {source.path, *bare}]
+        entries += [
+            FileDigest(paths.relative(path, source.root), None, None) for path in {source.path, *bare}
+        ]
     return entries
 
 
@@ -150,7 +155,7 @@ def _needs_no_digest(source: Source, path: str) -> bool:
     return path in source.own_files() or bool(pycache.match(path))
 
 
-def _describe(tree: FolderTree, draft: Draft, entries: Sequence[Entry]) -> Written:
+def _describe(tree: FolderTree, draft: Draft, entries: Sequence[FileDigest]) -> Written:
     source = draft.source
     old, new = ({entry[:4] for entry in side} for side in (source.listing.entries, entries))
     old_paths, new_paths = ({entry[0] for entry in side} for side in (old, new))

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import closing
 
-from kernelsum import digests, paths, pycache
 from kernelsum.authoring.convert import require_whole
+from kernelsum.core import digests, paths, pycache
+from kernelsum.core.report import Diff, Move
 from kernelsum.errors import ManifestError, TargetError
 from kernelsum.formats import record
-from kernelsum.records import Diff, Move
 from kernelsum.targets import archives, classify, manifest_file
 from kernelsum.targets.target import Target
 from kernelsum.verification.load import load

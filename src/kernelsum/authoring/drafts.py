@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kernelsum import formats, paths, pycache
+from kernelsum import formats
 from kernelsum.authoring.convert import require_whole
+from kernelsum.core import paths, pycache
+from kernelsum.core.manifest import Format
 from kernelsum.errors import ManifestError, TargetError, UsageError
 from kernelsum.formats import checksums, kernel_builder, record
 from kernelsum.formats.listing import Listing
-from kernelsum.records import Format
 from kernelsum.targets import discovery
 from kernelsum.targets.source import Source, read_source
 from kernelsum.trees.base import Node

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from kernelsum import formats
 from kernelsum.cli import terminal
-from kernelsum.formats.text import decode_text
+from kernelsum.formats.decoding import decode_text
 from kernelsum.reports.lines import count, named
 
 SUMMARY = "print a manifest, or convert it to another format"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from kernelsum.errors import TargetError, reason
-from kernelsum.progress import Meter
+from kernelsum.hashing.progress import Meter
 from kernelsum.reports.escape import printable
 from kernelsum.reports.lines import WIDTH, Line, plain
 

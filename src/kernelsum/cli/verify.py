@@ -4,10 +4,12 @@ import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import cast
 
-from kernelsum import config, output, reports
+from kernelsum import reports
 from kernelsum.cli import terminal
-from kernelsum.options import REPORT_FORMATS, Options
+from kernelsum.reports import output
 from kernelsum.reports.text import Layout
+from kernelsum.settings import pyproject
+from kernelsum.settings.options import REPORT_FORMATS, Options
 
 SUMMARY = "check packages against their manifests"
 
@@ -57,7 +59,7 @@ def run(arguments: Namespace) -> int:
     from kernelsum.verification.run import run as verify
 
     given = {name: value for name, value in vars(arguments).items() if name in Options.__annotations__}
-    settings = config.settle(arguments.targets, cast(Options, given), search=True)
+    settings = pyproject.settle(arguments.targets, cast(Options, given), search=True)
     started = time.perf_counter()
     with terminal.progress() as meter:
         report = verify(settings.targets, settings.options, meter)

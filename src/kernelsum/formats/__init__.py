@@ -4,11 +4,11 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, cast
 
+from kernelsum.core.manifest import FileDigest, Format
 from kernelsum.errors import LimitError, ManifestError, UsageError
 from kernelsum.formats import checksums, conda, kernel_builder, record
+from kernelsum.formats.decoding import decode_text, encode_text
 from kernelsum.formats.listing import Listing
-from kernelsum.formats.text import decode_text, encode_text
-from kernelsum.records import Entry, Format
 
 
 class Reader(Protocol):
@@ -26,7 +26,7 @@ class Reader(Protocol):
 class Writer(Protocol):
     @property
     def ALGORITHMS(self) -> Sequence[str]: ...
-    def write(self, entries: Sequence[Entry], previous: str = "") -> str: ...
+    def write(self, entries: Sequence[FileDigest], previous: str = "") -> str: ...
 
 
 # The registry. Content is tried in this order, and where formats share a root the earlier is the outer.
@@ -88,7 +88,7 @@ def writer(name: str) -> Writer:
     raise UsageError(f"unknown format {name!r}; choose one of {', '.join(WRITERS)}")
 
 
-def write(name: Format, entries: Iterable[Entry], previous: bytes = b"") -> bytes:
+def write(name: Format, entries: Iterable[FileDigest], previous: bytes = b"") -> bytes:
     """A manifest of these entries, sorted, that keeps the other content of `previous`."""
     ordered = sorted(entries, key=lambda entry: entry.path)
     for entry in ordered:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
-from kernelsum import digests, paths
+from kernelsum.core import digests, paths
+from kernelsum.core.manifest import FileDigest
+from kernelsum.formats.decoding import batches, line_ending, split_lines
 from kernelsum.formats.listing import Listing
-from kernelsum.formats.text import batches, line_ending, split_lines
-from kernelsum.records import Entry
 
 FILE_NAME = "checksums.txt"
 ENDINGS = ("sums", ".txt")
@@ -93,7 +93,7 @@ def _add_tidy(listing: Listing, lines: list[str], own_name: str) -> bool:
     return listing.add_tidy(names, "sha256", [line[:64] for line in lines], "hex")
 
 
-def _read_line(listing: Listing, number: int, line: str, own_name: str) -> Entry | None:
+def _read_line(listing: Listing, number: int, line: str, own_name: str) -> FileDigest | None:
     count = len(listing.entries)
     try:
         _add_line(listing, number, line, own_name)
@@ -134,7 +134,7 @@ def _unescape(escape: re.Match[str]) -> str:
     return _ESCAPES[escape[0]]
 
 
-def write(entries: Sequence[Entry], previous: str = "") -> str:
+def write(entries: Sequence[FileDigest], previous: str = "") -> str:
     """Lines of `previous` that are not entries stay where they are, and so do unchanged entries."""
     listing = Listing("checksums")
     old = [(line, _read_line(listing, n, body, "")) for n, line, body in _numbered_lines(previous, listing)]
@@ -159,7 +159,7 @@ def write(entries: Sequence[Entry], previous: str = "") -> str:
     return "".join(line + ending for line in lines)
 
 
-def _line(entry: Entry) -> str:
+def _line(entry: FileDigest) -> str:
     name = entry.path.translate(_ESCAPING)
     mark = "\\" if name != entry.path else ""
     digest = (entry.digest or b"").hex()

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kernelsum import paths
+from kernelsum.core import paths
+from kernelsum.core.manifest import FileDigest
 from kernelsum.formats import json_document
 from kernelsum.formats.json_document import text_at, value_at
 from kernelsum.formats.listing import Listing
-from kernelsum.records import Entry
 
 ENDINGS = ()
 FOLDER = "conda-meta"
@@ -71,6 +71,6 @@ def _add_row(listing: Listing, path: str, row: Any) -> None:
     if digest := text_at(row, "sha256_in_prefix") or text_at(row, "sha256"):
         listing.add(path, "sha256", digest, "hex", None)
         return
-    listing.entries.append(Entry(path, None, None))
+    listing.entries.append(FileDigest(path, None, None))
     if "python_entry_point" in kind:
         listing.excused[path] = "is a launcher that conda writes without a digest"

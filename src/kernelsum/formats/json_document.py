@@ -4,7 +4,7 @@ import json
 from itertools import pairwise
 from typing import Any
 
-from kernelsum import limits
+from kernelsum.core import limits
 from kernelsum.formats.listing import Listing
 
 # Room for the keys and values around the entries.

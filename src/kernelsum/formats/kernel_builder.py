@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from kernelsum import digests, limits, paths
+from kernelsum.core import digests, limits, paths
+from kernelsum.core.manifest import FileDigest
 from kernelsum.errors import ManifestError
 from kernelsum.formats import json_document
+from kernelsum.formats.decoding import line_ending
 from kernelsum.formats.json_document import Repeats, text_at, value_at
 from kernelsum.formats.listing import Listing
-from kernelsum.formats.text import line_ending
-from kernelsum.records import Entry
 
 FILE_NAME = "metadata.json"
 ENDINGS = ("json",)
@@ -104,10 +104,10 @@ def _add_undigested_shaders(listing: Listing, variants: Any) -> None:
                 continue
             if path not in listed:
                 listed.add(path)
-                listing.entries.append(Entry(path, None, None))
+                listing.entries.append(FileDigest(path, None, None))
 
 
-def write(entries: Sequence[Entry], previous: str = "") -> str:
+def write(entries: Sequence[FileDigest], previous: str = "") -> str:
     algorithms = {entry.algorithm for entry in entries}
     if len(algorithms) != 1 or not algorithms <= set(ALGORITHMS):
         raise ManifestError("kernel-builder metadata takes one algorithm for all files, sha256 or sha512")

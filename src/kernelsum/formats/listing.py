@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 
-from kernelsum import digests, limits, paths
-from kernelsum.digests import SIZES, Spelling
-from kernelsum.records import Entry, Format, make_entries
+from kernelsum.core import digests, limits, paths
+from kernelsum.core.digests import SIZES, Spelling
+from kernelsum.core.manifest import FileDigest, Format, make_entries
 
 _PASTED = re.compile(r"\s*(?:\||\+|@@|```|\d+(?:[:|\s\u2192]))")
 _PASTED_ADVICE = "it looks copied from a web page or a diff, so fetch the raw file"
@@ -20,8 +20,8 @@ _NO_SIZES = repeat(None)
 @dataclass
 class Listing:
     format: Format
-    entries: list[Entry] = field(default_factory=list)
-    # Entry paths that are absolute or climb out of the root. Only an installation may follow some.
+    entries: list[FileDigest] = field(default_factory=list)
+    # FileDigest paths that are absolute or climb out of the root. Only an installation may follow some.
     escaping: set[str] = field(default_factory=set)
     problems: list[str] = field(default_factory=list)
     # Each tolerated spelling, with where it was first seen.
@@ -95,7 +95,7 @@ class Listing:
         """Add the entry for a clean path. Raises ValueError if `text` is not a digest."""
         length = SIZES.get(algorithm)
         if length is None:
-            self.entries.append(Entry(path, algorithm, None, size))
+            self.entries.append(FileDigest(path, algorithm, None, size))
             return
         try:
             digest, spelling = digests.decode(text, length, usual)
@@ -103,7 +103,7 @@ class Listing:
             raise ValueError(f"has no valid {algorithm} digest") from None
         if spelling != usual and (usual, spelling) != ("hex", "upper-hex"):
             self.tolerate(line, f"digests spelt in {spelling}, not {usual}")
-        self.entries.append(Entry(path, algorithm, digest, size, spelling))
+        self.entries.append(FileDigest(path, algorithm, digest, size, spelling))
 
     def finish(self) -> "Listing":
         """Count repeated entries that agree once."""

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from kernelsum import digests, paths
+from kernelsum.core import digests, paths
+from kernelsum.core.manifest import FileDigest
+from kernelsum.formats.decoding import batches, line_ending, split_lines
 from kernelsum.formats.listing import Listing
-from kernelsum.formats.text import batches, line_ending, split_lines
-from kernelsum.records import Entry
 
 FILE_NAME = "RECORD"
 FOLDER_SUFFIX = ".dist-info"
@@ -126,7 +126,7 @@ def _add_row(listing: Listing, number: int, row: list[str], own_path: str) -> No
         listing.tolerate(number, "a digest for RECORD itself, which cannot match")
         digest = size = ""
     if not digest:
-        listing.entries.append(Entry(path, None, None, int(size) if size else None))
+        listing.entries.append(FileDigest(path, None, None, int(size) if size else None))
         return
     written, equals, value = digest.partition("=")
     if not (written and equals and value.strip("=")):
@@ -137,7 +137,7 @@ def _add_row(listing: Listing, number: int, row: list[str], own_path: str) -> No
     listing.add(path, algorithm, value, "urlsafe", number, int(size) if size else None)
 
 
-def write(entries: Sequence[Entry], previous: str = "") -> str:
+def write(entries: Sequence[FileDigest], previous: str = "") -> str:
     rows = []
     for entry in entries:
         digest = f"{entry.algorithm}={digests.SPELL['urlsafe'](entry.digest)}" if entry.digest else ""

@@ -8,14 +8,14 @@ from typing import Any
 
 import pytest
 
+from kernelsum.core.report import Report
 from kernelsum.errors import KernelsumError
-from kernelsum.options import check_options
 from kernelsum.pytest_plugin import settings
-from kernelsum.records import Report
 from kernelsum.reports import packages
 from kernelsum.reports.escape import printable
 from kernelsum.reports.lines import plain
 from kernelsum.reports.text import Layout
+from kernelsum.settings.options import check_options
 from kernelsum.targets import classify
 from kernelsum.targets.installation import Environment
 from kernelsum.verification.run import run

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from kernelsum import config as configuration
-from kernelsum.options import Options
+from kernelsum.settings import pyproject as configuration
+from kernelsum.settings.options import Options
 
 
 def read(config: pytest.Config) -> configuration.Config:

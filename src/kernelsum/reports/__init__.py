@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from kernelsum.options import ReportFormat
-from kernelsum.records import Report
+from kernelsum.core.report import Report
+from kernelsum.settings.options import ReportFormat
 
 
 def render(name: ReportFormat, report: Report) -> str:

@@ -4,8 +4,8 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kernelsum import paths
-from kernelsum.records import Diff, Move
+from kernelsum.core import paths
+from kernelsum.core.report import Diff, Move
 from kernelsum.reports.escape import json_text, printable
 from kernelsum.reports.lines import Line, count, named
 

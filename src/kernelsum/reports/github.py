@@ -1,6 +1,7 @@
 """GitHub Actions annotations."""
 
-from kernelsum.records import Report, fails
+from kernelsum.core.findings import fails
+from kernelsum.core.report import Report
 from kernelsum.reports import wording
 from kernelsum.reports.escape import printable
 

@@ -1,6 +1,6 @@
 """The JSON report. Its schema is generated from `kernelsum.Report`."""
 
-from kernelsum.records import Report
+from kernelsum.core.report import Report
 from kernelsum.reports.escape import json_text
 
 

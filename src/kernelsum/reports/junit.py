@@ -2,7 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from kernelsum.records import Report, fails
+from kernelsum.core.findings import fails
+from kernelsum.core.report import Report
 from kernelsum.reports import packages, wording
 from kernelsum.reports.escape import printable
 from kernelsum.reports.lines import count, plain

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernelsum.records import Finding, ManifestSummary, Report, fails
+from kernelsum.core.findings import Finding, fails
+from kernelsum.core.report import ManifestSummary, Report
 
 Key = tuple[str, str]
 

@@ -4,7 +4,8 @@ import os
 from urllib.parse import quote
 
 from kernelsum import __version__
-from kernelsum.records import Finding, Kind, Report, fails
+from kernelsum.core.findings import Finding, Kind, fails
+from kernelsum.core.report import Report
 from kernelsum.reports import wording
 from kernelsum.reports.escape import json_text, printable
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernelsum.records import KINDS, Finding, ManifestSummary, Report, fails
+from kernelsum.core.findings import KINDS, Finding, fails
+from kernelsum.core.report import ManifestSummary, Report
 from kernelsum.reports import wording
 from kernelsum.reports.escape import printable
 from kernelsum.reports.lines import WIDTH, Line, count, named, plain, wrapped

@@ -2,7 +2,8 @@
 
 import os
 
-from kernelsum.records import Finding, ManifestSummary, Report
+from kernelsum.core.findings import Finding
+from kernelsum.core.report import ManifestSummary, Report
 from kernelsum.reports.lines import count, size
 
 

@@ -27,7 +27,7 @@ def is_archive(location: str) -> bool:
 
 def open_tree(location: str) -> Tree:
     # zipfile and the inflaters take a while to import, and folders need neither.
-    from kernelsum.trees.archive import ArchiveTree
+    from kernelsum.trees.zip.directory import ArchiveTree
 
     return ArchiveTree(location)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from kernelsum.errors import TargetError, UsageError, reason
 from kernelsum.formats import record
-from kernelsum.options import Options, one, strings
+from kernelsum.settings.options import Options, one, strings
 from kernelsum.targets import archives, discovery, hub, layout, manifest_file
 from kernelsum.targets.repository import Repository
 from kernelsum.targets.target import Target, folder_tree

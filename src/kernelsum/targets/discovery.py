@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from kernelsum import formats, paths
+from kernelsum import formats
+from kernelsum.core import paths
+from kernelsum.core.manifest import Format
 from kernelsum.formats import kernel_builder, record
-from kernelsum.records import Format
 from kernelsum.targets.source import Source, read_source
 from kernelsum.trees.base import Node, Tree
 

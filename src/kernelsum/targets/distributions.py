@@ -5,11 +5,11 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelsum import limits, paths
+from kernelsum.core import limits, paths
 from kernelsum.formats import conda, record
+from kernelsum.formats.decoding import decode_text
 from kernelsum.formats.json_document import value_at
 from kernelsum.formats.record import canonical_name
-from kernelsum.formats.text import decode_text
 from kernelsum.targets import discovery
 from kernelsum.targets.layout import Layout
 from kernelsum.targets.source import Source, read_source

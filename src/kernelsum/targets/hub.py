@@ -3,8 +3,8 @@
 import os
 import re
 
-from kernelsum import paths
-from kernelsum.records import finding
+from kernelsum.core import paths
+from kernelsum.core.findings import finding
 from kernelsum.targets import discovery
 from kernelsum.targets.repository import Repository
 from kernelsum.targets.source import Source

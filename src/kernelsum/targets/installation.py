@@ -3,8 +3,9 @@
 from collections.abc import Sequence, Set
 from functools import cached_property
 
-from kernelsum import digests, paths, pycache
-from kernelsum.records import Entry, Finding, Kind, finding
+from kernelsum.core import digests, paths, pycache
+from kernelsum.core.findings import Finding, Kind, finding
+from kernelsum.core.manifest import FileDigest
 from kernelsum.targets import discovery, leftovers, shadows
 from kernelsum.targets.distributions import Distribution, Site
 from kernelsum.targets.source import Source
@@ -50,7 +51,7 @@ class Environment(Target):
             links = set(map(self.site.layout.from_prefix, source.listing.links))
             source.claims = [c for c in source.claims if c.path not in links or self._keeps_digest(source, c)]
 
-    def _keeps_digest(self, source: Source, link: Entry) -> bool:
+    def _keeps_digest(self, source: Source, link: FileDigest) -> bool:
         """conda records the digest of what a link led to at some time, often in another package."""
         destination = self.site.leads_to(link.path)
         if destination is None or (link.digest and self._owned.get(destination) == link.digest):

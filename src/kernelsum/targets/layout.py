@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelsum import paths
+from kernelsum.core import paths
 from kernelsum.errors import TargetError
 from kernelsum.formats import conda, record
 

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Set
 
-from kernelsum import formats, limits, paths
+from kernelsum import formats
+from kernelsum.core import limits, paths
 from kernelsum.errors import TargetError, reason
 from kernelsum.formats import checksums, record
 from kernelsum.formats.listing import Listing

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence, Set
 from functools import cached_property
 
-from kernelsum import digests, limits, paths
+from kernelsum.core import digests, limits, paths
+from kernelsum.core.manifest import FileDigest
 from kernelsum.errors import TargetError, UsageError, reason
+from kernelsum.formats.decoding import decode_text
 from kernelsum.formats.record import canonical_name
-from kernelsum.formats.text import decode_text
-from kernelsum.records import Entry
 from kernelsum.targets.distributions import Distribution, Site
 from kernelsum.targets.installation import Distributions
 from kernelsum.targets.source import Source
@@ -68,7 +68,7 @@ class OriginalWheel(Distributions):
     def _scripts_folder(self) -> str:
         return "Scripts" if self.tree.probe(paths.join(self.site.layout.to_prefix, "Scripts")) else "bin"
 
-    def _as_installed(self, claim: Entry, row: Entry) -> Entry:
+    def _as_installed(self, claim: FileDigest, row: FileDigest) -> FileDigest:
         """The claim for a `#!python` script once its first line is the installed one."""
         try:
             if not self.sources[0].home.head(row.path, 8).startswith(b"#!python"):
@@ -85,7 +85,7 @@ class OriginalWheel(Distributions):
         expected = shebang[0] + body
         return claim._replace(digest=digests.compute(claim.algorithm, expected), size=len(expected))
 
-    def _member(self, row: Entry) -> bytes:
+    def _member(self, row: FileDigest) -> bytes:
         """A file of the wheel, which counts only if its RECORD vouches for it."""
         original = self.sources[0]
         try:

@@ -2,8 +2,8 @@
 
 from collections.abc import Set
 
-from kernelsum import paths
-from kernelsum.records import finding
+from kernelsum.core import paths
+from kernelsum.core.findings import finding
 from kernelsum.targets import discovery
 from kernelsum.targets.discovery import BUILD_FOLDERS, FOLDERS
 from kernelsum.targets.source import Source

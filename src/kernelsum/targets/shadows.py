@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Set
 
-from kernelsum import paths
+from kernelsum.core import paths
 
 # The import system's order within one folder. A package beats all of them.
 _SUFFIXES = (r"\.(?!abi3)[^./]+\.(?:so|pyd)", r"\.abi3\.so", r"\.(?:so|pyd)", r"\.pyw?", r"\.pyc")

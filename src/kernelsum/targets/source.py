@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from kernelsum import formats, limits, paths
+from kernelsum import formats
+from kernelsum.core import limits, paths
+from kernelsum.core.findings import Finding, finding, unreadable
+from kernelsum.core.manifest import FileDigest, Format, make_entries
 from kernelsum.formats.listing import Listing
-from kernelsum.records import Entry, Finding, Format, finding, make_entries, unreadable
 from kernelsum.trees.base import Node, Tree
 
 # What openssl and cosign write, then what kernelsum only recognises.
@@ -25,7 +27,7 @@ class Source:
     listing: Listing
     failure: Finding | None = None
     # The entries with their paths in the target, and the paths that have no place there.
-    claims: list[Entry] = field(default_factory=list)
+    claims: list[FileDigest] = field(default_factory=list)
     unsafe: list[str] = field(default_factory=list)
     listed_by: "Source | None" = None
     authenticated_by: str | None = None
@@ -54,7 +56,7 @@ class Source:
             if path is None:
                 self.unsafe.append(entry.path)
             else:
-                self.claims.append(entry if path == entry.path else Entry(path, *entry[1:]))
+                self.claims.append(entry if path == entry.path else FileDigest(path, *entry[1:]))
 
 
 def parse_source(tree: Tree, path: str, name: Format, root: str, data: bytes) -> Source | None:

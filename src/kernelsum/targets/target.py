@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence, Set
 
-from kernelsum.records import Finding
+from kernelsum.core.findings import Finding
 from kernelsum.targets.source import Source
 from kernelsum.trees.base import Tree
 from kernelsum.trees.folder import FolderTree

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from enum import Enum
 
-from kernelsum import limits
+from kernelsum.core import limits
+from kernelsum.core.findings import Finding
 from kernelsum.errors import LimitError
-from kernelsum.records import Finding
 
 Chunk = bytes | bytearray
 Chunks = Iterable[Chunk]

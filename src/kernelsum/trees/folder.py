@@ -5,8 +5,8 @@ import os
 import stat
 from collections.abc import Iterable
 
-from kernelsum import paths
-from kernelsum.records import unreadable
+from kernelsum.core import paths
+from kernelsum.core.findings import unreadable
 from kernelsum.trees.base import Chunks, Node, Tree
 
 # Small enough to stay in a core's cache between the read and the hash.

@@ -8,9 +8,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import Prehashed, decode_dss_signature
 
-from kernelsum import digests
+from kernelsum.core import digests
 from kernelsum.errors import UsageError
-from kernelsum.formats.text import decode_text, encode_text
+from kernelsum.formats.decoding import decode_text, encode_text
 from kernelsum.trust import signatures
 from kernelsum.trust.subject import Refusal, Subject, read_option_file
 

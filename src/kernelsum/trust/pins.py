@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kernelsum import digests
+from kernelsum.core import digests
 from kernelsum.errors import UsageError
 from kernelsum.trust.subject import Refusal, Subject
 

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
+from kernelsum.core.findings import Finding, finding
 from kernelsum.errors import UsageError
-from kernelsum.options import TrustOptions, one, strings
-from kernelsum.records import Finding, finding
+from kernelsum.settings.options import TrustOptions, one, strings
 from kernelsum.targets.source import Source
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Tree

@@ -5,9 +5,9 @@ import json
 import re
 from typing import Any
 
-from kernelsum import lookalikes
+from kernelsum.core import lookalikes
+from kernelsum.formats.decoding import decode_text
 from kernelsum.formats.json_document import text_at, value_at
-from kernelsum.formats.text import decode_text
 
 _SIGN_AGAIN = "which is not supported; sign with openssl or cosign"
 _FOREIGN = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from kernelsum import digests, limits
+from kernelsum.core import digests, limits
 from kernelsum.errors import LimitError, UsageError, reason
 from kernelsum.targets.source import SIGNATURE_SUFFIXES
 from kernelsum.trees.base import Chunk, Tree

@@ -8,11 +8,11 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kernelsum import pycache
+from kernelsum.core import pycache
+from kernelsum.core.findings import Finding, finding, unreadable
 from kernelsum.errors import UsageError, reason
-from kernelsum.records import Finding, finding, unreadable
-from kernelsum.verification import workers
-from kernelsum.verification.hashing import Engine
+from kernelsum.hashing import threads
+from kernelsum.hashing.engine import Engine
 
 _SCRIPT = os.path.join(os.path.dirname(__file__), "bytecode_child.py")
 # Starting a child takes as long as compiling this many files.
@@ -70,7 +70,7 @@ def check(root: str, caches: Sequence[str], python: str | None, engine: Engine) 
 
     def work(stop: threading.Event) -> None:
         child = None
-        for path in workers.drain(pending, stop):
+        for path in threads.drain(pending, stop):
             cache = pycache.match(path)
             assert cache
             engine.meter.done += 1
@@ -91,7 +91,7 @@ def check(root: str, caches: Sequence[str], python: str | None, engine: Engine) 
 
     engine.meter.start("compiling", len(caches))
     try:
-        workers.run(work, min(engine.jobs, 1 + len(caches) // _FILES_WORTH_A_CHILD))
+        threads.run(work, min(engine.jobs, 1 + len(caches) // _FILES_WORTH_A_CHILD))
     finally:
         for child in children:
             child.close()

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from kernelsum import digests, lookalikes, paths
-from kernelsum.digests import Hashed
-from kernelsum.records import Cause, Entry, Finding
+from kernelsum.core import digests, lookalikes, paths
+from kernelsum.core.digests import Hashed
+from kernelsum.core.findings import Cause, Finding
+from kernelsum.core.manifest import FileDigest
+from kernelsum.hashing.engine import Engine
 from kernelsum.targets.source import Source
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node
 from kernelsum.verification import compare
 from kernelsum.verification.compare import Claim
-from kernelsum.verification.hashing import Engine
 
 Explanation = tuple[Cause, str]
 
@@ -108,7 +109,7 @@ class Explainer:
                 by_digest.setdefault(entry.digest, []).append(entry.path)
         return by_digest
 
-    def _by_content(self, path: str, found: Hashed, entries: Sequence[Entry]) -> Explanation | None:
+    def _by_content(self, path: str, found: Hashed, entries: Sequence[FileDigest]) -> Explanation | None:
         tree = self.target.tree
         try:
             data = tree.head(path, lookalikes.HEAD_BYTES)
@@ -124,7 +125,7 @@ class Explainer:
             return None
 
 
-def _line_endings(data: bytes, entries: Sequence[Entry]) -> Explanation | None:
+def _line_endings(data: bytes, entries: Sequence[FileDigest]) -> Explanation | None:
     unix = data.replace(b"\r\n", b"\n")
     for original, became in ((unix, "CRLF"), (unix.replace(b"\n", b"\r\n"), "LF")):
         for entry in entries if original != data else ():
@@ -134,7 +135,7 @@ def _line_endings(data: bytes, entries: Sequence[Entry]) -> Explanation | None:
     return None
 
 
-def _truncated(found: Hashed, entries: Sequence[Entry]) -> Explanation | None:
+def _truncated(found: Hashed, entries: Sequence[FileDigest]) -> Explanation | None:
     for entry in entries:
         # When the digest matches, the file is whole and the listed size is what is wrong.
         if found.digests.get(entry.algorithm or "") != entry.digest and found.size < (entry.size or 1):

@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
-from kernelsum import pycache
+from kernelsum.core import pycache
+from kernelsum.core.findings import Finding, finding, unreadable
 from kernelsum.formats import record
-from kernelsum.options import Options, one, strings
-from kernelsum.records import Finding, finding, unreadable
+from kernelsum.hashing.engine import Engine, Hashes
+from kernelsum.settings.options import Options, one, strings
 from kernelsum.targets.source import Source
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import compare, coverage, plan
 from kernelsum.verification.compare import Claim
-from kernelsum.verification.hashing import Engine, Hashes
 from kernelsum.verification.load import load
 from kernelsum.verification.waivers import Waivers
 

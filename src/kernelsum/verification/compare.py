@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kernelsum.digests import STRONG, Hashed
-from kernelsum.records import Entry, Finding, finding, unreadable
+from kernelsum.core.digests import STRONG, Hashed
+from kernelsum.core.findings import Finding, finding, unreadable
+from kernelsum.core.manifest import FileDigest
+from kernelsum.hashing.engine import Hashes
 from kernelsum.targets.source import Source
 from kernelsum.trees.base import Node
-from kernelsum.verification.hashing import Hashes
 
 
 class Claim(NamedTuple):
     manifest: str
-    entry: Entry
+    entry: FileDigest
 
 
 def suspects(sources: Sequence[Source], hashes: Hashes) -> dict[str, list[Claim]]:
@@ -40,12 +41,12 @@ def claims_on(sources: Iterable[Source], paths: set[str] | None = None) -> dict[
     return dict(claims)
 
 
-def agrees(entry: Entry, found: Hashed) -> bool:
+def agrees(entry: FileDigest, found: Hashed) -> bool:
     same_digest = entry.digest is None or found.digests.get(entry.algorithm or "") == entry.digest
     return same_digest and entry.size in (None, found.size)
 
 
-def proves(entry: Entry, found: Hashed) -> bool:
+def proves(entry: FileDigest, found: Hashed) -> bool:
     return entry.algorithm in STRONG and agrees(entry, found)
 
 

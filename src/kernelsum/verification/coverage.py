@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence, Set
 
-from kernelsum import paths, pycache
-from kernelsum.records import Finding, finding
+from kernelsum.core import paths, pycache
+from kernelsum.core.findings import Finding, finding
 from kernelsum.targets.source import Source
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node, Tree

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from kernelsum import digests, formats, limits, lookalikes
-from kernelsum.records import Entry, Finding, Format, finding
+from kernelsum import formats
+from kernelsum.core import digests, limits, lookalikes
+from kernelsum.core.findings import Finding, finding
+from kernelsum.core.manifest import FileDigest, Format
 from kernelsum.targets.source import Source, parse_source
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node
@@ -50,7 +52,7 @@ def _vouched_manifests(target: Target, source: Source, loaded: Loaded) -> list[t
     return [named[c.path] for c in source.claims if c.path in named and _matches(target, c, loaded.contents)]
 
 
-def _matches(target: Target, claim: Entry, contents: dict[str, bytes]) -> bool:
+def _matches(target: Target, claim: FileDigest, contents: dict[str, bytes]) -> bool:
     if claim.algorithm not in digests.STRONG or target.tree.nodes.get(claim.path, Node.FILE) is not Node.FILE:
         return False
     if claim.path not in contents:

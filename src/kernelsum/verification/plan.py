@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Iterable, Sequence
 
-from kernelsum import paths
-from kernelsum.records import Entry, Finding, finding
+from kernelsum.core import paths
+from kernelsum.core.findings import Finding, finding
+from kernelsum.core.manifest import FileDigest
 from kernelsum.targets.source import Source
 
 # For each listed path, its algorithms: one pass over a file feeds them all.
@@ -39,7 +40,7 @@ def trim_stray_spaces(
             if claim.path in absent:
                 trimmed = paths.join(source.root, paths.relative(claim.path, source.root).strip(" \t"))
                 if trimmed in unlisted:
-                    source.claims[index] = Entry(trimmed, *claim[1:])
+                    source.claims[index] = FileDigest(trimmed, *claim[1:])
                     found.append(
                         finding("nonstandard", source.path, "has spaces around a name", (source.path,))
                     )

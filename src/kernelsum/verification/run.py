@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from kernelsum.options import Options, check_options, strings
-from kernelsum.progress import Meter
-from kernelsum.records import Finding, ManifestSummary, Report, TargetSummary, fails, finding
+from kernelsum.core.findings import Finding, fails, finding
+from kernelsum.core.report import ManifestSummary, Report, TargetSummary
+from kernelsum.hashing.engine import Engine
+from kernelsum.hashing.progress import Meter
+from kernelsum.settings.options import Options, check_options, strings
 from kernelsum.targets import classify
 from kernelsum.targets.source import Source
 from kernelsum.trust.policy import Policy
 from kernelsum.verification.check import Check
-from kernelsum.verification.hashing import Engine
 from kernelsum.verification.waivers import Waivers
 
 _NOTHING_VERIFIED = finding("unverified", ".", "no file was verified, so there is nothing to pass")

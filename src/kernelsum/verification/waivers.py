@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from kernelsum.core.findings import KINDS, Finding, finding
 from kernelsum.errors import UsageError
-from kernelsum.records import KINDS, Finding, finding
 
 _RANKS = {kind: rank for rank, kind in enumerate(KINDS)}
 

@@ -79,7 +79,7 @@ def test_flashinfers_own_pin(tmp_path):
 
 @pytest.mark.download
 def test_diff_of_two_flashinfer_releases(cli, monkeypatch):
-    from kernelsum.trees.archive import ArchiveTree
+    from kernelsum.trees.zip.directory import ArchiveTree
 
     read, real = [], ArchiveTree.chunks
     monkeypatch.setattr(ArchiveTree, "chunks", lambda tree, path: read.append(path) or real(tree, path))

@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernelsum
-from kernelsum import digests, formats
+from kernelsum import formats
+from kernelsum.core import digests
+from kernelsum.core.manifest import FileDigest
 from kernelsum.formats.listing import Listing
-from kernelsum.records import Entry
 from tests.builders import found, listed_folder, put
 from tests.generated import CHANGES, FILES, KINDS, build, changed
 
@@ -24,7 +25,7 @@ def test_parse_undoes_write(name, data):
     names = ANY_PATH.filter(lambda path: name == "checksums" or "\\" not in path)
     files = data.draw(st.dictionaries(names, st.tuples(digest, size), min_size=1))
     entries = sorted((path, algorithm, *rest) for path, rest in files.items())
-    listing = formats.parse(formats.write(name, [Entry(*entry) for entry in entries]), "any name", name)
+    listing = formats.parse(formats.write(name, [FileDigest(*entry) for entry in entries]), "any name", name)
     assert ([entry[:4] for entry in listing.entries], listing.problems, listing.oddities) == (entries, [], {})
 
 
@@ -37,7 +38,7 @@ def test_parse_undoes_write(name, data):
 )
 def test_the_bulk_path_agrees_with_the_careful_one(name, files, edits):
     entries = [
-        Entry(path, "sha256", digests.compute("sha256", data), len(data)) for path, data in files.items()
+        FileDigest(path, "sha256", digests.compute("sha256", data), len(data)) for path, data in files.items()
     ]
     text = formats.write(name, entries).decode()
     for at, new in edits:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, cast, get_type_hints
 
 from kernelsum.errors import UsageError, reason
-from kernelsum.formats.text import decode_text
-from kernelsum.options import Options, check_options, one, strings
+from kernelsum.formats.decoding import decode_text
+from kernelsum.settings.options import Options, check_options, one, strings
 
 FILE_NAME = "pyproject.toml"
 

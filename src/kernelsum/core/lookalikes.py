@@ -2,7 +2,7 @@
 
 import re
 
-from kernelsum.records import Cause
+from kernelsum.core.findings import Cause
 
 HEAD_BYTES = 1024
 

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kernelsum.digests import Hashed, hash_chunks
-from kernelsum.progress import Meter
+from kernelsum.core.digests import Hashed, hash_chunks
+from kernelsum.hashing import schedule, threads
+from kernelsum.hashing.progress import Meter
+from kernelsum.hashing.schedule import Batch
 from kernelsum.trees.base import Chunk, Chunks, Tree
-from kernelsum.verification import schedule, workers
-from kernelsum.verification.schedule import Batch
 
 # Less work than this is done before a thread has started.
 _BYTES_WORTH_A_THREAD = 1 << 20
@@ -30,7 +30,7 @@ class Hashes:
 
 class Engine:
     def __init__(self, jobs: int | None = None, meter: Meter | None = None) -> None:
-        self.jobs = jobs or workers.default_jobs()
+        self.jobs = jobs or threads.default_jobs()
         self.meter = meter or Meter()
         self.bytes_hashed = 0
 
@@ -48,12 +48,12 @@ class Engine:
 
         def work(stop: threading.Event) -> None:
             is_helper = threading.get_ident() != caller
-            for batch in workers.drain(pending, stop):
+            for batch in threads.drain(pending, stop):
                 size = self._hash_batch(tree, batch, wanted, hashes, stop)
                 if is_helper and size < _TINY_BYTES * len(batch.paths) and pending:
                     stop.wait(_PAUSE_SECONDS)
 
-        workers.run(work, min(self.jobs, len(pending), 1 + total // _BYTES_WORTH_A_THREAD))
+        threads.run(work, min(self.jobs, len(pending), 1 + total // _BYTES_WORTH_A_THREAD))
         self.bytes_hashed += sum([size for size, digests in hashes.files.values() if digests])
         return hashes
 

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 import kernelsum
-from kernelsum import limits
+from kernelsum.core import limits
 from tests.builders import (
     INFO,
     LIBRARY,

@@ -2,10 +2,11 @@
 
 import os
 
-from kernelsum import atomic, reports
+from kernelsum import reports
+from kernelsum.authoring import atomic
+from kernelsum.core.report import Report
 from kernelsum.errors import TargetError, reason
-from kernelsum.options import Options, one
-from kernelsum.records import Report
+from kernelsum.settings.options import Options, one
 
 
 def save(report: Report, options: Options) -> None:

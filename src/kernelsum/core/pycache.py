@@ -2,7 +2,7 @@
 
 import re
 
-from kernelsum import paths
+from kernelsum.core import paths
 
 FOLDER = "__pycache__"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TypeVar
 
-from kernelsum import limits
+from kernelsum.core import limits
 
 _BLOCK = 1 << 20
 _LINES_IN_A_BATCH = 256

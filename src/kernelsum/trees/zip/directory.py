@@ -11,11 +11,11 @@ import warnings
 import weakref
 import zipfile
 
-from kernelsum import limits, lookalikes, paths
+from kernelsum.core import limits, lookalikes, paths
+from kernelsum.core.findings import Finding, finding, unreadable
 from kernelsum.errors import LimitError, TargetError, UsageError, reason
-from kernelsum.records import Finding, finding, unreadable
-from kernelsum.trees import zip_member
 from kernelsum.trees.base import Chunks, Node, Tree
+from kernelsum.trees.zip import member
 
 _CHUNK = 1 << 20
 _DIRECTORY_RECORD = b"PK\x01\x02"
@@ -79,7 +79,7 @@ class ArchiveTree(Tree):
             self.faults.append(finding("unreadable", ".", "does not start with its first member"))
         installed: set[str] = set()
         for info, end in zip(members, starts[1:], strict=True):
-            if info.header_offset + zip_member.HEADER_BYTES + info.compress_size > end:
+            if info.header_offset + member.HEADER_BYTES + info.compress_size > end:
                 raise LimitError(
                     f"members that overlap ({info.filename}), as a zip bomb has; do not unpack it"
                 )
@@ -87,7 +87,7 @@ class ArchiveTree(Tree):
 
     def _add(self, info: zipfile.ZipInfo, end: int, installed: set[str]) -> None:
         name = info.orig_filename
-        if not (info.flag_bits & zip_member.UTF8_NAME or self._is_wheel or name.isascii()):
+        if not (info.flag_bits & member.UTF8_NAME or self._is_wheel or name.isascii()):
             # Info-ZIP and macOS store a name's bytes as they are. Only pip reads a wheel's as cp437.
             name = name.encode("cp437").decode("utf-8", "surrogateescape")
         name = name.replace("\\", "/")
@@ -101,7 +101,7 @@ class ArchiveTree(Tree):
             self._fault(finding("unsafe-path", path, message))
         elif name.endswith("/"):
             try:
-                if info.file_size or any(zip_member.chunks(self._read_at, info, end)):
+                if info.file_size or any(member.chunks(self._read_at, info, end)):
                     raise OSError("it is a folder entry that holds data")
             except OSError as error:
                 self._fault(unreadable(path, error))
@@ -133,7 +133,7 @@ class ArchiveTree(Tree):
             info, end = self._members[path]
         except KeyError:
             raise FileNotFoundError("no such member") from None
-        return zip_member.chunks(self._read_at, info, end)
+        return member.chunks(self._read_at, info, end)
 
     def own_chunks(self) -> Chunks:
         """The archive file itself, through the descriptor that its members are read from."""

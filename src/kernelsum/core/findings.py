@@ -1,0 +1,97 @@
+"""What a check reports: findings, and the gaps that become findings."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+from kernelsum.errors import reason
+
+Severity = Literal["error", "warning", "waived"]
+# In order of precedence: a path gets the first error that applies.
+ErrorKind = Literal[
+    "malformed",
+    "untrusted",
+    "unlocked",
+    "unsafe-path",
+    "conflict",
+    "missing",
+    "unreadable",
+    "modified",
+    "bytecode",
+    "unverified",
+    "unlisted",
+]
+WarningKind = Literal["nonstandard", "dirty", "uncovered", "unused"]
+Kind = Literal[ErrorKind, WarningKind]
+Cause = Literal[
+    "broken-link",
+    "never-shipped",
+    "renamed",
+    "other-version",
+    "overwritten",
+    "mixed",
+    "swapped",
+    "lfs-pointer",
+    "html-page",
+    "line-endings",
+    "truncated",
+    "not-executable",
+    "leftover",
+]
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+_WARNINGS = frozenset(get_args(WarningKind))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One difference between a target and its manifests."""
+
+    target: str
+    path: str
+    kind: Kind
+    severity: Severity
+    manifests: tuple[str, ...]
+    expected: str | None
+    actual: str | None
+    cause: Cause | None
+    message: str
+    remedy: str | None = None
+
+
+def finding(
+    kind: Kind,
+    path: str,
+    message: str,
+    manifests: tuple[str, ...] = (),
+    *,
+    expected: str | None = None,
+    actual: str | None = None,
+    cause: Cause | None = None,
+    remedy: str | None = None,
+) -> Finding:
+    """A finding as a check reports it, before it has a target and before waivers."""
+    severity: Severity = "warning" if kind in _WARNINGS else "error"
+    return Finding("", path, kind, severity, manifests, expected, actual, cause, message, remedy)
+
+
+def unreadable(path: str, error: OSError, manifests: tuple[str, ...] = ()) -> Finding:
+    return finding("unreadable", path, f"cannot be read: {reason(error)}", manifests)
+
+
+def fails(item: Finding, strict: bool) -> bool:
+    return item.severity == "error" or (strict and item.severity == "warning")
+
+
+class Gap(NamedTuple):
+    """Something that could not be checked. A plain run warns of it, and an anchored run fails on it."""
+
+    path: str
+    # What completes a sentence that starts with the path.
+    why: str
+    # The error that it is in an anchored run.
+    kind: Literal["unlisted", "unverified"] = "unlisted"
+    manifests: tuple[str, ...] = ()
+    # Gaps with the same group and reason are one warning, on the folder that the group names.
+    group: str | None = None
+    remedy: str | None = None

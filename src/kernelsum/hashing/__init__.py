@@ -1,0 +1,1 @@
+"""Hash many files at once. Nothing here knows of manifests."""

@@ -1,0 +1,1 @@
+"""Wheels and zips, read in place."""
