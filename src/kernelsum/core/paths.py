@@ -1,10 +1,22 @@
 """Paths inside a tree: POSIX strings, with "" for the tree's root."""
 
+import os
 import re
+import sys
 from collections.abc import Iterator
 
 _REDUNDANT = re.compile(r"/\.{0,2}/")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+# Paths are spelt in UTF-8 whatever the locale, so that a listed name means the same bytes everywhere.
+NATIVE_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
+
+
+def from_native(name: str) -> str:
+    return name if NATIVE_IS_UTF8 else os.fsencode(name).decode("utf-8", "surrogateescape")
+
+
+def to_native(path: str) -> str:
+    return path if NATIVE_IS_UTF8 else os.fsdecode(path.encode("utf-8", "surrogateescape"))
 
 
 def join(folder: str, name: str) -> str:

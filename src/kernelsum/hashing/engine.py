@@ -2,14 +2,18 @@
 
 import queue
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Protocol
 
 from kernelsum.core.digests import Hashed, hash_chunks
 from kernelsum.hashing import schedule, threads
 from kernelsum.hashing.progress import Meter
 from kernelsum.hashing.schedule import Batch
-from kernelsum.trees.base import Chunk, Chunks, Tree
+
+Chunk = bytes | bytearray
+Chunks = Iterable[Chunk]
+# For each path, its algorithms: one pass over a file feeds them all. With none, it is only read.
+Plan = Mapping[str, tuple[str, ...]]
 
 # Less work than this is done before a thread has started.
 _BYTES_WORTH_A_THREAD = 1 << 20
@@ -22,75 +26,73 @@ _TINY_BYTES = 8 << 10
 _PAUSE_SECONDS = 0.003
 
 
-@dataclass
-class Hashes:
-    files: dict[str, Hashed] = field(default_factory=dict)
-    errors: dict[str, OSError] = field(default_factory=dict)
+class Engine(NamedTuple):
+    """How many threads or processes may work, and where they count their progress."""
+
+    jobs: int
+    meter: Meter
 
 
-class Engine:
-    def __init__(self, jobs: int | None = None, meter: Meter | None = None) -> None:
-        self.jobs = jobs or threads.default_jobs()
-        self.meter = meter or Meter()
-        self.bytes_hashed = 0
+class Measurements(NamedTuple):
+    hashed: Mapping[str, Hashed]
+    errors: Mapping[str, OSError]
 
-    def hash_bytes(self, data: bytes, algorithms: tuple[str, ...]) -> Hashed:
-        self.bytes_hashed += len(data)
-        return hash_chunks((data,), algorithms)
 
-    def hash_files(self, tree: Tree, wanted: Mapping[str, tuple[str, ...]]) -> Hashes:
-        """The paths must be regular files. An error is kept for its file and stops no other."""
-        pending = schedule.batches(tree, wanted)
-        total = sum(batch.size for batch in pending)
-        self.meter.start("hashing", total)
-        hashes = Hashes()
-        caller = threading.get_ident()
+class Files(schedule.Sized, Protocol):
+    def chunks(self, path: str) -> Chunks: ...
 
-        def work(stop: threading.Event) -> None:
-            is_helper = threading.get_ident() != caller
-            for batch in threads.drain(pending, stop):
-                size = self._hash_batch(tree, batch, wanted, hashes, stop)
-                if is_helper and size < _TINY_BYTES * len(batch.paths) and pending:
+
+def hash_files(files: Files, plan: Plan, engine: Engine) -> Measurements:
+    """The paths must be regular files. An error is kept for its file and stops no other."""
+    pending = schedule.batches(files, plan)
+    total = sum(batch.size for batch in pending)
+    engine.meter.start("hashing", total)
+    hashed: dict[str, Hashed] = {}
+    errors: dict[str, OSError] = {}
+    caller = threading.get_ident()
+
+    def work(stop: threading.Event) -> None:
+        is_helper = threading.get_ident() != caller
+        for batch in threads.drain(pending, stop):
+            measured = _hash_batch(files, batch, plan, engine, stop)
+            hashed.update(measured.hashed)
+            errors.update(measured.errors)
+            if is_helper and pending:
+                size = sum([found.size for found in measured.hashed.values()])
+                if size < _TINY_BYTES * len(batch.paths):
                     stop.wait(_PAUSE_SECONDS)
 
-        threads.run(work, min(self.jobs, len(pending), 1 + total // _BYTES_WORTH_A_THREAD))
-        self.bytes_hashed += sum([size for size, digests in hashes.files.values() if digests])
-        return hashes
+    threads.run(work, min(engine.jobs, len(pending), 1 + total // _BYTES_WORTH_A_THREAD))
+    return Measurements(hashed, errors)
 
-    def _hash_batch(
-        self,
-        tree: Tree,
-        batch: Batch,
-        wanted: Mapping[str, tuple[str, ...]],
-        hashes: Hashes,
-        stop: threading.Event,
-    ) -> int:
-        """The bytes that were read."""
-        opened = []
-        for path in batch.paths:
-            try:
-                opened.append((path, tree.chunks(path)))
-            except OSError as error:
-                hashes.errors[path] = error.with_traceback(None)
-        if batch.size < _BYTES_WORTH_READING_AHEAD:
-            self.meter.done += batch.size
-        else:
-            opened = [(path, self._watch(chunks, stop)) for path, chunks in opened]
-        size = 0
-        for path, chunks in opened:
-            try:
-                hashed = hashes.files[path] = hash_chunks(chunks, wanted[path])
-                size += hashed.size
-            except OSError as error:
-                hashes.errors[path] = error.with_traceback(None)
-        return size
 
-    def _watch(self, chunks: Chunks, stop: threading.Event) -> Chunks:
-        for chunk in _read_ahead(chunks) if self.jobs > 1 else chunks:
-            if stop.is_set():
-                raise InterruptedError("the run was stopped")
-            self.meter.done += len(chunk)
-            yield chunk
+def _hash_batch(
+    files: Files, batch: Batch, plan: Plan, engine: Engine, stop: threading.Event
+) -> Measurements:
+    opened, hashed, errors = [], {}, {}
+    for path in batch.paths:
+        try:
+            opened.append((path, files.chunks(path)))
+        except OSError as error:
+            errors[path] = error.with_traceback(None)
+    if batch.size < _BYTES_WORTH_READING_AHEAD:
+        engine.meter.advance(batch.size)
+    else:
+        opened = [(path, _watch(chunks, engine, stop)) for path, chunks in opened]
+    for path, chunks in opened:
+        try:
+            hashed[path] = hash_chunks(chunks, plan[path])
+        except OSError as error:
+            errors[path] = error.with_traceback(None)
+    return Measurements(hashed, errors)
+
+
+def _watch(chunks: Chunks, engine: Engine, stop: threading.Event) -> Chunks:
+    for chunk in _read_ahead(chunks) if engine.jobs > 1 else chunks:
+        if stop.is_set():
+            raise InterruptedError("the run was stopped")
+        engine.meter.advance(len(chunk))
+        yield chunk
 
 
 def _read_ahead(chunks: Chunks) -> Chunks:

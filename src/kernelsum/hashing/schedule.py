@@ -2,9 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
-
-from kernelsum.trees.base import Tree
+from typing import NamedTuple, Protocol
 
 _FEW_FILES = 256
 _MOST_FILES_TO_MEASURE = 8192
@@ -16,15 +14,21 @@ _BATCH_BYTES = 256 << 10
 _BYTES_AN_OPEN_COSTS = 8 << 10
 
 
+class Sized(Protocol):
+    knows_sizes: bool
+
+    def size(self, path: str) -> int: ...
+
+
 class Batch(NamedTuple):
     paths: list[str]
     size: int
 
 
-def batches(tree: Tree, wanted: Collection[str]) -> list[Batch]:
+def batches(files: Sized, wanted: Collection[str]) -> list[Batch]:
     """A stack: the last batch is the first to take."""
     paths = list(wanted)
-    sizes = {path: tree.size(path) for path in (paths if tree.is_archive else _worth_measuring(paths))}
+    sizes = {path: files.size(path) for path in (paths if files.knows_sizes else _worth_measuring(paths))}
     large = sorted((size, path) for path, size in sizes.items() if size >= _BATCH_BYTES)
     # The others keep their order, which is the order on disk and in memory.
     small: list[Batch] = []

@@ -1,15 +1,12 @@
-"""What a folder and an archive have in common."""
+"""What every tree of files can be asked. Stages ask for many files at once, and the tree chooses the order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Set
 from enum import Enum
+from typing import NamedTuple, Protocol
 
-from kernelsum.core import limits
 from kernelsum.core.findings import Finding
-from kernelsum.errors import LimitError
-
-Chunk = bytes | bytearray
-Chunks = Iterable[Chunk]
+from kernelsum.hashing.engine import Engine, Measurements, Plan
 
 
 class Node(Enum):
@@ -27,75 +24,102 @@ class Node(Enum):
         return f"is {self.value}, not a regular file"
 
 
+FOLDERS = (Node.FOLDER, Node.FOLDER_LINK)
+
+
+class Inventory(NamedTuple):
+    """What a listing found, and what was wrong with it."""
+
+    nodes: Mapping[str, Node]
+    faults: tuple[Finding, ...] = ()
+
+
+class Status(NamedTuple):
+    size: int
+    # None where the tree does not say.
+    is_executable: bool | None = None
+    is_hard_linked: bool = False
+
+
+class Container(Protocol):
+    """The bytes of an archive itself: the very ones that its members come from."""
+
+    def digest(self, algorithm: str) -> bytes: ...
+    def whole(self) -> bytes: ...
+
+
 class Tree(ABC):
-    """`nodes` holds what has been listed so far, and `faults` what was wrong with the listing."""
+    """Files by POSIX path, with "" for the root. A path may start with `..` where there is a folder above."""
 
-    is_archive = False
-
-    def __init__(self, location: str) -> None:
-        self.location = location
-        self.nodes: dict[str, Node] = {}
-        self.faults: list[Finding] = []
-        self._bytes_held = 0
-
-    @abstractmethod
-    def chunks(self, path: str) -> Chunks:
-        """A regular file's bytes, in bounded pieces. The call and the iteration both raise OSError."""
+    # The root as the user would write it.
+    location: str
+    # The archive or image that holds the files, or "" for this machine's own disk.
+    store: str = ""
+    # Only a package archive has one. All that it holds gets installed, so nothing in it is a cache.
+    container: Container | None = None
 
     @abstractmethod
-    def size(self, path: str) -> int:
-        """A file's size, or 0 if it cannot be had."""
+    def list(
+        self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
+    ) -> Inventory:
+        """What the folders hold, and those of `also` that exist. Folders in `skip` are left out whole.
 
-    def own_chunks(self) -> Chunks:
-        """The bytes of an archive itself."""
-        raise IsADirectoryError(self.location)
+        A link to a folder is entered, and is then a folder, only if it is one of `folders` or lies on the
+        way to one of `also`, and never if it leads to an ancestor.
+        """
 
-    def scan(self, folder: str = "", *, deep: bool = True) -> None:
-        """Add what a folder holds to `nodes`."""
+    @abstractmethod
+    def look(self, paths: Iterable[str]) -> Mapping[str, Node]:
+        """Those of the paths that exist, without listing their folders."""
 
-    def children(self, folder: str) -> list[str]:
-        """The paths directly in a folder that has been scanned."""
-        return []
+    @abstractmethod
+    def status(self, paths: Iterable[str]) -> Mapping[str, Status]:
+        """For those of the paths that lead to a regular file."""
 
-    def subfolders(self, folder: str) -> list[str]:
-        """Those of `children` that are folders or links to folders."""
-        return []
+    @abstractmethod
+    def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
+        """Each regular file's first `limit` bytes, one file at a time, in the tree's own order."""
 
-    def probe(self, path: str) -> Node | None:
-        """Add one path to `nodes` if it exists, without listing its folder."""
-        return self.nodes.get(path)
+    @abstractmethod
+    def measure(self, plan: Plan, engine: Engine) -> Measurements:
+        """The sizes and digests of regular files. An error is kept for its file and stops no other."""
 
-    def reach(self, listed: Iterable[str]) -> None:
-        """Look for listed paths that no scan has come across."""
+    @abstractmethod
+    def real(self, path: str) -> str:
+        """A path's absolute POSIX name in its store, once links are followed."""
 
-    def enter(self, link: str, *, deep: bool = True) -> bool:
-        """List a link to a folder as if it were the folder, unless it leads to an ancestor."""
-        return False
-
+    @abstractmethod
     def resolve(self, path: str) -> str | None:
-        """Where a path leads once links are followed, or None if that is outside the tree."""
-        return path
+        """Where a path leads once links are followed, or None if that is outside the tree's reach."""
+
+    def link_text(self, path: str) -> str | None:
+        """What a symbolic link says. None for anything else."""
+        return None
+
+    def at(self, folder: str, *, reach: str = "") -> "Tree":
+        """The tree whose root is that folder, which may be absolute. Its reach ends at its path `reach`."""
+        raise NotImplementedError(f"{self.location} is read whole")
+
+    def locate(self, path: str) -> str | None:
+        """Where a path is on this machine's disk, if other programs can open it there."""
+        return None
+
+    def history(self, path: str) -> str | None:
+        """A clause that says what last wrote or removed a path, if the tree knows."""
+        return None
 
     def close(self) -> None:
         """Release what the tree holds open."""
 
-    def head(self, path: str, count: int) -> bytes:
-        """At least the first `count` bytes of a file, or all of a shorter one."""
-        pieces = []
-        for chunk in self.chunks(path):
-            pieces.append(chunk)
-            count -= len(chunk)
-            if count < 0:
-                break
-        return b"".join(pieces)
+    def children(self, folder: str) -> Mapping[str, Node]:
+        return {path: node for path, node in self.list([folder], deep=False).nodes.items() if path != folder}
 
-    def read(self, path: str, limit: int) -> bytes:
-        """A whole file that must be smaller than `limit`."""
-        if self.size(path) < limit and len(data := self.head(path, limit)) < limit:
-            self._bytes_held += len(data)
-            if self._bytes_held > limits.ALL_MANIFESTS_BYTES:
-                raise LimitError(
-                    f"{self.location} has over {limits.ALL_MANIFESTS_BYTES >> 20} MiB of manifests"
-                )
-            return data
-        raise LimitError(f"{path} reaches the limit of {limit >> 20} MiB for a file of its kind")
+    def node(self, path: str) -> Node | None:
+        return self.look([path]).get(path)
+
+    def head(self, path: str, limit: int) -> bytes:
+        """One file's first `limit` bytes. Raises OSError."""
+        ((_, data),) = self.read([path], limit)
+        if isinstance(data, OSError):
+            raise data
+        return data

@@ -3,11 +3,14 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from kernelsum.core import paths
 from kernelsum.core.findings import unreadable
-from kernelsum.trees.base import Chunks, Node, Tree
+from kernelsum.hashing.engine import Chunks
+from kernelsum.trees.base import Node, Status, Tree
+from kernelsum.trees.seekable import SeekableTree
+from kernelsum.trees.walk import Contents, WalkedTree
 
 # Small enough to stay in a core's cache between the read and the hash.
 _CHUNK = 256 << 10
@@ -16,22 +19,32 @@ _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NO
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
-class FolderTree(Tree):
-    """`ignored` paths are left out of scans. Links are followed freely as far as `boundary`."""
-
-    def __init__(self, location: str, *, ignored: Iterable[str] = (), boundary: str | None = None) -> None:
-        super().__init__(location)
+class FolderTree(WalkedTree, SeekableTree):
+    def __init__(self, location: str, *, reach: str = "") -> None:
+        self.location = location
         self._prefix = os.path.join(os.path.realpath(location), "")
-        self._boundary = os.path.join(os.path.realpath(boundary or location), "")
-        self._ignored = frozenset(ignored)
-        # What is in each folder that has been listed.
-        self._subfolders: dict[str, list[str]] = {}
-        self._folder_links: dict[str, list[str]] = {}
-        self._children: dict[str, list[str]] = {}
+        self._root = _spelt(self._prefix)
+        self._boundary = self.real(reach) if reach else self._root
+        self._listings: dict[str, Contents] = {}
+
+    def _place(self, path: str) -> str:
+        return self._prefix + (path if paths.NATIVE_IS_UTF8 else paths.to_native(path))
+
+    def at(self, folder: str, *, reach: str = "") -> Tree:
+        location = os.path.join(self.location, paths.to_native(folder)) if folder else self.location
+        return FolderTree(location, reach=reach)
 
     def locate(self, path: str) -> str:
-        """Where a path of the tree is on disk."""
-        return os.path.normpath(self._prefix + path)
+        return os.path.normpath(self._place(path))
+
+    def real(self, path: str) -> str:
+        try:
+            return _spelt(os.path.realpath(self._place(path)))
+        except ValueError:
+            return self._root + path
+
+    def link_text(self, path: str) -> str | None:
+        return paths.from_native(os.readlink(place)) if _is_link(place := self._place(path)) else None
 
     def chunks(self, path: str) -> Chunks:
         descriptor, size = self._open(path)
@@ -59,7 +72,7 @@ class FolderTree(Tree):
     def _open(self, path: str) -> tuple[int, int]:
         """A regular file's descriptor and size."""
         try:
-            descriptor = os.open(self._prefix + path, _FLAGS)
+            descriptor = os.open(self._place(path), _FLAGS)
         except ValueError:
             raise FileNotFoundError(errno.ENOENT, "no file can have this name") from None
         try:
@@ -73,104 +86,64 @@ class FolderTree(Tree):
 
     def size(self, path: str) -> int:
         try:
-            return os.stat(self._prefix + path).st_size
+            return os.stat(self._place(path)).st_size
         except (OSError, ValueError):
             return 0
 
-    def scan(self, folder: str = "", *, deep: bool = True) -> None:
-        pending = [folder]
-        while pending:
-            folder = pending.pop()
-            if folder not in self._subfolders:
-                self._list(folder)
-            if deep:
-                pending += self._subfolders[folder]
-
-    def _list(self, folder: str) -> None:
-        subfolders = self._subfolders[folder] = []
-        children = self._children[folder] = []
-        links = self._folder_links[folder] = []
-        lead = paths.join(folder, "")
-        nodes, regular = self.nodes, Node.FILE
-        try:
-            with os.scandir(self._prefix + folder) as entries:
-                for entry in entries:
-                    path = lead + entry.name
-                    if entry.is_file(follow_symlinks=False):
-                        nodes[path] = regular
-                    elif not entry.is_dir(follow_symlinks=False) or _is_junction(entry):
-                        if (node := self.probe(path)) is Node.FOLDER_LINK:
-                            links.append(path)
-                        elif node is None:
-                            self._fault(path, OSError("it vanished, or its path is too long"))
-                    elif path in self._ignored:
-                        continue
-                    else:
-                        nodes[path] = Node.FOLDER
-                        subfolders.append(path)
-                    children.append(path)
-        except OSError as error:
-            self._fault(folder, error)
-
-    def children(self, folder: str) -> list[str]:
-        return self._children[folder]
-
-    def subfolders(self, folder: str) -> list[str]:
-        return self._subfolders[folder] + self._folder_links[folder]
-
-    def probe(self, path: str) -> Node | None:
-        if path not in self.nodes:
-            place = self._prefix + path
+    def status(self, paths: Iterable[str]) -> Mapping[str, Status]:
+        found = {}
+        for path in paths:
             try:
-                mode = os.stat(place).st_mode
-            except ValueError:
-                return None
-            except OSError as error:
-                if error.errno == errno.ENAMETOOLONG:
-                    return None
-                if error.errno not in _ABSENT:
-                    self._fault(path, error)
-                elif os.path.lexists(place):
-                    self.nodes[path] = Node.BROKEN_LINK
-            else:
-                if stat.S_ISDIR(mode):
-                    self.nodes[path] = Node.FOLDER_LINK if _is_link(place) else Node.FOLDER
+                status = os.stat(self._place(path))
+            except (OSError, ValueError):
+                continue
+            if stat.S_ISREG(status.st_mode):
+                is_executable = None if os.name == "nt" else bool(status.st_mode & 0o111)
+                found[path] = Status(status.st_size, is_executable, status.st_nlink > 1)
+        return found
+
+    def _contents(self, folder: str) -> Contents:
+        if folder not in self._listings:
+            self._listings[folder] = self._scan(folder)
+        return self._listings[folder]
+
+    def _scan(self, folder: str) -> Contents:
+        nodes, subfolders, faults = {}, [], []
+        lead, regular, is_utf8 = paths.join(folder, ""), Node.FILE, paths.NATIVE_IS_UTF8
+        with os.scandir(self._place(folder)) as entries:
+            for entry in entries:
+                path = lead + (entry.name if is_utf8 else paths.from_native(entry.name))
+                if entry.is_file(follow_symlinks=False):
+                    nodes[path] = regular
+                elif entry.is_dir(follow_symlinks=False) and not _is_junction(entry):
+                    nodes[path] = Node.FOLDER
+                    subfolders.append(path)
                 else:
-                    self.nodes[path] = Node.FILE if stat.S_ISREG(mode) else Node.SPECIAL
-        return self.nodes.get(path)
+                    try:
+                        if (node := self._probe(path)) is None:
+                            raise OSError("it vanished, or its path is too long")
+                        nodes[path] = node
+                    except OSError as error:
+                        nodes[path] = Node.FAULTY
+                        faults.append(unreadable(path, error))
+        return Contents(nodes, subfolders, faults)
 
-    def _fault(self, path: str, error: OSError) -> None:
-        self.nodes[path or "."] = Node.FAULTY
-        self.faults.append(unreadable(path or ".", error))
-
-    def reach(self, listed: Iterable[str]) -> None:
-        for path in sorted(listed):
-            if self._is_settled(paths.parent(path)):
-                continue
-            above = list(paths.ancestors(path))
-            if not all(self.enter(f) for f in reversed(above) if self.nodes.get(f) is Node.FOLDER_LINK):
-                continue
-            if not self._is_settled(above[0]):
-                self.probe(path)
-
-    def _is_settled(self, folder: str) -> bool:
-        """A folder's listing is the last word, or a case-insensitive disk would hide a rename."""
-        return folder in self._subfolders and self.nodes.get(folder or ".", Node.FOLDER) is Node.FOLDER
-
-    def enter(self, link: str, *, deep: bool = True) -> bool:
-        real = os.path.join(os.path.realpath(self._prefix + link), "")
-        for folder in paths.ancestors(link):
-            if os.path.join(os.path.realpath(self._prefix + folder), "").startswith(real):
-                return False
-        self.nodes[link] = Node.FOLDER
-        self.scan(link, deep=deep)
-        return True
-
-    def resolve(self, path: str) -> str | None:
-        real = os.path.realpath(self._prefix + path)
-        if not os.path.join(real, "").startswith(self._boundary):
+    def _probe(self, path: str) -> Node | None:
+        try:
+            mode = os.stat(place := self._place(path)).st_mode
+        except ValueError:
             return None
-        return os.path.relpath(real, self._prefix).replace(os.sep, "/")
+        except OSError as error:
+            if error.errno not in (*_ABSENT, errno.ENAMETOOLONG):
+                raise
+            return Node.BROKEN_LINK if os.path.lexists(place) else None
+        if stat.S_ISDIR(mode):
+            return Node.FOLDER_LINK if _is_link(place) else Node.FOLDER
+        return Node.FILE if stat.S_ISREG(mode) else Node.SPECIAL
+
+
+def _spelt(location: str) -> str:
+    return paths.from_native(location).replace(os.sep, "/")
 
 
 def _is_junction(entry: os.DirEntry[str]) -> bool:

@@ -3,25 +3,25 @@
 import io
 import os
 import posixpath
-import re
 import stat
 import sys
 import threading
-import warnings
 import weakref
 import zipfile
+from collections.abc import Iterable, Mapping, Set
 
 from kernelsum.core import limits, lookalikes, paths
+from kernelsum.core.digests import hash_chunks
 from kernelsum.core.findings import Finding, finding, unreadable
 from kernelsum.errors import LimitError, TargetError, UsageError, reason
-from kernelsum.trees.base import Chunks, Node, Tree
+from kernelsum.hashing.engine import Chunks
+from kernelsum.trees.base import Inventory, Node, Status
+from kernelsum.trees.seekable import SeekableTree
 from kernelsum.trees.zip import member
 
 _CHUNK = 1 << 20
 _DIRECTORY_RECORD = b"PK\x01\x02"
 _DIRECTORY_BYTES = 512 << 20
-# Installers merge these two folders into the wheel's root.
-_MERGED = re.compile(r"[^/]+\.data/(?:purelib|platlib)/")
 
 
 class _BoundedFile(io.FileIO):
@@ -35,11 +35,13 @@ class _BoundedFile(io.FileIO):
         return data
 
 
-class ArchiveTree(Tree):
-    is_archive = True
+class ZipTree(SeekableTree):
+    knows_sizes = True
 
     def __init__(self, location: str) -> None:
-        super().__init__(location)
+        self.location, self.store, self.container = location, os.path.realpath(location), self
+        self._nodes: dict[str, Node] = {}
+        self._faults: list[Finding] = []
         try:
             self._file = _BoundedFile(location)
         except OSError as error:
@@ -57,8 +59,7 @@ class ArchiveTree(Tree):
 
     def _directory(self) -> tuple[list[zipfile.ZipInfo], int]:
         try:
-            with warnings.catch_warnings(), zipfile.ZipFile(self._file) as archive:
-                warnings.simplefilter("ignore")
+            with zipfile.ZipFile(self._file) as archive:
                 return sorted(archive.infolist(), key=lambda info: info.header_offset), archive.start_dir
         except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, OverflowError) as error:
             lookalike = lookalikes.recognise(self._read_at(lookalikes.HEAD_BYTES, 0))
@@ -76,16 +77,15 @@ class ArchiveTree(Tree):
         starts = [info.header_offset for info in members] + [directory_offset]
         if starts[0] != 0:
             # A streaming installer reads from the first byte, and would find other members there.
-            self.faults.append(finding("unreadable", ".", "does not start with its first member"))
-        installed: set[str] = set()
+            self._faults.append(finding("unreadable", ".", "does not start with its first member"))
         for info, end in zip(members, starts[1:], strict=True):
             if info.header_offset + member.HEADER_BYTES + info.compress_size > end:
                 raise LimitError(
                     f"members that overlap ({info.filename}), as a zip bomb has; do not unpack it"
                 )
-            self._add(info, end, installed)
+            self._add(info, end)
 
-    def _add(self, info: zipfile.ZipInfo, end: int, installed: set[str]) -> None:
+    def _add(self, info: zipfile.ZipInfo, end: int) -> None:
         name = info.orig_filename
         if not (info.flag_bits & member.UTF8_NAME or self._is_wheel or name.isascii()):
             # Info-ZIP and macOS store a name's bytes as they are. Only pip reads a wheel's as cp437.
@@ -106,18 +106,15 @@ class ArchiveTree(Tree):
             except OSError as error:
                 self._fault(unreadable(path, error))
         else:
-            merged = _MERGED.match(path)
-            destination = path[merged.end() :] if merged else path
-            if destination in installed:
+            if path in self._members:
                 message = "is in the archive twice, and installers differ on which one they keep"
-                self.faults.append(finding("conflict", destination, message))
-            installed.add(destination)
-            self.nodes.setdefault(path, Node.FILE)
+                self._faults.append(finding("conflict", path, message))
+            self._nodes.setdefault(path, Node.FILE)
             self._members[path] = (info, end)
 
     def _fault(self, item: Finding) -> None:
-        self.nodes[item.path] = Node.FAULTY
-        self.faults.append(item)
+        self._nodes[item.path] = Node.FAULTY
+        self._faults.append(item)
 
     def _read_at(self, count: int, offset: int) -> bytes:
         if self._file.closed:
@@ -135,7 +132,32 @@ class ArchiveTree(Tree):
             raise FileNotFoundError("no such member") from None
         return member.chunks(self._read_at, info, end)
 
-    def own_chunks(self) -> Chunks:
+    def list(
+        self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
+    ) -> Inventory:
+        """An archive is listed whole, whatever is asked."""
+        return Inventory(self._nodes, tuple(self._faults))
+
+    def look(self, paths: Iterable[str]) -> Mapping[str, Node]:
+        return {path: self._nodes[path] for path in paths if path in self._nodes}
+
+    def status(self, paths: Iterable[str]) -> Mapping[str, Status]:
+        infos = ((path, self._members[path][0]) for path in paths if path in self._members)
+        return {path: Status(info.file_size, bool(info.external_attr >> 16 & 0o111)) for path, info in infos}
+
+    def real(self, path: str) -> str:
+        return f"/{path}"
+
+    def resolve(self, path: str) -> str | None:
+        return path
+
+    def digest(self, algorithm: str) -> bytes:
+        return hash_chunks(self._own_chunks(), (algorithm,)).digests[algorithm]
+
+    def whole(self) -> bytes:
+        return b"".join(self._own_chunks())
+
+    def _own_chunks(self) -> Chunks:
         """The archive file itself, through the descriptor that its members are read from."""
         offset = 0
         while chunk := self._read_at(_CHUNK, offset):

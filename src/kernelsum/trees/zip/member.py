@@ -12,7 +12,7 @@ from typing import Protocol, cast
 import deflate
 from isal import igzip_lib
 
-from kernelsum.trees.base import Chunks
+from kernelsum.hashing.engine import Chunks
 
 ReadAt = Callable[[int, int], bytes]
 
