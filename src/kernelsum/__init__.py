@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         create_manifest,
         diff,
         load_manifest,
+        parse_manifest,
         verify,
         verify_installed,
     )
@@ -44,6 +45,7 @@ __all__ = [
     "diff",
     "load_manifest",
     "open_package",
+    "parse_manifest",
     "verify",
     "verify_installed",
 ]

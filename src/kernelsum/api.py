@@ -4,47 +4,95 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from contextlib import closing
 from typing import TYPE_CHECKING
 
+from kernelsum import model
 from kernelsum.authoring import convert
-from kernelsum.core.manifest import Format
-from kernelsum.errors import UsageError
+from kernelsum.core import manifest as plain
+from kernelsum.core.findings import finding
+from kernelsum.errors import ManifestError, UsageError
 from kernelsum.model import Diff, FileDigest, Manifest, Report
 from kernelsum.reports import output
 from kernelsum.settings import pyproject
-from kernelsum.settings.options import CheckOptions, Options, StrPath, required, strings
-from kernelsum.verification.run import run
+from kernelsum.settings.options import CheckOptions, Options, StrPath, TrustOptions, required, settle, strings
+from kernelsum.targets import named
+from kernelsum.targets.placement import PlacedManifest
+from kernelsum.trees.folder import FolderTree
+from kernelsum.trust import subject
+from kernelsum.trust.policy import Policy
+from kernelsum.verification import pipeline
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
 def verify(targets: StrPath | Iterable[StrPath] = (), **options: Unpack[Options]) -> Report:
-    """Verify folders, wheels, zips or manifest files. Each option of `kernelsum verify` is a keyword.
+    """Check packages against their manifests. Differences are findings in the report, not errors.
 
-    Differences are findings in the report. KernelsumError means that the check could not be made.
+    Args:
+        targets: One path or several: folders, archives, manifests or single files.
+        **options: Each option of `kernelsum verify`, with `_` for `-`. `progress` is called with a
+            stage's name, the amount done and the total; whatever it raises stops the run.
+
+    Raises:
+        KernelsumError: The check could not be made.
+
+    Example:
+        report = kernelsum.verify("dist", pin=PIN, allow="never-shipped")
+        report.raise_for_findings()
     """
-    settings = pyproject.settle(strings(targets), options)
-    report = run(settings.targets, settings.options)
-    output.save(report, settings.options)
-    return Report.model_validate(report)
+    request = pyproject.configured(pyproject.Request(strings(targets), options))
+    with output.never_stale(request.options.get("output")):
+        settings = settle(request.expanded(), request.options)
+        output.refuse_to_destroy(settings)
+        run = pipeline.run(settings)
+        output.save(run, settings)
+    if run.failures:
+        raise run.failures[0]
+    return Report.model_validate(run.report)
 
 
 def verify_installed(name: str | Iterable[str] | None = None, **options: Unpack[CheckOptions]) -> Report:
-    """Verify distributions of this Python, or of `env`. With `env` and no name, all of that environment."""
+    """Check installed distributions.
+
+    Args:
+        name: One distribution or several, of this Python or of `env`. With `env` and no name, all of it.
+        **options: As for `verify`.
+
+    Raises:
+        KernelsumError: The check could not be made, as when a distribution is not installed.
+
+    Example:
+        kernelsum.verify_installed(env=".venv", lock="uv.lock", wheels="wheels").raise_for_findings()
+    """
     if "dist" in options:
         raise UsageError("give the distribution as the first argument, not as dist")
     return verify(dist=strings(name) or None, **options)
 
 
 def assert_intact(targets: StrPath | Iterable[StrPath], **options: Unpack[Options]) -> Report:
-    """`verify`, but a failing report is an AssertionError that reads like the command's output."""
+    """`verify`, for tests. It takes the same arguments.
+
+    Raises:
+        AssertionError: The report fails. The message reads like the command's output.
+
+    Example:
+        kernelsum.assert_intact("build", strict=True)
+    """
     __tracebackhide__ = True
     return _asserted(verify(targets, **options))
 
 
 def assert_installed(name: str | Iterable[str], **options: Unpack[CheckOptions]) -> Report:
-    """`verify_installed`, but a failing report is an AssertionError."""
+    """`verify_installed`, for tests. It takes the same arguments.
+
+    Raises:
+        AssertionError: The report fails. The message reads like the command's output.
+
+    Example:
+        kernelsum.assert_installed("triton")
+    """
     __tracebackhide__ = True
     return _asserted(verify_installed(name, **options))
 
@@ -56,34 +104,110 @@ def _asserted(report: Report) -> Report:
     return report
 
 
-def load_manifest(path: StrPath) -> Manifest:
-    """Parse a manifest of any name, or a wheel's. Raises ManifestError if any part of it is malformed."""
-    listing = convert.load(required(path))
+def load_manifest(path: StrPath, **options: Unpack[TrustOptions]) -> Manifest:
+    """Authenticate and parse one manifest.
+
+    Args:
+        path: A manifest of any name, or the folder or archive that it describes.
+        **options: The trust options of `verify`.
+
+    Raises:
+        IntegrityError: It fails a trust option.
+        ManifestError: Some part of it is malformed.
+        KernelsumError: It cannot be read, or an option is wrong.
+
+    Example:
+        manifest = kernelsum.load_manifest("cubins/checksums.txt", key="release.pub")
+    """
+    location = required(path)
+    context = pipeline.context_of(settle((), options, TrustOptions))
+    loaded = named.load(FolderTree, location, context.engine)
+    with closing(loaded.home):
+        return _published(loaded.placed, location, context.policy)
+
+
+def parse_manifest(data: bytes | bytearray | memoryview, **options: Unpack[TrustOptions]) -> Manifest:
+    """Authenticate and parse a manifest that is in memory. Its format is told from its content.
+
+    Args:
+        data: The manifest's bytes, just as they were downloaded.
+        **options: The trust options of `verify`. `signature` may be the signature's bytes.
+
+    Raises:
+        IntegrityError: It fails a trust option.
+        ManifestError: It is no manifest, or some part of it is malformed.
+        KernelsumError: It is past a limit, or an option is wrong.
+
+    Example:
+        manifest = kernelsum.parse_manifest(response.content, pin=PIN)
+        manifest.verify_bytes("gemm.cubin", downloaded)
+    """
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise UsageError(f"parse_manifest takes bytes, not {type(data).__name__}; load_manifest takes a path")
+    policy, label = Policy(settle((), options, TrustOptions)), "the manifest"
+    return _published(named.of_bytes(bytes(data), label), label, policy)
+
+
+def _published(placed: PlacedManifest, label: str, policy: Policy) -> Manifest:
+    if not placed.failure and (refusal := policy.authenticate(placed.subjects, placed.manifest.provenance).refusal):
+        raise model.failure([finding("untrusted", label, refusal)])
+    manifest = convert.whole(placed, label)
+    name, version, backend, commit, *_ = manifest.provenance
     return Manifest(
-        format=listing.format,
-        name=listing.name,
-        version=listing.version,
-        backend=listing.backend,
-        commit=listing.commit,
-        dirty=listing.is_dirty,
-        files=tuple(FileDigest(*entry[:4]) for entry in listing.entries),
+        format=manifest.format,
+        name=name,
+        version=version,
+        backend=backend,
+        commit=commit,
+        dirty=manifest.provenance.is_dirty,
+        files=tuple(FileDigest(*entry[:4]) for entry in manifest.files),
     )
 
 
 def create_manifest(
-    folder: StrPath, format: Format | None = None, *, algorithm: str | None = None, update: bool = False
+    folder: StrPath,
+    format: plain.Format | None = None,
+    *,
+    algorithm: str | None = None,
+    update: bool = False,
+    output: StrPath | None = None,
 ) -> Manifest:
-    """Write a folder's manifest, or with `update` refresh those that it has. Returns the outermost."""
-    from kernelsum.authoring.create import create
+    """Write a folder's manifest, and return the outermost one. A signature that goes stale is a UserWarning.
 
-    written = create(required(folder), format, algorithm, update=update)
+    Args:
+        folder: The folder to describe.
+        format: "checksums", "record" or "kernel-builder". The default is what the folder holds.
+        algorithm: sha256 unless another is named.
+        update: Refresh the manifests that are there.
+        output: Write it to this file and leave the folder alone. For an environment, it is a baseline.
+
+    Raises:
+        KernelsumError: It cannot be written without losing something. Nothing was changed.
+
+    Example:
+        kernelsum.create_manifest("cubins")
+    """
+    from kernelsum.authoring.create import Order, create
+
+    written = create(Order(required(folder), format, algorithm, update, None if output is None else required(output)))
     for signature in (name for manifest in written for name in manifest.stale_signatures):
         warnings.warn(f"{signature} no longer matches; sign again", stacklevel=2)
     return load_manifest(written[-1].location)
 
 
 def diff(old: StrPath, new: StrPath) -> Diff:
-    """Compare what the manifests of two folders, wheels or manifest files list."""
+    """Compare what the manifests of two releases list. No other file is read.
+
+    Args:
+        old: A folder, archive or manifest file.
+        new: The same, in any format.
+
+    Raises:
+        KernelsumError: A manifest cannot be read whole.
+
+    Example:
+        print(kernelsum.diff("v1.whl", "v2.whl").changed)
+    """
     from kernelsum.authoring.diff import diff as compare
 
     return Diff.model_validate(compare(required(old), required(new)))

@@ -1,5 +1,7 @@
 """The public models: frozen pydantic types, which take their fields from `core`."""
 
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import (
@@ -15,8 +17,12 @@ from pydantic.dataclasses import dataclass
 
 from kernelsum.core import digests, findings, manifest, report
 from kernelsum.core.findings import fails
-from kernelsum.errors import IntegrityError
-from kernelsum.reports import escape, lines, text
+from kernelsum.errors import IntegrityError, UsageError
+from kernelsum.reports import escape, lines, text, wording
+from kernelsum.verification import compare
+from kernelsum.settings.options import required
+from kernelsum.core import paths
+import posixpath
 
 _CONFIG = ConfigDict(
     frozen=True, defer_build=True, from_attributes=True, ser_json_bytes="hex", val_json_bytes="hex"
@@ -71,6 +77,38 @@ class Manifest(_Model, frozen=True):
     dirty: bool = False
     files: tuple[FileDigest, ...]
 
+    def verify_bytes(self, name: str, data: bytes | bytearray | memoryview) -> None:
+        """Check a file's bytes before they touch the disk.
+
+        Args:
+            name: The file's path as the manifest lists it.
+            data: Its whole content.
+
+        Raises:
+            IntegrityError: The name is not listed with a strong digest, or the bytes differ.
+
+        Example:
+            manifest.verify_bytes("gemm.cubin", response.content)
+        """
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise UsageError(f"verify_bytes takes the file's bytes, not {type(data).__name__}")
+        path = name if (name := required(name)) in self._claims else posixpath.normpath(name.replace("\\", "/"))
+        claims = self._claims.get(path, ())
+        algorithms = tuple({str(claim.entry.algorithm) for claim in claims if claim.entry.digest})
+        content = data.tobytes() if isinstance(data, memoryview) else data
+        if paths.escapes(path):
+            raise failure([findings.finding("unsafe-path", path, "is absolute or leaves the package")])
+        if problems := compare.judge_read(path, claims, digests.hash_chunks((content,), algorithms)):
+            raise failure(problems[:1])
+
+    @cached_property
+    def _claims(self) -> Mapping[str, Sequence[manifest.Claim]]:
+        claims: dict[str, list[manifest.Claim]] = {}
+        for file in self.files:
+            entry = manifest.FileDigest(file.path, file.algorithm, file.digest, file.size)
+            claims.setdefault(file.path, []).append(manifest.Claim(self.format, entry))
+        return claims
+
 
 class Finding(_Model, findings.Finding, frozen=True):
     """One difference between a target and its manifests."""
@@ -112,7 +150,13 @@ class Report(_Model, report.Report, frozen=True):
         return self.ok
 
     def __str__(self) -> str:
-        return lines.plain(text.Layout().report(self)).rstrip()
+        return lines.plain(text.TextReport().report(self)).rstrip()
+
+
+def failure(found: Sequence[findings.Finding]) -> IntegrityError:
+    """The error for findings that were met outside a run."""
+    sentences = (": ".join(filter(None, (item.target, item.kind, wording.sentence(item)))) for item in found)
+    return IntegrityError("\n".join(map(escape.printable, sentences)), list(map(Finding.model_validate, found)))
 
 
 class Move(_Model, report.Move, frozen=True):

@@ -83,6 +83,11 @@ def fails(item: Finding, strict: bool) -> bool:
     return item.severity == "error" or (strict and item.severity == "warning")
 
 
+GapKind = Literal["unlisted", "unverified"]
+# What only its finder can know of a gap, and the table of exceptions asks about.
+Circumstance = Literal["link-to-verified", "conda-link", "other-repository"]
+
+
 class Gap(NamedTuple):
     """Something that could not be checked. A plain run warns of it, and an anchored run fails on it."""
 
@@ -90,8 +95,9 @@ class Gap(NamedTuple):
     # What completes a sentence that starts with the path.
     why: str
     # The error that it is in an anchored run.
-    kind: Literal["unlisted", "unverified"] = "unlisted"
+    kind: GapKind = "unlisted"
     manifests: tuple[str, ...] = ()
     # Gaps with the same group and reason are one warning, on the folder that the group names.
     group: str | None = None
     remedy: str | None = None
+    circumstance: Circumstance | None = None

@@ -1,6 +1,7 @@
 """Recognise what a failed download or checkout leaves in a file's place."""
 
 import re
+from typing import NamedTuple
 
 from kernelsum.core.findings import Cause
 
@@ -10,17 +11,25 @@ _POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\s.*?oid sh
 _PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype\s+html|html|head|body)\b", re.I)
 
 
-def recognise(data: bytes, sha256: bytes | None = None) -> tuple[Cause, str] | None:
-    """The cause and its remedy. `sha256` is the digest that the file should have had."""
+class Lookalike(NamedTuple):
+    cause: Cause
+    # What completes a sentence that starts with the file's name.
+    fault: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.fault}; {self.remedy[0].lower()}{self.remedy[1:-1]}"
+
+
+def recognise(data: bytes, sha256: bytes | None = None) -> Lookalike | None:
+    """`sha256` is the digest that the file should have had."""
     head = data[:HEAD_BYTES]
     if pointer := _POINTER.match(head):
-        if sha256 is None:
-            remedy = "run `git lfs pull` and verify again"
-        elif pointer[1].decode() == sha256.hex():
-            remedy = "`git lfs pull` will fetch the listed bytes"
-        else:
-            remedy = "it names other bytes, so pulling will not help: check out the right revision"
-        return "lfs-pointer", f"is a Git LFS pointer; {remedy}"
+        if sha256 is None or pointer[1].decode() == sha256.hex():
+            return Lookalike("lfs-pointer", "is a Git LFS pointer", "Fetch the real files with `git lfs pull`.")
+        remedy = "Check out the right revision, since pulling will not help."
+        return Lookalike("lfs-pointer", "is a Git LFS pointer to other bytes than those listed", remedy)
     if _PAGE.match(head):
-        return "html-page", "is an HTML page, such as an error or login page; download the raw file again"
+        fault = "is an HTML page, such as an error or login page"
+        return Lookalike("html-page", fault, "Download the raw file again.")
     return None

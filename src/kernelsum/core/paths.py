@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 _REDUNDANT = re.compile(r"/\.{0,2}/")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -42,6 +42,19 @@ def is_under(path: str, folder: str) -> bool:
     return not folder or path.startswith(f"{folder}/")
 
 
+def enclosing(path: str, folders: Container[str]) -> str | None:
+    """The nearest of the folders that is the path or lies above it."""
+    while path not in folders:
+        if not path:
+            return None
+        path = path.rpartition("/")[0]
+    return path
+
+
+def depth(folder: str) -> int:
+    return folder.count("/") + bool(folder)
+
+
 def relative(path: str, folder: str) -> str:
     """A path that is under a folder, as seen from that folder."""
     return path[len(folder) + 1 :] if folder else path
@@ -59,3 +72,8 @@ def is_absolute(path: str) -> bool:
 def escapes(path: str) -> bool:
     """Whether a normalised path could name something outside the folder it is resolved against."""
     return path == ".." or path.startswith("../") or is_absolute(path) or "\0" in path
+
+
+def locked_by(path: str) -> str | None:
+    """X, for a lock file that is named X.lock."""
+    return path[:-5] if path.endswith(".lock") else None

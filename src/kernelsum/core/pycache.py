@@ -11,6 +11,7 @@ _CACHE = re.compile(
     r"(?:(?P<pytest>-pytest-[\w.+]+)|\.opt-(?P<level>\d{1,3}))?\.pyc",
     re.S | re.A,
 )
+_OF_A_TOOL = re.compile(r"(?:.*/)?__pycache__/[^/]+\.(?:nb[ic]|opt-(?P<hook>[A-Za-z]{1,40})\w*\.pyc)", re.S | re.A)
 
 
 def match(path: str) -> re.Match[str] | None:
@@ -21,6 +22,12 @@ def match(path: str) -> re.Match[str] | None:
 def source_of(path: str) -> str | None:
     cache = match(path)
     return f"{cache['folder']}{cache['name']}.py" if cache else None
+
+
+def tool_of(path: str) -> str | None:
+    """The tool whose own cache this is: numba, or an import hook such as typeguard. Python never loads it."""
+    found = _OF_A_TOOL.fullmatch(path) if FOLDER in path else None
+    return found and (found["hook"] or "numba")
 
 
 def is_folder(path: str) -> bool:

@@ -1,14 +1,12 @@
-"""Manifest formats: bytes to a `Listing` and back, with no I/O."""
+"""Manifest formats: bytes to a `Manifest` and back, with no I/O."""
 
-import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
-from kernelsum.core.manifest import FileDigest, Format
+from kernelsum.core.manifest import FileDigest, Format, FormatRules, Manifest
 from kernelsum.errors import LimitError, ManifestError, UsageError
-from kernelsum.formats import checksums, conda, kernel_builder, record
+from kernelsum.formats import checksums, conda, conda_package, kernel_builder, record
 from kernelsum.formats.decoding import decode_text, encode_text
-from kernelsum.formats.listing import Listing
 
 
 class Reader(Protocol):
@@ -16,11 +14,14 @@ class Reader(Protocol):
     def ENDINGS(self) -> Sequence[str]:
         """The last four letters of its file names, in lower case. Empty if it is not searched for."""
 
+    @property
+    def RULES(self) -> FormatRules: ...
+
     def root_of(self, path: str) -> str | None:
         """The folder that a manifest at this path describes, if the path has this format's name."""
 
     def recognises(self, text: str) -> bool: ...
-    def parse(self, text: str, path: str) -> Listing | None: ...
+    def parse(self, text: str, path: str) -> Manifest | None: ...
 
 
 class Writer(Protocol):
@@ -32,6 +33,7 @@ class Writer(Protocol):
 # The registry. Content is tried in this order, and where formats share a root the earlier is the outer.
 READERS: dict[Format, Reader] = {
     "conda": conda,
+    "conda-package": conda_package,
     "kernel-builder": kernel_builder,
     "record": record,
     "checksums": checksums,
@@ -44,41 +46,51 @@ SEARCHED = tuple(name for name, module in READERS.items() if module.ENDINGS)
 _ENDINGS = frozenset(ending for name in SEARCHED for ending in READERS[name].ENDINGS)
 
 
-def find(names: Iterable[str]) -> Iterator[tuple[str, Format, str]]:
-    """The path, format and root of each name that a manifest would have."""
+class Candidate(NamedTuple):
+    """A file that is named like a manifest, and the folder that it would describe."""
+
+    path: str
+    format: Format
+    root: str
+
+
+def find(names: Iterable[str]) -> Iterator[Candidate]:
     for path in [name for name in names if name[-4:].lower() in _ENDINGS]:
         for name in SEARCHED:
             if (root := READERS[name].root_of(path)) is not None:
-                yield path, name, root
+                yield Candidate(path, name, root)
+
+
+def text_of(data: bytes) -> str:
+    """Empty for bytes that are no text."""
+    try:
+        return decode_text(data)
+    except UnicodeDecodeError:
+        return ""
 
 
 def detect(data: bytes, path: str) -> Format:
     """The format of a manifest that was named explicitly: by content, else by name."""
-    try:
-        text = decode_text(data)
-    except UnicodeDecodeError:
-        text = ""
+    text = text_of(data)
     by_content = (name for name, reader in READERS.items() if reader.recognises(text))
     by_name = (name for name, reader in READERS.items() if reader.root_of(path) is not None)
     return next(by_content, None) or next(by_name, "checksums")
 
 
 def parse(
-    data: bytes, path: str, name: Format, parser: Callable[[str, str], Listing] | None = None
-) -> Listing | None:
+    data: bytes, path: str, name: Format, parser: Callable[[str, str], Manifest] | None = None
+) -> Manifest | None:
     """None if the file turns out to be no manifest at all."""
-    # A parser makes an object for each entry and no cycles, so collecting meanwhile only costs time.
-    was_collecting = gc.isenabled()
-    gc.disable()
     try:
         return (parser or READERS[name].parse)(decode_text(data), path)
     except UnicodeDecodeError as error:
-        return Listing(name, problems=[f"is not valid {error.encoding} text ({error.reason})"])
+        return blank(name)._replace(problem=f"is not valid {error.encoding} text ({error.reason})")
     except LimitError as error:
         raise LimitError(f"{path} has {error}") from None
-    finally:
-        if was_collecting:
-            gc.enable()
+
+
+def blank(name: Format) -> Manifest:
+    return Manifest(name, READERS[name].RULES)
 
 
 def writer(name: str) -> Writer:

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 
 from kernelsum.core import digests, paths
-from kernelsum.core.manifest import FileDigest
+from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
 from kernelsum.formats.decoding import batches, line_ending, split_lines
-from kernelsum.formats.listing import Listing
+from kernelsum.formats import json_document
+from kernelsum.formats.builder import Builder
 
 FILE_NAME = "checksums.txt"
 ENDINGS = ("sums", ".txt")
 ALGORITHMS = ("sha256", "sha384", "sha512")
+RULES = FormatRules(may_nest=True, exhaustive="never")
 
 _NAME = re.compile(r"(?:(?:.*_)?checksums|sha(?:256|512)sums)(?:\.txt)?", re.I | re.S)
 _SIDECAR = re.compile(r"(.+)\.sha(?:256|384|512)(?:sum)?", re.I | re.S)
@@ -40,39 +42,41 @@ def sidecar_subject(path: str) -> str | None:
     return sidecar[1] if sidecar else None
 
 
-def parse(text: str, path: str) -> Listing:
-    listing = Listing("checksums")
+def parse(text: str, path: str) -> Manifest:
+    builder = Builder("checksums", RULES)
+    if json_document.starts_like_json(text):
+        builder.reject(None, "holds JSON, not a list of checksums")
+        return builder.finish()
     own_name = paths.base_name(path)
-    for batch in batches(_numbered_lines(text, listing)):
-        if not _add_tidy(listing, [body for _, _, body in batch], own_name):
+    for batch in batches(_numbered_lines(text, builder)):
+        if not _add_tidy(builder, [body for _, _, body in batch], own_name):
             for number, _, body in batch:
-                _read_line(listing, number, body, own_name)
-    return listing.finish()
+                _read_line(builder, number, body, own_name)
+    return builder.finish(quotes_names=False)
 
 
-def parse_sidecar(text: str, path: str) -> Listing:
+def parse_sidecar(text: str, path: str) -> Manifest:
     """A sidecar may hold a bare digest, or the name that a tool gives its standard input."""
     subject = sidecar_subject(path) or ""
     bare = re.fullmatch(r"\s*(?:[\w-]*\(stdin\)= )?([\w+/=-]+)(?: [ *]?-)?\s*", text)
-    listing = parse(f"\\{bare[1]}  {subject.translate(_ESCAPING)}" if bare else text, path)
-    listing.is_sidecar = True
-    if listing.entries and not any(entry.path == subject for entry in listing.entries):
-        listing.reject(None, f"does not list {subject!r}, the file that it is named after")
-    return listing
+    manifest = parse(f"\\{bare[1]}  {subject.translate(_ESCAPING)}" if bare else text, path)
+    if manifest.files and not any(entry.path == subject for entry in manifest.files):
+        manifest = manifest._replace(problem=f"does not list {subject!r}, the file that it is named after")
+    return manifest._replace(is_sidecar=True)
 
 
-def _numbered_lines(text: str, listing: Listing) -> Iterator[tuple[int, str, str]]:
+def _numbered_lines(text: str, builder: Builder) -> Iterator[tuple[int, str, str]]:
     """Each line's number and text, and the part of the text that counts."""
     if text.endswith("\0"):
         return ((number, line, line) for number, line in enumerate(split_lines(text, "\0"), 1))
     lines = enumerate(map(str.removesuffix, split_lines(text), repeat("\r")), 1)
-    return _pgp_body(lines, listing) if _PGP_MESSAGE in text else ((n, line, line) for n, line in lines)
+    return _pgp_body(lines, builder) if _PGP_MESSAGE in text else ((n, line, line) for n, line in lines)
 
 
-def _pgp_body(lines: Iterator[tuple[int, str]], listing: Listing) -> Iterator[tuple[int, str, str]]:
+def _pgp_body(lines: Iterator[tuple[int, str]], builder: Builder) -> Iterator[tuple[int, str, str]]:
     """Only what the signature covers counts."""
-    listing.is_clear_signed = True
-    listing.tolerate(None, "a PGP signature, which was not checked")
+    builder.is_clear_signed = True
+    builder.tolerate(None, "a PGP signature, which was not checked")
     steps = {("before", _PGP_MESSAGE): "header", ("header", ""): "body", ("body", _PGP_SIGNATURE): "after"}
     part = "before"
     for number, line in lines:
@@ -80,32 +84,32 @@ def _pgp_body(lines: Iterator[tuple[int, str]], listing: Listing) -> Iterator[tu
             yield number, line, line.removeprefix("- ")
             continue
         if _HEX_RUN.search(line):
-            listing.reject(number, "is an entry outside the PGP-signed text")
+            builder.reject(number, "is an entry outside the PGP-signed text")
         part = steps.get((part, line.strip()), part)
         yield number, line, ""
 
 
-def _add_tidy(listing: Listing, lines: list[str], own_name: str) -> bool:
+def _add_tidy(builder: Builder, lines: list[str], own_name: str) -> bool:
     """Lines just as sha256sum writes them."""
     names = [line[66:].removeprefix("./") for line in lines if line[64:66] in ("  ", " *")]
     if len(names) < len(lines) or own_name in names:
         return False
-    return listing.add_tidy(names, "sha256", [line[:64] for line in lines], "hex")
+    return builder.add_tidy(names, "sha256", [line[:64] for line in lines], "hex")
 
 
-def _read_line(listing: Listing, number: int, line: str, own_name: str) -> FileDigest | None:
-    count = len(listing.entries)
+def _read_line(builder: Builder, number: int, line: str, own_name: str) -> FileDigest | None:
+    count = len(builder.entries)
     try:
-        _add_line(listing, number, line, own_name)
+        _add_line(builder, number, line, own_name)
     except ValueError as error:
         if count or _HEX_RUN.search(line):
-            listing.reject(number, str(error), line)
+            builder.reject(number, str(error), line)
         else:
-            listing.tolerate(number, "a title above the entries")
-    return listing.entries[-1] if len(listing.entries) > count else None
+            builder.tolerate(number, "a title above the entries")
+    return builder.entries[-1] if len(builder.entries) > count else None
 
 
-def _add_line(listing: Listing, number: int, line: str, own_name: str) -> None:
+def _add_line(builder: Builder, number: int, line: str, own_name: str) -> None:
     text = line.lstrip(" \t\ufeff")
     if not text or text[0] == "#" or text.isspace():
         return
@@ -119,13 +123,13 @@ def _add_line(listing: Listing, number: int, line: str, own_name: str) -> None:
     if match is None or algorithm is None:
         raise ValueError("is not a digest followed by a file name")
     if line[0] in " \t":
-        listing.tolerate(number, "an indented line")
+        builder.tolerate(number, "an indented line")
     name = re.sub(r"\\.?", _unescape, match["name"]) if escaped else match["name"]
-    path = listing.clean_path(name, number, escaped=escaped)
+    path = builder.clean_path(name, number, escaped=escaped)
     if path == own_name:
-        listing.tolerate(number, "a line for the manifest itself, which was skipped")
+        builder.tolerate(number, "a line for the manifest itself, which was skipped")
     else:
-        listing.add(path, algorithm, match["digest"], "hex", number)
+        builder.add(path, algorithm, match["digest"], "hex", number)
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -136,8 +140,8 @@ def _unescape(escape: re.Match[str]) -> str:
 
 def write(entries: Sequence[FileDigest], previous: str = "") -> str:
     """Lines of `previous` that are not entries stay where they are, and so do unchanged entries."""
-    listing = Listing("checksums")
-    old = [(line, _read_line(listing, n, body, "")) for n, line, body in _numbered_lines(previous, listing)]
+    builder = Builder("checksums", RULES)
+    old = [(line, _read_line(builder, n, body, "")) for n, line, body in _numbered_lines(previous, builder)]
     pending = {(entry.path, entry.algorithm): entry for entry in entries}
     known = {(entry.path, entry.algorithm) for _, entry in old if entry}
     fresh = [entry for entry in reversed(entries) if (entry.path, entry.algorithm) not in known]

@@ -3,13 +3,14 @@
 from typing import Any
 
 from kernelsum.core import paths
-from kernelsum.core.manifest import FileDigest
+from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
 from kernelsum.formats import json_document
 from kernelsum.formats.json_document import text_at, value_at
-from kernelsum.formats.listing import Listing
+from kernelsum.formats.builder import Builder
 
 ENDINGS = ()
 FOLDER = "conda-meta"
+RULES = FormatRules(may_nest=False, exhaustive="in-archive")
 
 _KEYS_PER_ENTRY = 5
 # conda files a noarch package's rows under these folders, wherever it then installs them.
@@ -25,18 +26,17 @@ def recognises(text: str) -> bool:
     return text.lstrip().startswith("{") and '"paths_data"' in text
 
 
-def parse(text: str, path: str) -> Listing:
-    listing = Listing("conda")
-    document, repeats = json_document.load(text, listing, _KEYS_PER_ENTRY)
-    if listing.problems:
-        return listing
-    for repeat in repeats:
-        listing.reject(None, f"repeats the key {repeat.repeated_key()!r}")
-    listing.name, listing.version = text_at(document, "name"), text_at(document, "version")
+def parse(text: str, path: str) -> Manifest:
+    builder = Builder("conda", RULES)
+    document, repeats = json_document.load(text, builder, _KEYS_PER_ENTRY)
+    if builder.problems:
+        return builder.finish()
+    json_document.reject_repeats(builder, repeats)
+    builder.provenance = Provenance(text_at(document, "name"), text_at(document, "version"))
     files, rows = value_at(document, "files"), value_at(document, "paths_data", "paths") or []
     if not isinstance(files, list) or not isinstance(rows, list):
-        listing.reject(None, "needs the lists files and paths_data.paths")
-        return listing
+        builder.reject(None, "needs the lists files and paths_data.paths")
+        return builder.finish()
     installed = {str(name).replace("\\", "/") for name in files}
     moved = _noarch_places(installed) if value_at(document, "noarch") else {}
     pending = {name: {"_path": name} for name in sorted(installed)}
@@ -44,12 +44,10 @@ def parse(text: str, path: str) -> Listing:
         name = (text_at(row, "_path") or "").replace("\\", "/")
         pending[name if name in installed else moved.get(name, name)] = row
     for name, row in pending.items():
-        try:
-            _add_row(listing, listing.clean_path(name), row)
-        except ValueError as error:
-            listing.reject(None, f"the entry {name!r} {error}")
+        # size_in_bytes predates the rewriting of the prefix, so it is not used.
+        add_row(builder, name, row, text_at(row, "sha256_in_prefix") or text_at(row, "sha256"))
     # A metapackage installs no files, and that is no fault.
-    return listing.finish() if pending else listing
+    return builder.finish(may_be_empty=True)
 
 
 def _noarch_places(installed: set[str]) -> dict[str, str]:
@@ -61,16 +59,20 @@ def _noarch_places(installed: set[str]) -> dict[str, str]:
     }
 
 
-def _add_row(listing: Listing, path: str, row: Any) -> None:
+def add_row(builder: Builder, name: str, row: Any, digest: str | None) -> None:
     kind = text_at(row, "path_type") or ""
     if kind == "directory":
         return
-    if kind == "softlink":
-        listing.links.add(path)
-    # size_in_bytes predates the rewriting of the prefix, so it is not used.
-    if digest := text_at(row, "sha256_in_prefix") or text_at(row, "sha256"):
-        listing.add(path, "sha256", digest, "hex", None)
+    try:
+        path = builder.clean_path(name)
+        if digest:
+            builder.add(path, "sha256", digest, "hex", None)
+        else:
+            builder.entries.append(FileDigest(path, None, None))
+    except ValueError as error:
+        builder.reject_entry(name, error)
         return
-    listing.entries.append(FileDigest(path, None, None))
-    if "python_entry_point" in kind:
-        listing.excused[path] = "is a launcher that conda writes without a digest"
+    if kind == "softlink":
+        builder.links.add(path)
+    elif "python_entry_point" in kind and not digest:
+        builder.excused[path] = "is a launcher that conda writes without a digest"

@@ -1,15 +1,19 @@
 """Read a JSON manifest without losing repeated keys, which `json` would silently merge."""
 
 import json
+import re
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
 from kernelsum.core import limits
-from kernelsum.formats.listing import Listing
+from kernelsum.formats.builder import Builder
 
 # Room for the keys and values around the entries.
 _SPARE_KEYS = 10_000
 _VALUES_PER_ENTRY = 4
+# An object, perhaps in a code fence or behind the margin of a table or a diff.
+_START = re.compile(r"\s*(?P<fence>(?:```|~~~)\w*)?[\s|+\d]*\{")
 
 
 class Repeats(dict[str, Any]):
@@ -24,8 +28,17 @@ class Repeats(dict[str, Any]):
         return next(key for key, following in pairwise(keys) if key == following)
 
 
-def load(text: str, listing: Listing, keys_per_entry: int = 1) -> tuple[Any, list[Repeats]]:
-    """The document and its objects with repeated keys. Bad JSON is a problem of the listing."""
+def starts_like_json(text: str) -> bool:
+    return _START.match(text) is not None
+
+
+def reject_repeats(builder: Builder, repeats: Iterable[Repeats]) -> None:
+    for repeat in repeats:
+        builder.reject(None, f"repeats the key {repeat.repeated_key()!r}")
+
+
+def load(text: str, builder: Builder, keys_per_entry: int = 1) -> tuple[Any, list[Repeats]]:
+    """The document and its objects with repeated keys. Bad JSON is a problem of the builder."""
     if len(text) > 8 * limits.ENTRIES:
         limits.check_entries(text.count('":') // keys_per_entry - _SPARE_KEYS)
         limits.check_entries(sum(map(text.count, ",[{")) // (keys_per_entry + _VALUES_PER_ENTRY))
@@ -41,12 +54,15 @@ def load(text: str, listing: Listing, keys_per_entry: int = 1) -> tuple[Any, lis
         return json.loads(text, object_pairs_hook=build), repeats
     except json.JSONDecodeError as error:
         start = text.rfind("\n", 0, error.pos) + 1
-        if text.strip():
-            listing.reject(error.lineno, f"is not JSON ({error.msg})", text[start : start + 20])
+        if (opening := _START.match(text)) and opening["fence"]:
+            builder.reject(None, "is JSON in a code fence, so it is not the raw file")
+        elif text.strip():
+            why = f"is broken JSON (line {error.lineno}: {error.msg.lower()})"
+            builder.reject(None, why, text[start : start + 20])
         else:
-            listing.reject(None, "is empty")
+            builder.reject(None, "is empty")
     except (RecursionError, ValueError):
-        listing.reject(None, "is JSON that is nested too deeply or holds too long a number")
+        builder.reject(None, "is JSON that is nested too deeply or holds too long a number")
     return None, []
 
 

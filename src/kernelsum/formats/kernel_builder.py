@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelsum.core import digests, limits, paths
-from kernelsum.core.manifest import FileDigest
-from kernelsum.errors import ManifestError
+from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
+from kernelsum.errors import LimitError, ManifestError
 from kernelsum.formats import json_document
 from kernelsum.formats.decoding import line_ending
 from kernelsum.formats.json_document import Repeats, text_at, value_at
-from kernelsum.formats.listing import Listing
+from kernelsum.formats.builder import Builder
 
 FILE_NAME = "metadata.json"
 ENDINGS = ("json",)
 ALGORITHMS = ("sha256", "sha512")
+RULES = FormatRules(may_nest=True, exhaustive="always")
 
-_KERNEL_KEYS = ("backend", "python-depends")
-_LARGE = 1 << 20
+_KERNEL_KEY = re.compile(r'"(?:digest|backend|python-depends)"')
+_ESCAPED_LETTER = re.compile(r"\\u00([2-7][0-9a-fA-F])")
+# The loader joins the id to the variant's path.
+_PLAIN_ID = re.compile(r"[^/\\:\0]+")
 
 
 def root_of(path: str) -> str | None:
@@ -26,85 +29,88 @@ def root_of(path: str) -> str | None:
 
 
 def recognises(text: str) -> bool:
-    return re.match(r"[\s|+\d]*\{\s*[\"}|+\d]", text) is not None
+    return json_document.starts_like_json(text)
 
 
-def parse(text: str, path: str) -> Listing | None:
+def parse(text: str, path: str) -> Manifest | None:
     """None for JSON of another shape: many packages hold an unrelated metadata.json."""
-    # A large data file of this name must not run into the limits on a manifest.
-    is_large_json = len(text) > _LARGE and re.match(r"\s*[\[{]", text)
-    if is_large_json and not any(f'"{key}"' in text for key in ("digest", *_KERNEL_KEYS)):
+    builder = Builder("kernel-builder", RULES)
+    try:
+        document, repeats = json_document.load(text, builder)
+    except LimitError:
+        # The limits are on manifests, and without one of these keys it is none.
+        if _KERNEL_KEY.search(_ESCAPED_LETTER.sub(lambda found: chr(int(found[1], 16)), text)):
+            raise
         return None
-    listing = Listing("kernel-builder")
-    document, repeats = json_document.load(text, listing)
-    if listing.problems:
-        return listing
-    if not _is_kernel_metadata(document) and not any(
-        _is_kernel_metadata(dict(r.pairs[::-1])) for r in repeats
-    ):
+    if builder.problems:
+        return builder.finish()
+    if not any(map(_is_kernel_metadata, [document, *(dict(repeat.pairs[::-1]) for repeat in repeats)])):
         return None
-    files = value_at(document, "digest", "files")
-    for repeat in repeats:
-        if repeat is not files:
-            listing.reject(None, f"repeats the key {repeat.repeated_key()!r}")
-    _describe(listing, document)
-    algorithm = value_at(document, "digest", "algorithm")
-    if value_at(document, "digest") is None:
-        listing.lacks_digest = True
-    elif not isinstance(algorithm, str) or not isinstance(files, dict):
-        listing.reject(None, "needs digest.algorithm (a string) and digest.files (an object)")
+    digest, files = value_at(document, "digest"), value_at(document, "digest", "files")
+    json_document.reject_repeats(builder, (repeat for repeat in repeats if repeat is not files))
+    builder.provenance = _provenance(document)
+    if (name := text_at(document, "id")) is not None and not _PLAIN_ID.fullmatch(name):
+        builder.reject(None, f"has the id {name[:300]!r}, which is no plain name and could load other files")
+    if digest is None:
+        return builder.finish(may_be_empty=True)._replace(lacks_digest=True)
+    if isinstance(algorithm := value_at(digest, "algorithm"), str) and isinstance(files, dict):
+        _add_files(builder, digests.algorithm_named(algorithm), files)
+        _add_undigested_shaders(builder, value_at(document, "webgpu", "variants"))
     else:
-        _add_files(listing, digests.algorithm_named(algorithm), files)
-        _add_undigested_shaders(listing, value_at(document, "webgpu", "variants"))
-    return listing.finish()
+        builder.reject(None, "needs digest.algorithm (a string) and digest.files (an object)")
+    return builder.finish()
 
 
 def _is_kernel_metadata(document: Any) -> bool:
     digest = value_at(document, "digest")
-    return (isinstance(digest, dict) and ("files" in digest or "algorithm" in digest)) or (
-        isinstance(document, dict) and any(key in document for key in _KERNEL_KEYS)
+    return (
+        (isinstance(digest, dict) and ("files" in digest or "algorithm" in digest))
+        or isinstance(value_at(document, "python-depends"), list)
+        or text_at(document, "backend", "type") is not None
     )
 
 
-def _describe(listing: Listing, document: Any) -> None:
-    listing.name = text_at(document, "name")
-    listing.version = text_at(document, "version")
-    listing.backend = text_at(document, "backend", "type")
+def _provenance(document: Any) -> Provenance:
     kernel = value_at(document, "provenance", "kernel")
-    listing.commit = text_at(kernel, "sha") or text_at(kernel, "commit")
-    listing.dirty = bool(value_at(kernel, "dirty"))
-    listing.builder_dirty = bool(value_at(document, "provenance", "kernel-builder", "dirty"))
+    return Provenance(
+        name=text_at(document, "name"),
+        version=text_at(document, "version"),
+        backend=text_at(document, "backend", "type"),
+        commit=text_at(kernel, "sha") or text_at(kernel, "commit"),
+        dirty=bool(value_at(kernel, "dirty")),
+        builder_dirty=bool(value_at(document, "provenance", "kernel-builder", "dirty")),
+    )
 
 
-def _add_files(listing: Listing, algorithm: str, files: dict[str, Any]) -> None:
+def _add_files(builder: Builder, algorithm: str, files: dict[str, Any]) -> None:
     limits.check_entries(len(files))
     texts = list(files.values())
     plain = not isinstance(files, Repeats) and set(map(type, texts)) == {str}
-    if plain and listing.add_tidy(list(files), algorithm, texts, "base64"):
+    if plain and builder.add_tidy(list(files), algorithm, texts, "base64"):
         return
     for path, digest in files.pairs if isinstance(files, Repeats) else files.items():
         try:
             if not isinstance(digest, str):
                 raise ValueError("has a digest that is not a string")
-            listing.add(listing.clean_path(path), algorithm, digest, "base64", None)
+            builder.add(builder.clean_path(path), algorithm, digest, "base64", None)
         except ValueError as error:
-            listing.reject(None, f"the entry {path[:300]!r} {error}")
+            builder.reject_entry(path, error)
 
 
-def _add_undigested_shaders(listing: Listing, variants: Any) -> None:
+def _add_undigested_shaders(builder: Builder, variants: Any) -> None:
     if not isinstance(variants, dict):
         return
-    listed = {entry.path for entry in listing.entries}
+    listed = {entry.path for entry in builder.entries}
     for names in variants.values():
         for name in names if isinstance(names, list) else ():
             try:
-                path = listing.clean_path(str(name))
+                path = builder.clean_path(str(name))
             except ValueError as error:
-                listing.reject(None, f"the webgpu.variants entry {name!r} {error}")
+                builder.reject_entry(name, error)
                 continue
             if path not in listed:
                 listed.add(path)
-                listing.entries.append(FileDigest(path, None, None))
+                builder.entries.append(FileDigest(path, None, None))
 
 
 def write(entries: Sequence[FileDigest], previous: str = "") -> str:

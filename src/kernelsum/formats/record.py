@@ -6,20 +6,29 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from kernelsum.core import digests, paths
-from kernelsum.core.manifest import FileDigest
+from kernelsum.core import digests, paths, pycache
+from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
 from kernelsum.formats.decoding import batches, line_ending, split_lines
-from kernelsum.formats.listing import Listing
+from kernelsum.formats.builder import Builder
 
 FILE_NAME = "RECORD"
 FOLDER_SUFFIX = ".dist-info"
 ENDINGS = ("cord",)
 ALGORITHMS = tuple(sorted(digests.STRONG))
+# A RECORD inside a package is a vendored one, whose rows describe some other place.
+RULES = FormatRules(
+    may_nest=False,
+    exhaustive="in-archive",
+    has_sizes=True,
+    signature_suffixes=(*SIGNATURE_SUFFIXES, ".jws", ".p7s"),
+)
 
 # A quoted name may hold line breaks, but an unclosed quote must not swallow the rows below it.
 _MOST_LINES_IN_A_ROW = 8
 _LONGEST_SIZE = 20
 _ROW = re.compile(r",\s*[\w-]+=[\w+/=-]{20,}\s*\"?,[\s\"\d]*$|/RECORD,,\s*$", re.M)
+_DATA = re.compile(r"[^/]+\.data/(purelib|platlib|scripts|data|headers)/(.+)", re.S)
+_OWN_FILE = re.compile(r"\.dist-info/RECORD(?:\.jws|\.p7s)?\Z")
 _MARGIN = re.compile(r"[+|]|\s*\d+[:|\s\u2192]")
 
 
@@ -42,27 +51,38 @@ def name_and_version(folder: str) -> tuple[str, str | None]:
     return (named[1], named[2]) if named else (stem, None)
 
 
-def parse(text: str, path: str) -> Listing:
-    listing = Listing("record")
+def needs_no_digest(path: str) -> bool:
+    """RECORD cannot hold its own digest or its signatures', and Python rewrites its caches."""
+    return _OWN_FILE.search(path) is not None or pycache.is_folder(path) or pycache.match(path) is not None
+
+
+def data_path(path: str) -> tuple[str, str] | None:
+    """The scheme and the name, if a wheel's member lies in its `.data` folder."""
+    found = _DATA.fullmatch(path) if ".data/" in path else None
+    return (found[1], found[2]) if found else None
+
+
+def parse(text: str, path: str) -> Manifest:
+    builder = Builder("record", RULES)
     folder = paths.base_name(paths.parent(path))
     if folder.endswith(FOLDER_SUFFIX):
-        listing.name, listing.version = name_and_version(folder)
+        builder.provenance = Provenance(*name_and_version(folder))
     if _has_margin(text):
-        listing.reject(1, "is not a RECORD row", "+")
-        return listing
+        builder.reject(1, "is not a RECORD row", "+")
+        return builder.finish()
     own_path = f"{folder}/{FILE_NAME}"
     for batch in batches(_rows(split_lines(text))):
-        if _add_tidy(listing, [row for _, row, _ in batch], own_path):
+        if _add_tidy(builder, [row for _, row, _ in batch], own_path):
             continue
         for number, row, line in batch:
             try:
-                _add_row(listing, number, row, own_path)
+                _add_row(builder, number, row, own_path)
             except ValueError as error:
-                listing.reject(number, str(error), line)
-    return listing.finish()
+                builder.reject(number, str(error), line)
+    return builder.finish(quotes_names=False)
 
 
-def _add_tidy(listing: Listing, rows: list[list[str]], own_path: str) -> bool:
+def _add_tidy(builder: Builder, rows: list[list[str]], own_path: str) -> bool:
     """Rows just as wheel builders write them."""
     if set(map(len, rows)) != {3}:
         return False
@@ -71,7 +91,7 @@ def _add_tidy(listing: Listing, rows: list[list[str]], own_path: str) -> bool:
     sized = all(map(str.isdecimal, sizes)) and max(map(len, sizes)) <= _LONGEST_SIZE
     if not sized or len(texts) < len(rows) or own_path in names:
         return False
-    return listing.add_tidy(names, "sha256", texts, "urlsafe", map(int, sizes))
+    return builder.add_tidy(names, "sha256", texts, "urlsafe", map(int, sizes))
 
 
 def _has_margin(text: str) -> bool:
@@ -101,13 +121,13 @@ def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str], str]]:
             number += reader.line_num - 1
 
 
-def _add_row(listing: Listing, number: int, row: list[str], own_path: str) -> None:
+def _add_row(builder: Builder, number: int, row: list[str], own_path: str) -> None:
     if len(row) != 3:
         if len(row) < 2:
             raise ValueError("is not a path, digest and size separated by commas")
         if len(row) > 3 and not row[-1].strip() and "=" in row[-3] and row[-2].isdecimal():
             raise ValueError("ends with an extra comma")
-        listing.tolerate(
+        builder.tolerate(
             number, "an unquoted comma in a name" if len(row) > 3 else "a row with no size field"
         )
         row = [",".join(row[:-2]), *row[-2:]] if len(row) > 3 else [*row, ""]
@@ -118,23 +138,24 @@ def _add_row(listing: Listing, number: int, row: list[str], own_path: str) -> No
         digest, size = digest.strip(), size.strip()
         if size and not size.isdecimal():
             raise ValueError("has a size that is not a whole number")
-        listing.tolerate(number, "spaces around a field")
+        builder.tolerate(number, "spaces around a field")
     if len(size) > _LONGEST_SIZE:
         raise ValueError("has a size that no file can have")
-    path = listing.clean_path(name, number)
+    path = builder.clean_path(name, number)
     if digest and path == own_path:
-        listing.tolerate(number, "a digest for RECORD itself, which cannot match")
+        builder.tolerate(number, "a digest for RECORD itself, which cannot match")
         digest = size = ""
-    if not digest:
-        listing.entries.append(FileDigest(path, None, None, int(size) if size else None))
+    # PDM writes the algorithm alone for a file that it links from its cache.
+    if digest in ("", "sha256="):
+        builder.entries.append(FileDigest(path, None, None, int(size) if size else None))
         return
     written, equals, value = digest.partition("=")
     if not (written and equals and value.strip("=")):
         raise ValueError("has a digest that is not ALGORITHM=VALUE")
     algorithm = digests.algorithm_named(written)
     if algorithm != written:
-        listing.tolerate(number, f"the algorithm name {written!r}")
-    listing.add(path, algorithm, value, "urlsafe", number, int(size) if size else None)
+        builder.tolerate(number, f"the algorithm name {written!r}")
+    builder.add(path, algorithm, value, "urlsafe", number, int(size) if size else None)
 
 
 def write(entries: Sequence[FileDigest], previous: str = "") -> str:

@@ -1,1 +1,1 @@
-"""What a path is: each target gives a tree, its outermost manifests and what they must list."""
+"""What a path is. The user sets the scope, and the tree only decides which rules apply within it."""

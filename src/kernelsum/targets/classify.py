@@ -1,98 +1,91 @@
 """Turn what the user named into targets."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import count
+from typing import NamedTuple
 
-from kernelsum.errors import TargetError, UsageError, reason
+from kernelsum import trees
+from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats import record
-from kernelsum.settings.options import Options, one, strings
-from kernelsum.targets import archives, discovery, hub, layout, manifest_file
-from kernelsum.targets.repository import Repository
-from kernelsum.targets.target import Target, folder_tree
+from kernelsum.targets import archive, elsewhere, file, folder, named, wheelhouse
+from kernelsum.targets.environment import distributions, select
+from kernelsum.targets.named import Opener
+from kernelsum.targets.target import Context, Target
+from kernelsum.trees.folder import FolderTree
 
 
-def resolve(locations: Sequence[str], options: Options) -> Iterator[Target]:
-    """One target at a time, so that only one is open and in memory."""
-    manifest = one(options.get("manifest"))
-    env = one(options.get("env"))
-    names = strings(options.get("dist"))
-    if not (locations or names or env):
-        raise UsageError("nothing to verify; name a folder, wheel or manifest, or give --dist or --env")
-    # A mistyped last target should not cost the time of the others.
-    for location in locations:
-        if not os.path.exists(location):
-            raise TargetError(f"{location or 'an empty path'} does not exist; check the path")
-    for location in {os.path.abspath(location): location for location in locations}.values():
-        yield from classify(location, manifest)
-    if names or env:
-        from kernelsum.targets import installed
+class Selection(NamedTuple):
+    """One thing that the user named. Opening it raises TargetError or LimitError."""
 
-        yield from installed.select(env, names, manifest)
+    label: str
+    open: Callable[[], Sequence[Target]]
 
 
-def classify(location: str, manifest: str | None = None) -> list[Target]:
+def selections(context: Context) -> Iterator[Selection]:
+    """Each must be done with before the next is taken, so that only one image is open and in memory."""
+    settings = context.settings
+    if settings.image:
+        for image in trees.open_images(settings.image, archive.is_worth_keeping, context.engine):
+            with closing(image):
+                yield from _named(image.at, context, partial(select.in_image, image, context))
+    elif settings.targets or settings.dist or settings.env:
+        yield from _named(FolderTree, context, partial(distributions.of_running_python, context))
+    else:
+        raise UsageError("nothing to verify; name a folder, archive or manifest, or give --dist, --env or --image")
+
+
+def _named(at: Opener, context: Context, default: Callable[[], Sequence[Target]]) -> Iterator[Selection]:
+    settings = context.settings
+    distinct: dict[tuple[str, str], str] = {}
+    for location in settings.targets:
+        distinct.setdefault(_identity(at, location), location)
+    for location in distinct.values():
+        yield Selection(location, partial(classify, at, location, context))
+    if settings.env:
+        yield Selection(settings.env, partial(select.of_environment, at(settings.env), context))
+    elif settings.dist or not settings.targets:
+        yield Selection(settings.image or ", ".join(settings.dist), default)
+
+
+def _identity(at: Opener, location: str) -> tuple[str, str]:
+    """A file counts with its folder: two snapshots' links to one manifest stand for different files."""
     try:
-        targets = _against(location, manifest) if manifest else _alone(location)
-    except OSError as error:
-        raise TargetError(f"cannot read {error.filename or location}: {reason(error)}") from None
-    if not any(target.is_checkable() for target in targets):
-        for target in targets:
-            target.close()
-        raise TargetError(_no_manifest(location))
-    return targets
+        path = named.look_up(at, location)
+    except TargetError:
+        return "", location
+    return (path.folder.real(path.name), "") if path.is_folder else (path.folder.real(""), path.name)
 
 
-def _alone(location: str) -> list[Target]:
-    if os.path.isdir(location):
-        inside = os.path.join(location, record.FILE_NAME)
-        if not (os.path.abspath(location).endswith(record.FOLDER_SUFFIX) and os.path.isfile(inside)):
-            return _folder(location)
-        location = inside
-    if archives.is_archive(location):
-        return [archives.open_archive(location)]
-    source = manifest_file.read_named(location)
-    in_dist_info = record.root_of(source.name) is not None
-    if source.listing.format == "conda" or (in_dist_info and layout.is_site(source.home.location)):
-        from kernelsum.targets import installed
-
-        return [installed.of_record(source)]
-    return [manifest_file.own_folder(location, source)]
+def classify(at: Opener, location: str, context: Context) -> Sequence[Target]:
+    path = named.look_up(at, location)
+    if context.settings.manifest:
+        return elsewhere.targets(at, path, context.settings.manifest, context)
+    if not path.is_folder:
+        return file.targets(path, context)
+    tree = at(location)
+    if tree.status([record.FILE_NAME]):
+        own = named.look_up(at, os.path.join(location, record.FILE_NAME))
+        if own.has_a_manifests_name:
+            return file.targets(own._replace(location=location), context)
+    return folder.targets(tree, context)
 
 
-def _folder(location: str) -> list[Target]:
-    tree = folder_tree(location)
-    discovery.children(tree, "")
-    if "." in tree.nodes:
-        raise TargetError(f"{location} {tree.faults[-1].message}")
-    is_site = layout.is_site(location, tree.subfolders(""))
-    sources = [] if is_site else discovery.at_top(tree)
-    # A manifest at the root comes first, or adding a pyvenv.cfg to a package would switch its check off.
-    if sources:
-        return [Target(location, tree, sources)]
-    if is_site or layout.is_prefix(location):
-        from kernelsum.targets import installed
-
-        return installed.select(location, [], None)
-    if cache := hub.classify(location, tree):
-        return [cache]
-    repository = Repository(location, tree)
-    return [repository if repository.add_variants("") else Target(location, tree, discovery.search(tree))]
+def each(targets: Sequence[Target], context: Context, labels: set[str]) -> Iterator[Target]:
+    """The targets, each followed by its wheels, and each closed when the next is taken."""
+    for target in targets:
+        with closing(target.tree):
+            if not target.is_vacant:
+                yield target._replace(label=unique(target.label, labels))
+            for wheel in wheelhouse.opened(target, context.engine):
+                with closing(wheel.tree):
+                    yield wheel._replace(label=unique(wheel.label, labels))
 
 
-def _against(location: str, manifest: str) -> list[Target]:
-    source = manifest_file.read_named(manifest)
-    if os.path.isdir(location):
-        return [manifest_file.KeptElsewhere(location, folder_tree(location), source, manifest)]
-    if not archives.is_archive(location):
-        raise UsageError(f"with --manifest the target is a folder, wheel or zip, and {location} is none")
-    return [manifest_file.KeptElsewhere(location, archives.open_tree(location), source, manifest)]
-
-
-def _no_manifest(location: str) -> str:
-    has_wheels = os.path.isdir(location) and any(name.endswith(".whl") for name in os.listdir(location))
-    remedy = (
-        f"to check its wheels, name them: {os.path.join(location, '*.whl')}"
-        if has_wheels
-        else "give one with --manifest, or write one with `kernelsum create`"
-    )
-    return f"{location} holds no manifest (metadata.json, *.dist-info/RECORD or checksums.txt); {remedy}"
+def unique(label: str, taken: set[str]) -> str:
+    """Reports tell targets apart by label, and one folder can be named in two ways."""
+    free = next(name for n in count(1) if (name := label if n == 1 else f"{label} ({n})") not in taken)
+    taken.add(free)
+    return free

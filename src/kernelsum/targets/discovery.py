@@ -1,97 +1,69 @@
 """Find the outermost manifests of a tree."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from kernelsum import formats
 from kernelsum.core import paths
-from kernelsum.core.manifest import Format
-from kernelsum.formats import kernel_builder, record
-from kernelsum.targets.source import Source, read_source
-from kernelsum.trees.base import Node, Tree
-
-# Where kernel-builder, and nix on its behalf, put the variants.
-BUILD_FOLDERS = ("build", "result")
-FOLDERS = (Node.FOLDER, Node.FOLDER_LINK)
+from contextlib import suppress
+from kernelsum.errors import LimitError
+from kernelsum.formats import Candidate, conda_package, record
+from kernelsum.targets import placement
+from kernelsum.targets.placement import PlacedManifest
+from kernelsum.trees.base import FOLDERS, Node, Tree
 
 
-def children(tree: Tree, folder: str) -> list[str]:
-    tree.scan(folder, deep=False)
-    return tree.children(folder)
+def candidates(nodes: Mapping[str, Node]) -> list[Candidate]:
+    return [found for found in formats.find(nodes) if nodes[found.path] not in FOLDERS]
 
 
-def at_top(tree: Tree, folder: str = "") -> list[Source]:
-    """The manifests whose root is this folder, found without walking what lies below it."""
-    names = children(tree, folder)
-    records = [
-        paths.join(name, record.FILE_NAME)
-        for name in tree.subfolders(folder)
-        if name.endswith(record.FOLDER_SUFFIX)
-    ]
-    return outermost(tree, names + [path for path in records if tree.probe(path)])
+def at_top(tree: Tree) -> list[PlacedManifest]:
+    """The manifests whose root is the tree's, found without walking what lies below it."""
+    children = tree.children("")
+    inner = [paths.join(name, record.FILE_NAME) for name in ending_with(children, record.FOLDER_SUFFIX)]
+    if conda_package.FOLDER in children:
+        inner.append(conda_package.PATH)
+    return outermost(tree, candidates(children) + candidates(tree.look(inner)))
 
 
-def search(tree: Tree, folder: str = "") -> list[Source]:
-    """The outermost manifests anywhere below a folder."""
-    for name in BUILD_FOLDERS:
-        if tree.probe(link := paths.join(folder, name)) is Node.FOLDER_LINK:
-            tree.enter(link)
-    tree.scan(folder)
-    below = [path for path in tree.nodes if paths.is_under(path, folder)]
-    sources = outermost(tree, below)
-    roots = {source.root for source in sources}
-    for link in below:
-        outside = tree.nodes[link] is Node.FOLDER_LINK and roots.isdisjoint(paths.ancestors(link))
-        if outside and (variant := kernel_at(tree, link)) and tree.enter(link):
-            sources.append(variant)
-    return sorted(sources, key=lambda source: source.path)
+def ending_with(names: Iterable[str], suffixes: str | tuple[str, ...]) -> list[str]:
+    return sorted([name for name in names if name.endswith(suffixes)])
 
 
-def kernel_source(tree: Tree, folder: str) -> Source | None:
-    """The folder's kernel metadata, with a failure if it is absent. None if it is other JSON."""
-    return read_source(tree, paths.join(folder, kernel_builder.FILE_NAME), "kernel-builder", folder)
+def outermost(tree: Tree, named: Iterable[Candidate], held: int = 0) -> list[PlacedManifest]:
+    """Those that lie under no other. Of those that share a root, the ones of the outermost format.
+
+    A manifest that lists no digest covers nothing, so adding one cannot hide what another would show.
+    """
+    steps: dict[tuple[int, int], list[Candidate]] = defaultdict(list)
+    for candidate in named:
+        steps[paths.depth(candidate.root), formats.SEARCHED.index(candidate.format)].append(candidate)
+    found: list[PlacedManifest] = []
+    covered: set[str] = set()
+    for _, step in sorted(steps.items()):
+        read = placement.read(tree, [c for c in step if paths.enclosing(c.root, covered) is None], held)
+        held += placement.size_of(read)
+        found += [placement.under_root(placed, tree) for placed in read]
+        covered.update(placed.root for placed in read if placed.manifest.has_digests)
+    return sorted(_without_content(found), key=lambda placed: placed.label)
 
 
-def kernel_at(tree: Tree, folder: str) -> Source | None:
-    """The folder's kernel metadata, if it has any, however damaged."""
-    source = kernel_source(tree, folder)
-    return None if source is None or is_absent(source) else source
+def _without_content(found: Sequence[PlacedManifest]) -> Sequence[PlacedManifest]:
+    """A file that is only named like a manifest is ordinary content if a manifest lists it."""
+    empty = {placed.label for placed in found if not placed.manifest.has_digests}
+    if not empty:
+        return found
+    listed = empty.intersection(e.path for placed in found if placed.label not in empty for e in placed.files)
+    return [placed for placed in found if placed.label not in listed]
 
 
-def is_absent(source: Source) -> bool:
-    return source.failure is not None and source.failure.kind == "missing" and source.failure.cause is None
-
-
-def outermost(tree: Tree, names: Iterable[str]) -> list[Source]:
-    by_root: dict[str, dict[Format, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for path, name, root in formats.find(names):
-        if tree.nodes[path] not in FOLDERS:
-            by_root[root][name].append(path)
-    found: dict[str, list[Source]] = {}
-    for root in sorted(by_root, key=len):
-        if not any(found.get(folder) for folder in paths.ancestors(root)):
-            found[root] = _outer(tree, root, by_root[root])
-    return [source for root in sorted(found) for source in found[root]]
-
-
-def _outer(tree: Tree, root: str, candidates: dict[Format, list[str]]) -> list[Source]:
-    """Of the manifests that share a root, those of the outermost format."""
-    unparsed: list[Source] = []
-    for name in formats.SEARCHED:
-        sources = [s for path in sorted(candidates[name]) if (s := read_source(tree, path, name, root))]
-        if (
-            name == "kernel-builder"
-            and sources
-            and sources[0].listing.problems
-            and not sources[0].listing.entries
-        ):
-            # It may be an ordinary file of a package in another format, which then lists it.
-            unparsed = sources
-        elif sources:
-            listed = (
-                {paths.join(root, entry.path) for s in sources for entry in s.listing.entries}
-                if unparsed
-                else ()
-            )
-            return [source for source in unparsed if source.path not in listed] + sources
-    return unparsed
+def above(tree: Tree) -> str | None:
+    """The nearest manifest above a folder that lists something in it."""
+    real = tree.real("")
+    for height, folder in enumerate(paths.ancestors(real), 1):
+        lead = f"{real[len(folder) + 1 :]}/"
+        with suppress(LimitError):
+            for placed in at_top(tree.at("/".join([".."] * height))):
+                if any(entry.path.startswith(lead) for entry in placed.files):
+                    return f"{folder}/{placed.label}"
+    return None

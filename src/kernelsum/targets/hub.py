@@ -1,76 +1,110 @@
 """The Hugging Face cache: `TYPE--ORG--NAME/snapshots/COMMIT/...`."""
 
-import os
 import re
+from collections.abc import Iterable, Mapping, Sequence
 
-from kernelsum.core import paths
-from kernelsum.core.findings import finding
-from kernelsum.targets import discovery
-from kernelsum.targets.repository import Repository
-from kernelsum.targets.source import Source
+from kernelsum.core import paths, shell
+from kernelsum.core.findings import Gap
+from kernelsum.core.report import Repair
+from kernelsum.formats import Candidate
+from kernelsum.targets import repository
+from kernelsum.targets.placement import PlacedManifest
+from kernelsum.targets.target import Damage, Standing
 from kernelsum.trees.base import Node, Tree
 
-_REPOSITORY = re.compile(r"(?:kernels|models|datasets|spaces)--.+")
-_SNAPSHOTS = "snapshots"
-_IN_HOME = "hub"
-_BOOKKEEPING = {".locks", "blobs", "CACHEDIR.TAG", "version.txt"}
+_REPOSITORY = r"(?P<type>kernel|model|dataset|space)s--(?P<name>[^/]+)"
+_SNAPSHOTS = re.compile(rf"(?P<cache>.*)/{_REPOSITORY}/snapshots(?:/(?P<commit>[^/]+)(?:/(?P<path>.*))?)?", re.S)
+_HEX = r"[0-9a-f]{1,64}"
+_BLOBS = rf"blobs/(?:{_HEX}/)*{_HEX}(?:\.[0-9a-f]+)?(?:\.incomplete|\.lock|\.refs)?"
+# As seen from the cache. The loader reads none of it as code, but for the blobs that snapshots link to.
+_BOOKKEEPING = re.compile(
+    rf"{_REPOSITORY}/(?:{_BLOBS}|refs/.+|\.no_exist/.+|trees/{_HEX}\.json)"
+    rf"|{_BLOBS}|blobs/\.[\w.-]+|\.locks/.+|\.verified-kernels/.+|CACHEDIR\.TAG|version\w*\.txt",
+    re.S,
+)
+# What `kernels describe-api` fetches beside the metadata.
+_SYMBOLS = "symbols.json"
+_SAFE_NAME = re.compile(r"\w[\w./-]*", re.A)
 
 
-def classify(label: str, tree: Tree) -> "HubCache | None":
-    """The target, if the folder is a cache, one repository in it, or one of its snapshots."""
-    real = os.path.realpath(tree.location)
-    above, name = os.path.split(real)
-    cache = HubCache(label, tree)
-    if _is_repository(real):
-        cache.add_repository("", name)
-    elif os.path.basename(above) == _SNAPSHOTS and _is_repository(repository := os.path.dirname(above)):
-        if not cache.add_variants("", known_kernel=os.path.basename(repository).startswith("kernels--")):
-            return None
-    else:
-        names = discovery.children(tree, "")
-        # HF_HOME keeps the cache one level down.
-        if tree.nodes.get(_IN_HOME) is Node.FOLDER:
-            names = [name for name in names if name != _IN_HOME] + discovery.children(tree, _IN_HOME)
-        repositories = {n for n in names if "--" in n and _is_repository(os.path.join(real, n))}
-        if not repositories:
-            return None
-        for repository in sorted(repositories):
-            cache.add_repository(repository, paths.base_name(repository))
-        cache.add_others(
-            sorted(n for n in set(names) - repositories if paths.base_name(n) not in _BOOKKEEPING)
-        )
-    return cache
+class Caches:
+    """The repositories of Hub caches that lie in a tree, or around it."""
+
+    def __init__(self, tree: Tree, folders: Iterable[str]) -> None:
+        self._root = tree.real("").rstrip("/")
+        inside = {f: found for f in ("", *folders) if "--" in self._real(f) and (found := self._match(f))}
+        # Each repository's folder, or the root if that lies inside it.
+        self.repositories = {paths.parent(f) for f, found in inside.items() if not (f and found["commit"])}
+        self.kernel_snapshots = {
+            folder
+            for folder, found in inside.items()
+            if found["type"] == "kernel" and found["commit"] and found["path"] is None
+        }
+        self._caches = {found["cache"] for found in inside.values()}
+
+    def _real(self, path: str) -> str:
+        return f"{self._root}/{path}" if path else self._root
+
+    def _match(self, path: str) -> re.Match[str] | None:
+        return _SNAPSHOTS.fullmatch(self._real(path))
+
+    def may_be_package(self, candidate: Candidate) -> bool:
+        """A model's or a dataset's own manifests are its business, unless it holds a kernel."""
+        found = self._match(candidate.root) if self._caches else None
+        if found is None or found["type"] == "kernel":
+            return True
+        folder = found["path"] or ""
+        is_variant = not folder or repository.top_of(folder) == "" or repository.is_variant_name(folder)
+        return candidate.format == "kernel-builder" and is_variant
+
+    def is_bookkeeping(self, path: str) -> bool:
+        cache = paths.enclosing(real := self._real(path), self._caches) if self._caches else None
+        return cache is not None and _BOOKKEEPING.fullmatch(real[len(cache) + 1 :]) is not None
+
+    def zones(self, variants: Iterable[str]) -> dict[str, Standing]:
+        """What the files are that lie in a cache and in no variant."""
+        zones = {}
+        for cache in map(paths.parent, self.repositories):
+            # HF_HOME keeps the cache one level down.
+            top = paths.parent(cache) if paths.base_name(cache) == "hub" else cache
+            zones[top] = Standing("gap", "lies in a Hub cache, outside its repositories", top or ".")
+        with_kernels = {paths.enclosing(variant, self.repositories) for variant in variants}
+        for folder in self.repositories:
+            why = "lies in a snapshot that holds no kernel"
+            zones[folder] = Standing("gap", why, folder or ".", None if folder in with_kernels else "other-repository")
+        return zones
+
+    def unfetched(self, nodes: Mapping[str, Node], packages: Sequence[PlacedManifest]) -> dict[str, Gap]:
+        """The variants of which no code was downloaded."""
+        variants = {
+            placed.root: {*placed.own_files(), paths.join(placed.root, _SYMBOLS)}
+            for placed in (packages if self._caches else ())
+            if placed.manifest.format == "kernel-builder" and placed.files and self._match(placed.root)
+        }
+        for path, node in nodes.items() if variants else ():
+            root = paths.enclosing(path, variants) if node is not Node.FOLDER else None
+            if root is not None and path not in variants[root]:
+                del variants[root]
+        why = "is a variant of which only the description was fetched, so there is nothing to check"
+        return {root: Gap(root, why, "unverified") for root in variants}
 
 
-def _is_repository(location: str) -> bool:
-    named = _REPOSITORY.fullmatch(os.path.basename(location))
-    return named is not None and os.path.isdir(os.path.join(location, _SNAPSHOTS))
+def may_be_linked(link: str) -> bool:
+    """People move large repositories to another disk, and link them back."""
+    name, above = paths.base_name(link), paths.base_name(paths.parent(link))
+    return re.fullmatch(_REPOSITORY, name) is not None or above == "snapshots"
 
 
-class HubCache(Repository):
-    def add_repository(self, top: str, name: str) -> None:
-        skipped = []
-        snapshots = sorted(discovery.children(self.tree, paths.join(top, _SNAPSHOTS)))
-        for snapshot in filter(self._is_folder, snapshots):
-            if source := discovery.kernel_at(self.tree, snapshot):
-                self._add_variant(snapshot, source)
-            elif not self.add_variants(snapshot, known_kernel=name.startswith("kernels--")):
-                skipped.append(snapshot)
-        self.skip(top, skipped, "they hold no kernel")
-
-    def add_others(self, names: list[str]) -> None:
-        """A folder that looks like a cache must not hide the packages that lie beside its repositories."""
-        for name in names:
-            if self.tree.nodes[name] is Node.FOLDER and (sources := discovery.search(self.tree, name)):
-                self.covered.add(name)
-                self.sources += sources
-        self.skip("", [name for name in names if name not in self.covered], "they are no Hub repositories")
-
-    def _add_variant(self, folder: str, source: Source | None) -> None:
-        if source and source.listing.entries and self._open(folder):
-            fetched = set(discovery.children(self.tree, folder))
-            if fetched <= set(source.own_files()):
-                message = "only its metadata.json was fetched, so there is nothing to check"
-                self.findings.append(finding("uncovered", folder, message))
-                return
-        super()._add_variant(folder, source)
+def repairs(tree: Tree, damage: Damage) -> list[Repair]:
+    """The cache takes any blob that it has for whole, so only a forced download replaces one."""
+    commands = []
+    for label in damage:
+        found = _SNAPSHOTS.fullmatch(tree.real(paths.parent(label)))
+        name = found["name"].replace("--", "/") if found else ""
+        if not (found and tree.locate("") and _SAFE_NAME.fullmatch(name) and found["commit"]):
+            return []
+        words = ["hf", "download", name, f"--repo-type={found['type']}", f"--revision={found['commit']}"]
+        words += [f"--include={paths.join(found['path'] or '', '*')}", f"--cache-dir={found['cache']}"]
+        commands.append(shell.command(*words, "--force-download"))
+    advice = "Download the variant again by force, since the cache keeps a blob that is damaged or cut off."
+    return [Repair(advice, tuple(commands))]

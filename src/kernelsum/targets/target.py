@@ -1,64 +1,107 @@
 """A target: a tree, its outermost manifests, and what they must list."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
+from types import MappingProxyType
+from typing import Literal, NamedTuple
 
-from kernelsum.core.findings import Finding
-from kernelsum.targets.source import Source
-from kernelsum.trees.base import Tree
-from kernelsum.trees.folder import FolderTree
+from kernelsum.core.digests import Hashed
+from kernelsum.core.findings import Cause, Circumstance, Finding, Gap
+from kernelsum.core.report import Repair
+from kernelsum.hashing.engine import Engine
+from kernelsum.settings.options import Settings
+from kernelsum.targets.placement import PlacedManifest
+from kernelsum.trees.base import Inventory, Node, Tree
+from kernelsum.trust.policy import Policy
 
 # What git and huggingface_hub keep at the top of a checkout.
-BOOKKEEPING = (".git", ".cache/huggingface")
+BOOKKEEPING = frozenset((".git", ".cache/huggingface"))
 
 
-def folder_tree(location: str, boundary: str | None = None) -> FolderTree:
-    return FolderTree(location, ignored=BOOKKEEPING, boundary=boundary)
+class Context(NamedTuple):
+    """What a run gives to every stage."""
+
+    settings: Settings
+    policy: Policy
+    engine: Engine
 
 
-class Target:
-    """Every file of the tree must be vouched for. Subclasses narrow that, each for one kind of place."""
+class Standing(NamedTuple):
+    """What a path is, if no digest speaks for it."""
 
-    follows_nested = True
+    kind: Literal[
+        # No concern of this target.
+        "outside",
+        # It needs no digest.
+        "exempt",
+        # Its content was shown to be right in another way than by hashing it.
+        "proven",
+        # It cannot be checked.
+        "gap",
+        # A gap in an anchored run, and no concern of a plain one.
+        "doubt",
+        # It should not be there.
+        "stray",
+        # Left to the bytecode check.
+        "cache",
+    ]
+    why: str = ""
+    group: str | None = None
+    circumstance: Circumstance | None = None
+    cause: Cause | None = None
 
-    def __init__(self, label: str, tree: Tree, sources: list[Source]) -> None:
-        self.label = label
-        self.tree = tree
-        self.sources = sources
-        # What was noticed while the target was classified.
-        self.findings: list[Finding] = []
 
-    def is_checkable(self) -> bool:
-        """False when there is no manifest, and no sign that there should have been one."""
-        return bool(self.sources or self.tree.faults)
+OUTSIDE, EXEMPT, PROVEN, STRAY = Standing("outside"), Standing("exempt"), Standing("proven"), Standing("stray")
 
-    def place(self, source: Source) -> None:
-        """Set where an outermost manifest's entries lie in the tree."""
-        source.place_under_root()
 
-    def survey(self, listed: Set[str]) -> None:
-        """List the parts of the tree in which an unlisted file matters."""
-        self.tree.scan()
+class Scope(NamedTuple):
+    """Where an unlisted file matters."""
 
-    def exempt(self) -> set[str]:
-        """Files that need no listing: an outermost manifest cannot list itself or its signatures."""
-        return {path for source in self.sources if source.home is self.tree for path in source.own_files()}
+    # Given the listed paths, lists the tree.
+    inventory: Callable[[Set[str]], Inventory]
+    # Given the paths without a digest, says what they are. One that it leaves out is a stray.
+    standings: Callable[[Mapping[str, Node]], Mapping[str, Standing]] = lambda _: {}
+    follows_nested: bool = True
 
-    def answers_for(self, path: str) -> bool:
-        """Whether a file that no manifest lists is this target's concern."""
-        return True
 
-    def excuse(self, path: str) -> str | None:
-        """Why a file with no digest is only `uncovered`, if it is."""
-        return None
+def whole(tree: Tree) -> Scope:
+    """Every file of the tree must be vouched for."""
+    skip = frozenset() if tree.container else BOOKKEEPING
+    return Scope(lambda listed: tree.list([""], deep=True, also=listed, skip=skip))
 
-    def intruders(self) -> list[Finding]:
-        """Files that are `unlisted` for a reason particular to this kind of target."""
-        return []
 
-    def neighbours(self) -> Sequence[Source]:
-        """Every distribution that shares the tree."""
-        return ()
+def only_listed(tree: Tree) -> Scope:
+    """The manifests claim what they list, and nothing else."""
+    return Scope(lambda listed: Inventory(tree.look(listed)), follows_nested=False)
 
-    def close(self) -> None:
-        for tree in {self.tree, *(source.home for source in self.sources)}:
-            tree.close()
+
+# The findings on damaged files, by the label of the outermost manifest that lists them.
+Damage = Mapping[str, Sequence[Finding]]
+
+
+class Runtime(NamedTuple):
+    """What an installation says of the Python that uses it."""
+
+    prefix: str
+    version: str | None
+
+
+class Target(NamedTuple):
+    label: str
+    tree: Tree
+    outermost: Sequence[PlacedManifest]
+    scope: Scope
+    # What was noticed while it was classified.
+    notes: Sequence[Finding | Gap] = ()
+    # How to get damaged files back, where there is a better way than a new download.
+    mend: Callable[[Damage], Sequence[Repair]] = lambda _: ()
+    # The wheels in it, each of which is a target of its own.
+    wheels: Callable[[], Sequence[str]] = tuple
+    # For such a wheel, its path in the target before it.
+    found_at: str | None = None
+    # Files that had to be hashed to classify it.
+    hashed: Mapping[str, Hashed] = MappingProxyType({})
+    # Only installations have these. The neighbours are all the distributions that share the tree.
+    runtime: Runtime | None = None
+    neighbours: Callable[[], Sequence[PlacedManifest]] = tuple
+    # It holds nothing but other targets, so it is left out of the report.
+    is_vacant: bool = False

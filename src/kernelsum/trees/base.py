@@ -1,4 +1,4 @@
-"""What every tree of files can be asked. Stages ask for many files at once, and the tree chooses the order."""
+"""What every tree of files can be asked. Stages ask for many files at once, and it chooses the order."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -17,6 +17,8 @@ class Node(Enum):
     FOLDER_LINK = "a link to a folder"
     BROKEN_LINK = "a broken link"
     SPECIAL = "a FIFO, socket or device"
+    # No tree gives this. A target puts it in the place of a folder that is judged as one thing.
+    UNOPENED = "a folder that was not opened"
     # The tree has a finding of its own for the path, which is never opened.
     FAULTY = "faulty"
 

@@ -1,29 +1,37 @@
-"""`--pin`: the sha256 of a manifest or an archive."""
+"""`--pin` and `--lock`: the digests of the manifests and archives that are right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from kernelsum.core import digests
 from kernelsum.errors import UsageError
 from kernelsum.trust.subject import Refusal, Subject
 
+if TYPE_CHECKING:
+    from kernelsum.locks import Lock
+
 
 class Pins:
-    def __init__(self, pins: Iterable[str]) -> None:
-        self._pins = dict.fromkeys(map(_parse, pins))
-        self._used: set[bytes] = set()
+    """One requirement, since a pin adds to a lock the wheels that were built in-house."""
+
+    def __init__(self, pins: Iterable[str], locks: "Sequence[Lock]") -> None:
+        self.pins = tuple(dict.fromkeys(map(_parse, pins)))
+        self._signers = {
+            digest: f"lock {lock.location}"
+            for lock in locks
+            for package in lock.packages
+            for digest in package.hashes
+        }
+        self._what = "is not in the lock" if locks else "matches no pin"
+        self._signers |= {("sha256", pin): f"pin {pin.hex()}" for pin in self.pins}
+        self._algorithms = sorted({algorithm for algorithm, _ in self._signers})
 
     def check(self, subject: Subject) -> str:
-        if not self.match(subject):
-            actual = "" if subject.is_private else f" (its sha256 is {subject.digest('sha256').hex()})"
-            raise Refusal(f"matches no pin{actual}: it was changed, or belongs to another release")
-        return f"pin {subject.digest('sha256').hex()}"
-
-    def match(self, subject: Subject) -> bool:
-        self._used.add(digest := subject.digest("sha256"))
-        return digest in self._pins
-
-    def unused(self) -> list[str]:
-        return [pin.hex() for pin in self._pins if pin not in self._used]
+        for algorithm in self._algorithms:
+            if signer := self._signers.get((algorithm, subject.digest(algorithm))):
+                return signer
+        actual = "" if subject.is_private() else f" (its sha256 is {subject.digest('sha256').hex()})"
+        raise Refusal(f"{self._what}{actual}: it was changed, or belongs to another release")
 
 
 def _parse(pin: str) -> bytes:

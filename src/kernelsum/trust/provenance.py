@@ -3,7 +3,7 @@
 import re
 
 from kernelsum.errors import UsageError
-from kernelsum.formats.listing import Listing
+from kernelsum.core.manifest import Provenance
 from kernelsum.trust.subject import Refusal
 
 
@@ -13,11 +13,11 @@ class Commit:
         if not re.fullmatch(r"[0-9a-f]+", self._commit):
             raise UsageError(f"--commit takes a commit hash, not {commit!r}; try `git rev-parse`")
 
-    def check(self, listing: Listing) -> None:
-        if listing.commit is None:
+    def check(self, provenance: Provenance) -> None:
+        if provenance.commit is None:
             raise Refusal("names no commit in provenance.kernel, which --commit needs")
-        if listing.commit.lower() != self._commit:
-            hint = "; give the full hash" if listing.commit.lower().startswith(self._commit) else ""
-            raise Refusal(f"was built from commit {listing.commit}, not {self._commit}{hint}")
-        if listing.dirty:
-            raise Refusal(f"was built from {listing.commit} with uncommitted changes")
+        if provenance.commit.lower() != self._commit:
+            hint = "; give the full hash" if provenance.commit.lower().startswith(self._commit) else ""
+            raise Refusal(f"was built from commit {provenance.commit}, not {self._commit}{hint}")
+        if provenance.dirty:
+            raise Refusal(f"was built from {provenance.commit} with uncommitted changes")

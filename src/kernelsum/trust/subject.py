@@ -1,49 +1,56 @@
-"""The bytes that a pin or a signature must cover, and the signatures beside them."""
+"""The bytes that a pin, a lock or a signature must cover, and the signatures beside them."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cache
+from typing import NamedTuple, Protocol
 
 from kernelsum.core import digests, limits
-from kernelsum.errors import LimitError, UsageError, reason
-from kernelsum.targets.source import SIGNATURE_SUFFIXES
-from kernelsum.trees.base import Chunk, Tree
+from kernelsum.core.manifest import SIGNATURE_SUFFIXES
+from kernelsum.errors import UsageError, reason
+from kernelsum.trees.base import Container, Tree
 
 
 class Refusal(Exception):
     """Why a subject is not authenticated."""
 
 
-@dataclass
-class Subject:
-    """A manifest, or a whole archive. It lies at `name` in `home`."""
+Signatures = Iterable[tuple[str, bytes | Refusal]]
 
-    home: Tree
+
+class Subject(NamedTuple):
+    """A manifest, a whole archive, or a single file."""
+
     name: str
-    chunks: Callable[[], Iterable[Chunk]]
-    # Its digest must not be printed, because it is a link to a file outside the target.
-    is_private: bool = False
-    _digests: dict[str, bytes] = field(default_factory=dict)
+    digest: Callable[[str], bytes]
+    whole: Callable[[], bytes]
+    signatures: Callable[[], Signatures]
+    # Whether it is a link to a file outside the target, whose digest must not be printed.
+    is_private: Callable[[], bool] = bool
 
-    def digest(self, algorithm: str) -> bytes:
-        if algorithm not in self._digests:
-            self._digests |= digests.hash_chunks(self.chunks(), (algorithm,)).digests
-        return self._digests[algorithm]
 
-    def whole(self) -> bytes:
-        return b"".join(self.chunks())
+def of_bytes(data: bytes, name: str, home: Tree | None = None) -> Subject:
+    """`home` is the tree in which it lies as `name`, with its signatures beside it."""
+    return Subject(
+        name,
+        cache(lambda algorithm: digests.compute(algorithm, data)),
+        lambda: data,
+        lambda: beside(home, name) if home else (),
+        lambda: home is not None and home.resolve(name) is None,
+    )
 
-    def signatures(self) -> Iterator[tuple[str, bytes | Refusal]]:
-        for name in (self.name + suffix for suffix in SIGNATURE_SUFFIXES):
-            try:
-                yield name, self.home.read(name, limits.SIGNATURE_BYTES)
-            except FileNotFoundError:
-                continue
-            except LimitError:
-                yield name, Refusal("is too large to be a signature")
-            except OSError as error:
-                yield name, Refusal(f"cannot be read: {reason(error)}")
+
+def of_container(container: Container, name: str, home: Tree) -> Subject:
+    return Subject(name, cache(container.digest), container.whole, lambda: beside(home, name))
+
+
+def beside(home: Tree, name: str) -> Iterator[tuple[str, bytes | Refusal]]:
+    present = home.look([name + suffix for suffix in SIGNATURE_SUFFIXES])
+    for path, data in home.read(present, limits.SIGNATURE_BYTES):
+        if isinstance(data, OSError):
+            yield path, Refusal(f"cannot be read: {reason(data)}")
+        else:
+            yield path, data if len(data) < limits.SIGNATURE_BYTES else Refusal("is too large to be a signature")
 
 
 class Requirement(Protocol):
@@ -56,8 +63,7 @@ class SignatureCheck(Protocol):
         """Who made the signature. Raises Refusal."""
 
 
-@dataclass
-class Signed:
+class Signed(NamedTuple):
     """Any one signature will do: the one that was given, or else those beside the subject."""
 
     checker: SignatureCheck

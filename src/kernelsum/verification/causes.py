@@ -1,137 +1,150 @@
-"""Say why a file differs. Nothing here changes a verdict, or runs for an intact tree."""
+"""Say why a file differs. Nothing here changes a finding's kind or severity, or runs for an intact tree."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
-from kernelsum.core import digests, lookalikes, paths
+from kernelsum.core import digests, lookalikes, paths, shell
 from kernelsum.core.digests import Hashed
 from kernelsum.core.findings import Cause, Finding
-from kernelsum.core.manifest import FileDigest
-from kernelsum.hashing.engine import Engine
-from kernelsum.targets.source import Source
-from kernelsum.targets.target import Target
-from kernelsum.trees.base import Node
-from kernelsum.verification import compare
-from kernelsum.verification.compare import Claim
-
-Explanation = tuple[Cause, str]
+from kernelsum.core.manifest import Claim, FileDigest
+from kernelsum.core.report import Repair
+from kernelsum.targets.target import Context, Target
+from kernelsum.verification import compare, overlaps
+from kernelsum.verification.catalog import Catalog
 
 # git converts only what it takes for text, but a transfer in text mode converts anything.
 _LARGEST_TEXT = 16 << 20
 _LARGEST_BINARY = 64 << 10
 
 
-@dataclass
-class Explainer:
-    target: Target
-    sources: Sequence[Source]
-    claims: Mapping[str, Sequence[Claim]]
-    hashed: Mapping[str, Hashed]
-    findings: Sequence[Finding]
-    engine: Engine
-
-    def explained(self) -> list[Finding]:
-        return [self._explain(item) if item.path in self.claims else item for item in self.findings]
-
-    def _explain(self, item: Finding) -> Finding:
-        explanation = None
-        if item.kind == "missing" and item.cause is None:
-            explanation = self._renamed(item.path)
-        elif item.kind == "modified":
-            found = self.hashed[item.path]
-            entries = [c.entry for c in self.claims[item.path] if not compare.agrees(c.entry, found)]
-            explanation = (
-                self._overwritten(item.path, found)
-                or self._swapped(item.path, found)
-                or self._by_content(item.path, found, entries)
-                or _truncated(found, entries)
-            )
-        return replace(item, cause=explanation[0], message=explanation[1]) if explanation else item
-
-    def _renamed(self, path: str) -> Explanation | None:
-        for _, entry in self.claims[path]:
-            if (
-                entry.digest
-                and entry.digest not in digests.EMPTY
-                and (names := self._unlisted_bytes.get(entry.digest))
-            ):
-                name = names.get(paths.base_name(path)) or min(names.values())
-                return "renamed", f"is absent, and its bytes are at {name}; move that file back"
-        return None
-
-    @cached_property
-    def _unlisted_bytes(self) -> dict[bytes, dict[str, str]]:
-        """For each digest, the unlisted files that have it, by base name."""
-        missing = (item.path for item in self.findings if item.kind == "missing")
-        entries = [entry for path in missing for _, entry in self.claims.get(path, ()) if entry.digest]
-        algorithms = tuple({str(entry.algorithm) for entry in entries})
-        sizes = {entry.size for entry in entries}
-        tree = self.target.tree
-        wanted = {
-            item.path: algorithms
-            for item in self.findings
-            if item.kind == "unlisted"
-            and tree.nodes.get(item.path) is Node.FILE
-            and (None in sizes or tree.size(item.path) in sizes)
-        }
-        by_digest: dict[bytes, dict[str, str]] = {}
-        for path, found in sorted(self.engine.hash_files(tree, wanted).files.items()):
-            for digest in found.digests.values():
-                by_digest.setdefault(digest, {}).setdefault(paths.base_name(path), path)
-        return by_digest
-
-    def _overwritten(self, path: str, found: Hashed) -> Explanation | None:
-        for manifest, entry in self._neighbour_claims.get(path, ()):
-            if compare.proves(entry, found):
-                listing = next(s.listing for s in self.target.neighbours() if s.path == manifest)
-                owner = " ".join(filter(None, (listing.name, listing.version)))
-                remedy = "both own this path, so keep only one of them and reinstall it"
-                return "overwritten", f"holds the bytes of {owner}; {remedy}"
-        return None
-
-    @cached_property
-    def _neighbour_claims(self) -> dict[str, list[Claim]]:
-        return compare.claims_on(self.target.neighbours(), set(self.claims))
-
-    def _swapped(self, path: str, found: Hashed) -> Explanation | None:
-        for digest in found.digests.values() if found.size else ():
-            listed = self._listed_bytes.get(digest, [path])
-            if path not in listed:
-                return "swapped", f"holds the bytes listed for {listed[0]}; restore it from the release"
-        return None
-
-    @cached_property
-    def _listed_bytes(self) -> dict[bytes | None, list[str]]:
-        by_digest: dict[bytes | None, list[str]] = {}
-        for source in self.sources:
-            for entry in source.claims:
-                by_digest.setdefault(entry.digest, []).append(entry.path)
-        return by_digest
-
-    def _by_content(self, path: str, found: Hashed, entries: Sequence[FileDigest]) -> Explanation | None:
-        tree = self.target.tree
-        try:
-            data = tree.head(path, lookalikes.HEAD_BYTES)
-            sha256 = next((entry.digest for entry in entries if entry.algorithm == "sha256"), None)
-            lookalike = lookalikes.recognise(data, sha256)
-            if lookalike and not (lookalike[0] == "html-page" and path.endswith((".html", ".htm"))):
-                return lookalike
-            is_text = b"\0" not in data[: lookalikes.HEAD_BYTES]
-            if found.size > (_LARGEST_TEXT if is_text else _LARGEST_BINARY):
-                return None
-            return _line_endings(data if len(data) == found.size else tree.head(path, found.size), entries)
-        except OSError:
-            return None
+class Explanation(NamedTuple):
+    cause: Cause
+    message: str
+    # Only where fetching the file again would not help.
+    remedy: str | None = None
 
 
-def _line_endings(data: bytes, entries: Sequence[FileDigest]) -> Explanation | None:
+_NEVER_SHIPPED = Explanation(
+    "never-shipped",
+    "is listed by a nested manifest, and the release itself never had it",
+    "Reinstalling will not help. Tell the publisher, and waive the cause never-shipped if you can do without it.",
+)
+
+
+def explain(
+    findings: Sequence[Finding],
+    target: Target,
+    claimed: Catalog,
+    claims: Mapping[str, Sequence[Claim]],
+    hashed: Mapping[str, Hashed],
+    context: Context,
+) -> list[Finding]:
+    """The first cause that applies to each. `claims` are those on every path that is not plainly intact."""
+    open_ = [item for item in findings if item.cause is None and item.path in claims]
+    missing = [item.path for item in open_ if item.kind == "missing"]
+    differing = {
+        item.path: entries
+        for item in open_
+        if item.kind == "modified" and item.path in hashed
+        if (entries := [c.entry for c in claims[item.path] if not compare.agrees(c.entry, hashed[item.path])])
+    }
+    strays = [item.path for item in findings if item.kind == "unlisted"]
+    absent = _renamed({path: claims[path] for path in missing}, strays, target, context)
+    absent |= dict.fromkeys(_never_shipped(missing, claimed, claims), _NEVER_SHIPPED)
+    changed = {path: cut for path, entries in differing.items() if (cut := _truncated(hashed[path], entries))}
+    changed |= _by_content(differing, hashed, target)
+    changed |= _swapped(differing, hashed, claimed)
+    if differing and target.runtime:
+        found = overlaps.explain(differing.keys(), target, claimed, hashed, context.settings.is_anchored)
+        changed |= {path: Explanation(*explanation) for path, explanation in found.items()}
+    by_kind = {"missing": absent, "modified": changed}
+    return [
+        replace(item, **explanation._asdict())
+        if item.cause is None and (explanation := by_kind.get(item.kind, {}).get(item.path))
+        else item
+        for item in findings
+    ]
+
+
+def _never_shipped(missing: Sequence[str], claimed: Catalog, claims: Mapping[str, Sequence[Claim]]) -> list[str]:
+    releases = {placed.label for placed in claimed.manifests if placed.manifest.rules.describes_a_release}
+    nested = {label for label, outer in claimed.package_of.items() if outer != label and outer in releases}
+    return [path for path in missing if all(claim.manifest in nested for claim in claims[path])]
+
+
+def _renamed(
+    missing: Mapping[str, Sequence[Claim]], strays: Sequence[str], target: Target, context: Context
+) -> dict[str, Explanation]:
+    entries = [e for claims in missing.values() for _, e in claims if e.digest and e.digest not in digests.EMPTY]
+    if not entries:
+        return {}
+    tree, sizes = target.tree, {entry.size for entry in entries}
+    fitting = [path for path, status in tree.status(strays).items() if None in sizes or status.size in sizes]
+    measured = tree.measure(dict.fromkeys(fitting, tuple({str(e.algorithm) for e in entries})), context.engine)
+    # For each digest, the unlisted files that have it, by base name.
+    holders: dict[bytes | None, dict[str, str]] = defaultdict(dict)
+    for path, found in sorted(measured.hashed.items(), reverse=True):
+        for digest in found.digests.values():
+            holders[digest][paths.base_name(path)] = path
+    explained = {}
+    for entry in entries:
+        if entry.path not in explained and (names := holders[entry.digest]):
+            name = names.pop(paths.base_name(entry.path), None) or names.popitem()[1]
+            old, new = tree.locate(name), tree.locate(entry.path)
+            needs_folder = tree.node(paths.parent(entry.path)) is None
+            commands = shell.move(old, new, needs_folder=needs_folder) if old and new else ()
+            remedy = shell.sentence(Repair("Move the renamed file back.", commands))
+            explained[entry.path] = Explanation("renamed", f"is absent, and its bytes are at {name}", remedy)
+    return explained
+
+
+def _swapped(
+    differing: Mapping[str, Sequence[FileDigest]], hashed: Mapping[str, Hashed], claimed: Catalog
+) -> dict[str, Explanation]:
+    held = {digest for path in differing if hashed[path].size for digest in hashed[path].digests.values()}
+    listed_for: dict[bytes | None, list[str]] = defaultdict(list)
+    for placed in claimed.manifests if held else ():
+        for entry in placed.files:
+            if entry.digest in held:
+                listed_for[entry.digest].append(entry.path)
+    return {
+        path: Explanation("swapped", f"holds the bytes listed for {others[0]}")
+        for path in differing
+        for digest in hashed[path].digests.values()
+        if (others := listed_for.get(digest)) and path not in others
+    }
+
+
+def _by_content(
+    differing: Mapping[str, Sequence[FileDigest]], hashed: Mapping[str, Hashed], target: Target
+) -> dict[str, Explanation]:
+    explained, convertible = {}, []
+    for path, head in target.tree.read(differing, lookalikes.HEAD_BYTES):
+        if isinstance(head, bytes):
+            sha256 = next((entry.digest for entry in differing[path] if entry.algorithm == "sha256"), None)
+            lookalike = lookalikes.recognise(head, sha256)
+            if lookalike and not (lookalike.cause == "html-page" and path.endswith((".html", ".htm"))):
+                # An installer puts the right file back whatever took its place.
+                explained[path] = Explanation(*lookalike[:2], None if target.runtime else lookalike.remedy)
+            elif hashed[path].size <= (_LARGEST_BINARY if b"\0" in head else _LARGEST_TEXT):
+                convertible.append(path)
+    for path, data in target.tree.read(convertible, _LARGEST_TEXT):
+        if isinstance(data, bytes) and (became := _line_endings(data, differing[path])):
+            remedy = "Check it out again with git's core.autocrlf off, or mark it -text in .gitattributes."
+            message = f"had its line endings converted to {became}"
+            explained[path] = Explanation("line-endings", message, None if target.runtime else remedy)
+    return explained
+
+
+def _line_endings(data: bytes, entries: Sequence[FileDigest]) -> str | None:
     unix = data.replace(b"\r\n", b"\n")
     for original, became in ((unix, "CRLF"), (unix.replace(b"\n", b"\r\n"), "LF")):
         for entry in entries if original != data else ():
             if entry.digest and digests.compute(str(entry.algorithm), original) == entry.digest:
-                remedy = "check it out again with core.autocrlf off, or mark it `-text` in .gitattributes"
-                return "line-endings", f"had its line endings converted to {became}; {remedy}"
+                return became
     return None
 
 
@@ -140,5 +153,5 @@ def _truncated(found: Hashed, entries: Sequence[FileDigest]) -> Explanation | No
         # When the digest matches, the file is whole and the listed size is what is wrong.
         if found.digests.get(entry.algorithm or "") != entry.digest and found.size < (entry.size or 1):
             extent = f"has {found.size:,} of {entry.size:,} bytes" if found.size else "is empty"
-            return "truncated", f"{extent}, as after a cut-off download or a full disk; fetch it again"
+            return Explanation("truncated", f"{extent}, as after a cut-off download or a full disk")
     return None

@@ -1,43 +1,34 @@
-"""Compare what manifests claim with what was found. No I/O."""
+"""Compare what manifests claim of one file with what was found. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from kernelsum.core.digests import STRONG, Hashed
 from kernelsum.core.findings import Finding, finding, unreadable
-from kernelsum.core.manifest import FileDigest
-from kernelsum.hashing.engine import Hashes
-from kernelsum.targets.source import Source
+from kernelsum.core.manifest import Claim, FileDigest
+from kernelsum.targets.placement import PlacedManifest
 from kernelsum.trees.base import Node
 
 
-class Claim(NamedTuple):
-    manifest: str
-    entry: FileDigest
-
-
-def suspects(sources: Sequence[Source], hashes: Hashes) -> dict[str, list[Claim]]:
-    """Every claim on each path that is not plainly intact. All other listed paths are verified."""
-    files = hashes.files
-    doubtful = {
+def suspects(manifests: Sequence[PlacedManifest], hashed: Mapping[str, Hashed]) -> set[str]:
+    """The listed paths that are not plainly intact."""
+    return {
         path
-        for source in sources
-        for path, algorithm, digest, size, _ in source.claims
-        if (found := files.get(path)) is None
+        for placed in manifests
+        for path, algorithm, digest, size, _ in placed.files
+        if (found := hashed.get(path)) is None
         or algorithm not in STRONG
         or found.digests[algorithm] != digest
         or (size is not None and size != found.size)
     }
-    return claims_on(sources, doubtful) if doubtful else {}
 
 
-def claims_on(sources: Iterable[Source], paths: set[str] | None = None) -> dict[str, list[Claim]]:
+def claims_on(manifests: Iterable[PlacedManifest], paths: Container[str] | None = None) -> dict[str, list[Claim]]:
     claims = defaultdict(list)
-    for source in sources:
-        for entry in source.claims:
+    for placed in manifests:
+        for entry in placed.files:
             if paths is None or entry.path in paths:
-                claims[entry.path].append(Claim(source.path, entry))
+                claims[entry.path].append(Claim(placed.label, entry))
     return dict(claims)
 
 
@@ -50,7 +41,7 @@ def proves(entry: FileDigest, found: Hashed) -> bool:
     return entry.algorithm in STRONG and agrees(entry, found)
 
 
-def judge(
+def judge_file(
     path: str, claims: Sequence[Claim], node: Node | None, found: Hashed | OSError | None
 ) -> list[Finding]:
     """What is wrong with a listed path, in order of precedence. Nothing means that it is verified."""
@@ -76,6 +67,17 @@ def judge(
     return [finding("unverified", path, _why_unusable(claims), manifests)]
 
 
+def judge_read(path: str, claims: Sequence[Claim], found: Hashed | OSError | None) -> list[Finding]:
+    """The same for bytes that a loader asked for."""
+    if not claims:
+        return [finding("unlisted", path, "is not listed, so no manifest vouches for it")]
+    return judge_file(path, claims, Node.FILE, found)
+
+
+def omitted(path: str, manifest: str) -> Finding:
+    return finding("unlisted", path, "is listed by another manifest, but this one must list it too", (manifest,))
+
+
 def _manifests(claims: Iterable[Claim]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(claim.manifest for claim in claims))
 
@@ -84,9 +86,7 @@ def _conflicts(path: str, claims: Sequence[Claim]) -> list[Finding]:
     seen: dict[tuple[str, str | None], bytes] = {}
     for manifest, entry in claims:
         if entry.digest and seen.setdefault((manifest, entry.algorithm), entry.digest) != entry.digest:
-            message = (
-                f"is listed twice with different {entry.algorithm} digests; ask for a corrected manifest"
-            )
+            message = f"is listed twice with different {entry.algorithm} digests"
             return [finding("conflict", path, message, (manifest,))]
     return []
 
@@ -97,7 +97,7 @@ def _missing(path: str, claims: Sequence[Claim], node: Node | None) -> Finding:
     return finding(
         "missing",
         path,
-        "is a link that leads nowhere; download it again" if broken else "is listed but absent",
+        "is a link that leads nowhere" if broken else "is listed but absent",
         _manifests(claims),
         expected=entry.spell(entry.digest),
         cause="broken-link" if broken else None,
@@ -107,7 +107,7 @@ def _missing(path: str, claims: Sequence[Claim], node: Node | None) -> Finding:
 def _modified(path: str, differing: Sequence[Claim], found: Hashed) -> Finding:
     entry = min((claim.entry for claim in differing), key=lambda entry: entry.algorithm not in STRONG)
     actual = found.digests.get(entry.algorithm or "")
-    message = f"has another {entry.algorithm} digest than the one listed"
+    message = f"does not have the listed {entry.algorithm} digest"
     if entry.size not in (None, found.size):
         message = f"has {found.size:,} bytes, and {entry.size:,} are listed"
     return finding(
@@ -123,7 +123,7 @@ def _modified(path: str, differing: Sequence[Claim], found: Hashed) -> Finding:
 def _why_unusable(claims: Sequence[Claim]) -> str:
     for _, entry in claims:
         if entry.digest:
-            return f"has only an {entry.algorithm} digest, which can be forged; ask for sha256"
+            return f"is listed only with {entry.algorithm}, which can be forged"
         if entry.algorithm:
-            return f"has only a digest of the unknown algorithm {entry.algorithm!r}"
+            return f"is listed only with the unknown algorithm {entry.algorithm!r}"
     return "is listed without a digest"

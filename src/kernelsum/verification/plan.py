@@ -1,21 +1,20 @@
-"""Decide which digests to compute. No I/O."""
+"""Decide which digests to compute, and have the tree compute them."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
-from kernelsum.core import paths
-from kernelsum.core.findings import Finding, finding
-from kernelsum.core.manifest import FileDigest
-from kernelsum.targets.source import Source
-
-# For each listed path, its algorithms: one pass over a file feeds them all.
-Plan = dict[str, tuple[str, ...]]
+from kernelsum.core.digests import hash_chunks
+from kernelsum.hashing.engine import Engine, Measurements, Plan
+from kernelsum.targets.placement import PlacedManifest
+from kernelsum.targets.target import Target
+from kernelsum.trees.base import Node
 
 
-def plan(sources: Iterable[Source]) -> Plan:
-    wanted: Plan = {}
+def listed(manifests: Iterable[PlacedManifest]) -> Plan:
+    """Every listed path, with the algorithms of its digests."""
+    wanted: dict[str, tuple[str, ...]] = {}
     alone: dict[str | None, tuple[str, ...]] = {None: ()}
-    for source in sources:
-        for path, algorithm, digest, _, _ in source.claims:
+    for placed in manifests:
+        for path, algorithm, digest, _, _ in placed.files:
             needed = algorithm if digest else None
             single = alone.get(needed)
             if single is None:
@@ -26,22 +25,17 @@ def plan(sources: Iterable[Source]) -> Plan:
     return wanted
 
 
-def trim_stray_spaces(
-    sources: Sequence[Source], absent: Container[str], unlisted: Container[str]
-) -> list[Finding]:
-    """Drop spaces around a listed name, where the name without them exists and is not listed itself.
-
-    A parser cannot do this, because a file's name may really start or end with a space.
-    """
-    found = []
-    # JSON quotes its names, so their spaces are never stray.
-    for source in (source for source in sources if source.listing.format in ("checksums", "record")):
-        for index, claim in enumerate(source.claims):
-            if claim.path in absent:
-                trimmed = paths.join(source.root, paths.relative(claim.path, source.root).strip(" \t"))
-                if trimmed in unlisted:
-                    source.claims[index] = FileDigest(trimmed, *claim[1:])
-                    found.append(
-                        finding("nonstandard", source.path, "has spaces around a name", (source.path,))
-                    )
-    return found
+def measure(
+    target: Target, wanted: Plan, contents: Mapping[str, bytes], nodes: Mapping[str, Node], engine: Engine
+) -> Measurements:
+    """Each regular file is read once. Those in `contents` have been read already."""
+    regular = Node.FILE
+    if target.tree.container:
+        # Every member is read, listed or not: only then is its local header held to the directory.
+        files = {path: wanted.get(path, ()) for path, node in nodes.items() if node is regular}
+    else:
+        files = {path: algorithms for path, algorithms in wanted.items() if nodes.get(path) is regular}
+    known = {path: hash_chunks((data,), files.pop(path)) for path, data in contents.items() if path in files}
+    known |= {path: found for path, found in target.hashed.items() if files.pop(path, None)}
+    hashed, errors = target.tree.measure(files, engine)
+    return Measurements({**hashed, **known} if known else hashed, errors)

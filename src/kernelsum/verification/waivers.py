@@ -1,60 +1,101 @@
-"""Waivers, and the rule that a path gets one error at most."""
+"""Waivers, and the rule that one fault is one error."""
 
-from collections.abc import Iterable
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
-from kernelsum.core.findings import KINDS, Finding, finding
+from kernelsum.core import paths
+from kernelsum.core.findings import CAUSES, KINDS, Finding, finding
 from kernelsum.errors import UsageError
 
-_RANKS = {kind: rank for rank, kind in enumerate(KINDS)}
+_RANKS = {name: rank for rank, name in enumerate((*KINDS, *CAUSES))}
+_LITERAL_START, _LITERAL_END = re.compile(r"[^*?[]*"), re.compile(r"[^*?\]]*\Z")
+
+
+class Settled(NamedTuple):
+    findings: Sequence[Finding]
+    rules_used: frozenset[str]
 
 
 class Waivers:
     def __init__(self, rules: Iterable[str]) -> None:
-        self._rules = {rule: _parse(rule) for rule in rules}
-        self._used: set[str] = set()
+        self.rules = {rule: _parse(rule) for rule in rules}
+        # Each glob is filed under the longer of its literal ends, so that a path meets only a few of thousands.
+        self._index: dict[tuple[str, int], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for rule, (name, glob) in self.rules.items():
+            start, end = (str(re.findall(pattern, glob)[0]) for pattern in (_LITERAL_START, _LITERAL_END))
+            length = len(start) if len(start) >= len(end) else -len(end)
+            self._index[name, length][start if length >= 0 else end].append(rule)
 
     def matching(self, item: Finding) -> list[str]:
         return [
             rule
-            for rule, (kind, glob) in self._rules.items()
+            for (name, length), rules in self._index.items()
+            if name in (item.kind, item.cause)
+            for rule in rules.get(item.path[:length] if length >= 0 else item.path[length:], ())
             # Real names hold brackets, so a glob also matches the path that it spells.
-            if kind == item.kind and (glob == item.path or fnmatchcase(item.path, glob))
+            if (glob := self.rules[rule][1]) == item.path or fnmatchcase(item.path, glob)
         ]
 
-    def settle(self, label: str, findings: Iterable[Finding]) -> list[Finding]:
+    def standing(self, findings: Iterable[Finding]) -> list[Finding]:
+        """The errors that are not waived."""
+        return [item for item in findings if item.severity == "error" and not self.matching(item)]
+
+    def settle(self, label: str, findings: Sequence[Finding]) -> Settled:
         """A target's findings in a stable order. A waived error never hides the next one on its path."""
-        settled = []
+        settled, used = [], set()
         failed: set[str] = set()
-        for item in sorted(set(findings), key=lambda f: (f.path, _RANKS[f.kind], f.message, f.manifests)):
+        twins = _twins(self.standing(item for item in findings if item.kind == "unsafe-path"))
+        for item in sorted(set(findings), key=_precedence):
             if item.severity == "error" and item.path in failed:
                 continue
-            rules = self.matching(item)
-            self._used.update(rules)
+            if item.kind == "unlisted" and twins and not twins.isdisjoint(_tails(item)):
+                continue
+            used.update(rules := self.matching(item))
             if item.severity == "error" and not rules:
                 failed.add(item.path)
             settled.append(replace(item, target=label, severity="waived" if rules else item.severity))
-        return settled
+        return Settled(settled, frozenset(used))
 
-    def unused(self) -> list[Finding]:
+    def unused(self, used: Iterable[str]) -> list[Finding]:
+        left = self.rules.keys() - used
         return [
-            finding("unused", ".", f"the waiver {rule} matched nothing; remove it")
-            for rule, (kind, _) in self._rules.items()
-            if rule not in self._used and kind != "unused"
+            finding("unused", ".", f"the waiver {rule} matched nothing", remedy="Remove the waiver.")
+            for rule, (name, _) in self.rules.items()
+            if rule in left and name != "unused"
         ]
 
 
+def _precedence(item: Finding) -> tuple[object, ...]:
+    # Of two findings of one kind, the one that compared digests says more.
+    return item.path, _RANKS[item.kind], item.expected is None, item.message, item.manifests
+
+
+def _twins(unsafe: Iterable[Finding]) -> set[tuple[str, str]]:
+    """A list that was made with absolute names leaves each of its files unlisted too, for the same fault."""
+    return {
+        (label, paths.base_name(item.path))
+        for item in unsafe
+        if paths.is_absolute(item.path)
+        for label in item.manifests
+    }
+
+
+def _tails(item: Finding) -> list[tuple[str, str]]:
+    return [(label, paths.base_name(item.path)) for label in item.manifests]
+
+
 def _parse(rule: str) -> tuple[str, str]:
-    kind, colon, glob = rule.partition(":")
-    kind = kind.strip().lower()
-    if kind == "untrusted":
-        raise UsageError("untrusted cannot be waived; leave out the pin, key or identity instead")
-    if kind not in KINDS:
-        kinds = ", ".join(name for name in KINDS if name != "untrusted")
-        raise UsageError(
-            f"--allow {rule!r} names no kind of finding; write KIND or KIND:GLOB, with one of {kinds}"
-        )
+    name, colon, glob = rule.partition(":")
+    name = name.strip().lower()
+    if name == "untrusted":
+        raise UsageError("untrusted cannot be waived; leave out the pin, key, identity or lock instead")
+    if name not in _RANKS:
+        names = ", ".join(known for known in _RANKS if known != "untrusted")
+        raise UsageError(f"--allow {rule!r} names no kind or cause; write NAME or NAME:GLOB, with one of {names}")
     if colon and not glob.strip():
-        raise UsageError(f"--allow {rule!r} has an empty glob; write {kind} alone to waive every path")
-    return kind, glob.strip().removeprefix("./") or "*"
+        raise UsageError(f"--allow {rule!r} has an empty glob; write {name} alone to waive every path")
+    return name, paths.from_native(glob.strip().removeprefix("./")) or "*"

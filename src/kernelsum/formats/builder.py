@@ -1,54 +1,43 @@
-"""What a parser learns from one manifest, and the rules that every format shares."""
+"""A manifest while a parser fills it in, with the rules that every format shares."""
 
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import repeat
 
 from kernelsum.core import digests, limits, paths
 from kernelsum.core.digests import SIZES, Spelling
-from kernelsum.core.manifest import FileDigest, Format, make_entries
+from kernelsum.core.manifest import FileDigest, Format, FormatRules, Manifest, Provenance, make_entries
 
 _PASTED = re.compile(r"\s*(?:\||\+|@@|```|\d+(?:[:|\s\u2192]))")
-_PASTED_ADVICE = "it looks copied from a web page or a diff, so fetch the raw file"
+_PASTED_ADVICE = "it looks copied from a web page or a diff, so it is not the raw file"
 _SHOWN_PROBLEMS = 3
 
 _NO_SIZES = repeat(None)
 
 
-@dataclass
-class Listing:
-    format: Format
-    entries: list[FileDigest] = field(default_factory=list)
-    # FileDigest paths that are absolute or climb out of the root. Only an installation may follow some.
-    escaping: set[str] = field(default_factory=set)
-    problems: list[str] = field(default_factory=list)
-    # Each tolerated spelling, with where it was first seen.
-    oddities: dict[str, str] = field(default_factory=dict)
-    # Rows that the format lets go without a digest, with what they are.
-    excused: dict[str, str] = field(default_factory=dict)
-    links: set[str] = field(default_factory=set)
-    lacks_digest: bool = False
-    is_sidecar: bool = False
-    is_clear_signed: bool = False
-    name: str | None = None
-    version: str | None = None
-    backend: str | None = None
-    commit: str | None = None
-    dirty: bool = False
-    builder_dirty: bool = False
-
-    @property
-    def is_dirty(self) -> bool:
-        return self.dirty or self.builder_dirty
+class Builder:
+    def __init__(self, name: Format, rules: FormatRules) -> None:
+        self._name, self._rules = name, rules
+        self.entries: list[FileDigest] = []
+        self.problems: list[str] = []
+        # Each tolerated spelling, with where it was first seen.
+        self._oddities: dict[str, str] = {}
+        self._escaping: set[str] = set()
+        self.excused: dict[str, str] = {}
+        self.links: set[str] = set()
+        self.provenance = Provenance()
+        self.is_clear_signed = False
 
     def reject(self, line: int | None, why: str, text: str = "") -> None:
         advice = f"; {_PASTED_ADVICE}" if _PASTED.match(text) else ""
-        self.problems.append((f"line {line} " if line else "") + why + advice)
+        self.problems.append((f"has a bad line {line}, which " if line else "") + why + advice)
+
+    def reject_entry(self, name: object, why: ValueError) -> None:
+        self.reject(None, f"has a bad entry {str(name)[:300]!r}, which {why}")
 
     def tolerate(self, line: int | None, what: str) -> None:
-        self.oddities.setdefault(what, f" (line {line})" if line else "")
+        self._oddities.setdefault(what, f" (line {line})" if line else "")
 
     def clean_path(self, path: str, line: int | None = None, *, escaped: bool = False) -> str:
         """An entry's path in normal form. Raises ValueError if it names no file."""
@@ -62,7 +51,7 @@ class Listing:
             if path == ".":
                 raise ValueError("names no file")
             if paths.escapes(path):
-                self.escaping.add(path)
+                self._escaping.add(path)
             elif written.removeprefix("./") != path:
                 self.tolerate(line, "a path with redundant parts")
         return path
@@ -105,18 +94,27 @@ class Listing:
             self.tolerate(line, f"digests spelt in {spelling}, not {usual}")
         self.entries.append(FileDigest(path, algorithm, digest, size, spelling))
 
-    def finish(self) -> "Listing":
-        """Count repeated entries that agree once."""
+    def finish(self, *, may_be_empty: bool = False, quotes_names: bool = True) -> Manifest:
+        """Repeated entries that agree count once."""
         limits.check_entries(len(self.entries))
-        if len({entry.path for entry in self.entries}) < len(self.entries):
+        names = {entry.path for entry in self.entries}
+        if len(names) < len(self.entries):
             self.entries = list({entry[:4]: entry for entry in self.entries}.values())
-        if not (self.entries or self.problems or self.lacks_digest):
+        if not (self.entries or self.problems or may_be_empty):
             self.reject(None, "lists no files")
-        return self
-
-    def describe_problems(self) -> str:
         more = len(self.problems) - _SHOWN_PROBLEMS
-        return "; ".join(self.problems[:_SHOWN_PROBLEMS]) + (f"; and {more:,} more" if more > 0 else "")
-
-    def describe_oddities(self) -> str:
-        return "; ".join(what + where for what, where in self.oddities.items())
+        problem = "; ".join(self.problems[:_SHOWN_PROBLEMS]) + (f"; and {more:,} more" if more > 0 else "")
+        oddities = "; ".join(what + where for what, where in self._oddities.items())
+        return Manifest(
+            self._name,
+            self._rules,
+            self.entries,
+            self.provenance,
+            problem=problem or None,
+            oddity=f"has {oddities}" if oddities else None,
+            escaping=frozenset(self._escaping),
+            padded=frozenset(() if quotes_names else [name for name in names if name.strip(" \t") != name]),
+            links=frozenset(self.links),
+            excused=self.excused,
+            is_clear_signed=self.is_clear_signed,
+        )

@@ -1,0 +1,1 @@
+"""Installations: environments, their site-packages, and single distributions in them."""

@@ -1,0 +1,153 @@
+"""All that is claimed of a target, and on whose word. Only manifests are read."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from kernelsum import formats
+from kernelsum.core import digests, lookalikes, paths, pycache
+from kernelsum.core.findings import Finding, finding
+from kernelsum.core.manifest import FileDigest
+from kernelsum.formats import Candidate
+from kernelsum.hashing.engine import Plan
+from kernelsum.targets import placement
+from kernelsum.targets.placement import PlacedManifest
+from kernelsum.targets.target import Target
+from kernelsum.trees.base import Tree
+from kernelsum.trust.policy import Policy
+from kernelsum.verification import endorsement, plan
+
+
+class Catalog(NamedTuple):
+    # Each comes after the one that lists it.
+    manifests: Sequence[PlacedManifest]
+    # For each manifest's label, that of the outermost one above it.
+    package_of: Mapping[str, str]
+    # For each authenticated manifest's label, who vouches for it.
+    signers: Mapping[str, str]
+    pins_used: frozenset[bytes]
+    listed: Plan
+    # The bytes of manifests, so that what is compared is what was parsed and nothing is read twice.
+    contents: Mapping[str, bytes]
+    # For a listed path, the exhaustive manifest that omits it.
+    must_also_list: Mapping[str, str]
+    findings: Sequence[Finding]
+
+
+def catalog(target: Target, policy: Policy) -> Catalog:
+    outermost = [endorsement.authenticated(placed, policy) for placed in target.outermost]
+    manifests, contents, remarks = _inwards(target, outermost)
+    signers = endorsement.signers(manifests)
+    package_of: dict[str, str] = {}
+    for placed in manifests:
+        package_of[placed.label] = package_of[placed.listed_by] if placed.listed_by else placed.label
+    listed = plan.listed(manifests)
+    findings = [
+        *(item for placed in manifests for item in _inspect(placed)),
+        *remarks,
+        *endorsement.refusals(target.tree, outermost, signers),
+    ]
+    pins = endorsement.pins_used(manifests, policy)
+    omitted = _omitted(target.tree, manifests, listed)
+    return Catalog(manifests, package_of, signers, pins, listed, contents, omitted, findings)
+
+
+def _inwards(
+    target: Target, outermost: list[PlacedManifest]
+) -> tuple[list[PlacedManifest], dict[str, bytes], list[Finding]]:
+    """Follow the manifests that a manifest lists with a strong digest that matches, a level at a time."""
+    tree, manifests, remarks = target.tree, list(outermost), []
+    contents = {placed.path: placed.data for placed in outermost if placed.path and not placed.failure}
+    seen, held = {placed.path for placed in outermost}, placement.size_of(outermost)
+    level = outermost if target.scope.follows_nested else []
+    while named := _named_manifests(level, seen):
+        level = []
+        for path, data in placement.contents(tree, named):
+            # One that is absent or differs is a listed file like any other, so the comparison reports it.
+            vouchers = [v for v in named[path] if isinstance(data, bytes) and endorsement.proves(v[1], data)]
+            if not vouchers or isinstance(data, OSError):
+                continue
+            seen.add(path)
+            outer, _, (_, name, root) = vouchers[0]
+            if (manifest := formats.parse(data, path, name)) is None:
+                continue
+            if not manifest.files:
+                message = f"is named like a manifest, but was checked as an ordinary file: it {manifest.problem or 'has no digest'}"
+                remarks.append(finding("nonstandard", path, message, (outer,)))
+                continue
+            placement.check_budget(tree, held := held + len(data))
+            contents[path] = data
+            nested = placement.parsed(tree, path, root, data, manifest)._replace(listed_by=outer)
+            level.append(placement.under_root(nested, tree))
+        level.sort(key=lambda placed: placed.label)
+        manifests += level
+    return manifests, contents, remarks
+
+
+def _named_manifests(
+    level: Iterable[PlacedManifest], seen: set[str | None]
+) -> dict[str, list[tuple[str, FileDigest, Candidate]]]:
+    named: dict[str, list[tuple[str, FileDigest, Candidate]]] = {}
+    for outer in level:
+        found = {
+            candidate.path: candidate
+            for candidate in formats.find([entry[0] for entry in outer.files])
+            if formats.READERS[candidate.format].RULES.may_nest and candidate.path not in seen
+        }
+        for entry in outer.files if found else ():
+            if entry.path in found and entry.algorithm in digests.STRONG:
+                named.setdefault(entry.path, []).append((outer.label, entry, found[entry.path]))
+    return named
+
+
+def _inspect(placed: PlacedManifest) -> list[Finding]:
+    """What is wrong with a manifest itself."""
+    manifest, label, own = placed.manifest, placed.label, (placed.label,)
+    if failure := placed.failure:
+        return [finding(failure.kind, label, failure.message, own, cause=failure.cause)]
+    message = "is absolute or leaves the package, so it was not opened"
+    found = [finding("unsafe-path", path, message, own) for path in placed.unsafe]
+    if manifest.problem:
+        cause, fault, remedy = lookalikes.recognise(placed.data) or (None, manifest.problem, None)
+        found.append(finding("malformed", label, fault, own, cause=cause, remedy=remedy))
+    elif manifest.lacks_digest:
+        remedy = "Build it again with a current kernel-builder."
+        found.append(finding("unverified", label, "has no digest, so nothing can be checked", own, remedy=remedy))
+    if manifest.oddity and manifest.files:
+        found.append(finding("nonstandard", label, manifest.oddity, own))
+    if manifest.provenance.is_dirty:
+        what = "the kernel" if manifest.provenance.dirty else "kernel-builder"
+        found.append(finding("dirty", label, f"was built with uncommitted changes to {what}", own))
+    return found
+
+
+def _omitted(tree: Tree, manifests: Sequence[PlacedManifest], listed: Plan) -> dict[str, str]:
+    """Loaders and installers read only an exhaustive manifest, so another cannot vouch in its place."""
+    roots = {placed.label: placed.root for placed in manifests}
+    exhaustive = [placed for placed in manifests if _is_exhaustive(tree, placed, roots)]
+    if len(manifests) < 2 or not exhaustive:
+        return {}
+    ordered = sorted(listed) if any(placed.root for placed in exhaustive) else []
+    omitted = {}
+    for placed in exhaustive:
+        # "0" is the character after "/".
+        start, end = (bisect_left(ordered, placed.root + mark) for mark in "/0")
+        under = set(ordered[start:end] if placed.root else listed)
+        omitted |= dict.fromkeys(under.difference([e[0] for e in placed.files], placed.own_files()), placed.label)
+    if tree.container or not omitted:
+        return omitted
+    # What needs no listing in a folder may be listed by one manifest alone.
+    empty = {e.path for placed in manifests for e in placed.files if e.digest in digests.EMPTY}
+    return {
+        path: label
+        for path, label in omitted.items()
+        if not (pycache.match(path) or (path in empty and paths.locked_by(path) in listed))
+    }
+
+
+def _is_exhaustive(tree: Tree, placed: PlacedManifest, roots: Mapping[str, str]) -> bool:
+    if placed.manifest.rules.exhaustive == "in-archive":
+        return tree.container is not None and bool(placed.files)
+    # Kernel metadata at the top of a wheel cannot list the dist-info that is made after it.
+    tops_a_wheel = tree.container is not None and roots.get(placed.listed_by or "") == placed.root
+    return placed.manifest.rules.exhaustive == "always" and bool(placed.files) and not tops_a_wheel
