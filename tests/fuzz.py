@@ -63,7 +63,7 @@ def _checkers(folder):
             serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
         )
         (folder / f"{number}.pub").write_bytes(pem)
-    return Keys(map(str, folder.glob("*.pub"))), Keyless(None, None, "example/kernels", None)
+    return Keys(map(str, folder.glob("*.pub"))), Keyless([], None, ["example/kernels"], None)
 
 
 def signatures(data, folder):

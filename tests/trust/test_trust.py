@@ -150,6 +150,7 @@ def test_signature_containers_are_told_apart_by_content(tmp_path, signer, wrap):
         ("sig", "-----BEGIN SSH SIGNATURE-----\n", "ssh"),
         ("pem", base64.b64encode(b"-----BEGIN CERTIFICATE-----"), "cosign 2"),
         ("sigstore", '{"dsseEnvelope": {"payload": ""}}', "attestation"),
+        ("sigstore", '{"version": 1, "envelope": {}}', "--repository, or --identity"),
         ("sigstore", '{"verificationMaterial": {"certificate": {"rawBytes": ""}}}', "--repository"),
         ("sig", "<html>", "HTML"),
         ("sig", "", "empty"),
@@ -157,7 +158,7 @@ def test_signature_containers_are_told_apart_by_content(tmp_path, signer, wrap):
         ("sig", bytes(4 << 20), "too large"),
         ("sig/folder", "", "cannot be read"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_signature_that_cannot_be_used_is_named(tmp_path, signer, name, content, says):
     assert says in refusal(put(listed_folder(tmp_path), {f"checksums.txt.{name}": content}), key=signer()[0])

@@ -1,18 +1,21 @@
-"""`--identity` and `--repository`: keyless Sigstore bundles, with no network."""
+"""`--identity` and `--repository`: keyless Sigstore bundles and attestations, with no network."""
 
 import json
 import os
 import re
+from collections.abc import Sequence
+from typing import Any
 from urllib.parse import quote
 
 from cryptography import x509
 
 from kernelsum.errors import UsageError
-from kernelsum.trust import signatures
+from kernelsum.trust import attestations, signatures
 from kernelsum.trust.subject import Refusal, Subject
 
 try:
     import sigstore
+    from sigstore.errors import VerificationError
     from sigstore.hashes import Hashed
     from sigstore.models import Bundle, TrustedRoot
     from sigstore.verify import Verifier, policy
@@ -25,24 +28,46 @@ except ImportError:
 GITHUB_ISSUER = "https://token.actions.githubusercontent.com"
 _GITHUB = "https://github.com/"
 _PRODUCTION = "https://tuf-repo-cdn.sigstore.dev"
+_REASONS_SHOWN = 3
+
+
+class _Signers:
+    """sigstore's own AnyOf says only how many policies failed, and not who signed instead."""
+
+    def __init__(self, identities: Sequence[str], issuer: str | None, repositories: Sequence[str]) -> None:
+        # sigstore skips the issuer check if the issuer is empty.
+        if identities and not issuer:
+            raise UsageError("--identity and --issuer go together: any issuer could assert an identity")
+        if not all(identities) or not (identities or repositories):
+            raise UsageError("a keyless signer needs --repository, or an --identity that is not empty")
+        self._issuers = [policy.OIDCIssuer(issuer)] if issuer else []
+        if repositories:
+            self._issuers.append(policy.OIDCIssuer(GITHUB_ISSUER))
+        self._choices: dict[str, list[policy.VerificationPolicy]] = {
+            "--identity": [policy.Identity(identity=each, issuer=issuer) for each in identities],
+            "--repository": [policy.OIDCSourceRepositoryURI(_repository_uri(each)) for each in repositories],
+        }
+
+    def verify(self, cert: x509.Certificate) -> None:
+        for issuer in self._issuers:
+            issuer.verify(cert)
+        for option, choices in self._choices.items():
+            try:
+                if choices:
+                    policy.AnyOf(choices).verify(cert)
+            except VerificationError:
+                raise VerificationError(
+                    f"its certificate, for {_names(cert)}, matches no {option} that was given"
+                ) from None
 
 
 class Keyless:
+    """Any one identity will do, and any one repository. If there are both kinds, both must hold."""
+
     def __init__(
-        self, identity: str | None, issuer: str | None, repository: str | None, root: str | None
+        self, identities: Sequence[str], issuer: str | None, repositories: Sequence[str], root: str | None
     ) -> None:
-        demands: list[policy.VerificationPolicy] = []
-        if identity:
-            demands.append(policy.Identity(identity=identity, issuer=issuer))
-        if repository:
-            repository = repository.removeprefix(_GITHUB).removesuffix("/")
-            if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
-                raise UsageError(f"--repository takes OWNER/NAME, not {repository!r}")
-            demands += [
-                policy.OIDCIssuer(GITHUB_ISSUER),
-                policy.OIDCSourceRepositoryURI(_GITHUB + repository),
-            ]
-        self._policy = policy.AllOf(demands)
+        self._policy = _Signers(identities, issuer, repositories)
         self._issuer = issuer or GITHUB_ISSUER
         # Verifier.production(offline=True) would trust an unverified file in ~/.cache.
         packaged = os.path.join(
@@ -58,25 +83,56 @@ class Keyless:
             ) from None
 
     def verify(self, subject: Subject, signature: bytes) -> str:
-        parsed = signatures.document(signature)
-        if why := signatures.unsupported(signature):
-            raise Refusal(why)
-        if not signatures.is_keyless_bundle(parsed):
-            raise Refusal(
-                "is not a keyless Sigstore bundle: it is damaged, or was made with a key (use --key)"
-            )
+        """Any one bundle in the file will do, if that same bundle has both the signer and the subject."""
+        if not (bundles := attestations.bundles(signature)):
+            raise Refusal(signatures.unsupported(signature) or _why_no_bundle(signature))
+        sha256 = subject.digest("sha256")
+        refusals = []
+        for bundle in bundles:
+            try:
+                return f"{self._signer_of(bundle, sha256)} (issuer {self._issuer})"
+            except Refusal as refusal:
+                refusals.append(str(refusal))
+        if len(bundles) == 1:
+            raise Refusal(refusals[0])
+        reasons = "; another ".join(list(dict.fromkeys(refusals))[:_REASONS_SHOWN])
+        raise Refusal(f"has {len(bundles)} bundles, and none will do: one {reasons}")
+
+    def _signer_of(self, parsed: Any, sha256: bytes) -> str:
         # sigstore raises many kinds of error for a bad bundle, a bare ValueError among them.
         try:
             bundle = Bundle.from_json(json.dumps(parsed))
         except Exception as error:
             raise Refusal(f"is a damaged Sigstore bundle: {_first_line(error)}") from None
-        hashed = Hashed(algorithm=HashAlgorithm.SHA2_256, digest=subject.digest("sha256"))
         try:
-            self._verifier.verify_artifact(hashed, bundle, self._policy)
-            names = bundle.signing_certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+            if attestations.is_attestation(parsed):
+                attestations.check_statement(*self._verifier.verify_dsse(bundle, self._policy), sha256)
+            else:
+                hashed = Hashed(algorithm=HashAlgorithm.SHA2_256, digest=sha256)
+                self._verifier.verify_artifact(hashed, bundle, self._policy)
+            return _names(bundle.signing_certificate)
+        except Refusal:
+            raise
         except Exception as error:
             raise Refusal(f"does not verify: {_first_line(error)}") from None
-        return f"{', '.join(str(name.value) for name in names.value)} (issuer {self._issuer})"
+
+
+def _why_no_bundle(signature: bytes) -> str:
+    if attestations.holds_attestation(signature):
+        return "is an attestation with no certificate, and one made with a key is not supported"
+    return "is not a keyless Sigstore bundle: it is damaged, or was made with a key (use --key)"
+
+
+def _repository_uri(repository: str) -> str:
+    name = repository.removeprefix(_GITHUB).removesuffix("/")
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name):
+        raise UsageError(f"--repository takes OWNER/NAME, not {name!r}")
+    return _GITHUB + name
+
+
+def _names(certificate: x509.Certificate) -> str:
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return ", ".join(str(name.value) for name in names)
 
 
 def _first_line(error: Exception) -> str:

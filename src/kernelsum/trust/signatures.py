@@ -26,8 +26,20 @@ def _text(data: bytes) -> str:
 
 def document(data: bytes) -> Any:
     """The JSON in a signature file, or None."""
+    return _parsed(_text(data))
+
+
+def documents(data: bytes) -> list[Any]:
+    """The JSON in a signature file, or that of each line if it is JSON Lines."""
+    text = _text(data)
+    if (whole := _parsed(text)) is not None:
+        return [whole]
+    return [_parsed(line) for line in text.split("\n") if line.lstrip().startswith("{")]
+
+
+def _parsed(text: str) -> Any:
     try:
-        return json.loads(_text(data))
+        return json.loads(text)
     except (ValueError, RecursionError):
         return None
 
@@ -64,6 +76,6 @@ def unsupported(data: bytes) -> str | None:
     certificate = raw_signature((text_at(parsed, "cert") or "").encode("ascii", "replace") or data)
     if b"-----BEGIN CERTIFICATE" in certificate:
         return "is in the old keyless format of cosign 2, which is not supported; sign again with cosign 3"
-    if value_at(parsed, "dsseEnvelope"):
-        return "is an attestation (DSSE), which is not supported; sign the file with `cosign sign-blob`"
+    if value_at(parsed, "payloadType"):
+        return "is a bare DSSE envelope, which is not supported; give the attestation as a Sigstore bundle"
     return None if data.strip() else "is empty"
