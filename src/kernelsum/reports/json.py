@@ -1,7 +1,7 @@
 """The JSON report. Its schema is generated from `kernelsum.Report`."""
 
 from kernelsum.core.report import Report
-from kernelsum.reports.escape import json_text
+from kernelsum.reports.json_text import json_text
 
 
 def render(report: Report) -> str:
