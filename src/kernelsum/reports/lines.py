@@ -1,6 +1,7 @@
 """Styled lines of text, kept apart from the terminal so that every interface shares one layout."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 
 from kernelsum.reports.escape import printable
 
@@ -12,19 +13,24 @@ WIDTH = 100
 
 
 def plain(lines: Iterable[Line]) -> str:
-    return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in lines)
+    return "".join(["".join([text for text, _ in line]).rstrip() + "\n" for line in lines])
 
 
-def wrapped(text: str, indent: int, width: int, style: str = "") -> Iterator[Line]:
-    """Break only between words: a name that is too long stays whole, to be searched for or copied."""
-    line = ""
-    for word in printable(text).split(" "):
-        if line and indent + len(line) + 1 + len(word) > width:
-            yield [(" " * indent, ""), (line, style)]
-            line = word
-        else:
-            line = f"{line} {word}" if line else word
-    yield [(" " * indent, ""), (line, style)]
+def wrapped(text: str, indent: int, width: int, style: str = "") -> list[Line]:
+    """Break only between words: a long name or a `command` stays whole, to be searched for or copied."""
+    text = printable(text)
+    pieces = [text]
+    if indent + len(text) > width:
+        import textwrap
+
+        # `printable` has left no NUL, so one can stand for a space that must not break.
+        joined = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), text)
+        pieces = textwrap.wrap(joined, max(width - indent, 1), break_long_words=False, break_on_hyphens=False)
+    return [[(" " * indent, ""), (piece.replace("\0", " "), style)] for piece in pieces]
+
+
+def more(number: int, noun: str, indent: int) -> Line:
+    return named(f"... and {count(number, f'more {noun}')} (--verbose lists all)", indent, "dim")
 
 
 def named(name: str, indent: int, style: str = "") -> Line:
