@@ -1,125 +1,142 @@
-"""The report for a person: a row for each manifest, findings in groups, and one summary line."""
+"""The report for a person: packages, findings in groups, how to repair them, and one summary line."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
-from kernelsum.core.findings import KINDS, Finding, fails
-from kernelsum.core.report import ManifestSummary, Report
-from kernelsum.reports import wording
-from kernelsum.reports.escape import printable
-from kernelsum.reports.lines import WIDTH, Line, count, named, plain, wrapped
+from kernelsum.core.findings import Finding, fails
+from kernelsum.core.report import Repair, Report
+from kernelsum.core.verdicts import PackageVerdict, verdicts
+from kernelsum.reports import grouping, wording
+from kernelsum.reports.lines import WIDTH, Line, count, more, named, plain, wrapped
+from kernelsum.reports.text_findings import group_lines
+from kernelsum.reports.text_rows import fold, folded, rows
 
-_STYLES = {"error": "bold red", "warning": "bold yellow", "waived": "bold cyan"}
-_VERDICT_STYLES = {"FAILED": "bold red", "waived": "cyan", "intact": "green"}
-# A larger group is cut to its first few paths.
-_WHOLE_GROUP = {"error": 10, "warning": 5, "waived": 3}
-_SAMPLE = 3
-_SHORT_COMMIT = 7
+# With the summary and a prompt, this many lines fill a terminal of 24.
+_SCREENFUL = 21
+# How many of each are shown without --verbose.
+_STEPS = 8
+_REMEDIES = 3
+_PASSING_TARGETS = 2
+# A full list of more findings is searched rather than read, and wrapping would take most of its time.
+_MOST_WRAPPED = 1000
 
 
 def render(report: Report) -> str:
     """With every finding, as the other formats have."""
-    return plain(Layout(verbose=True).report(report))
+    return plain(TextReport(verbose=True).report(report))
 
 
-class Layout:
+class TextReport:
+    """Lays a report out in `width` columns. Unless `verbose`, what is long is folded or cut, and says so."""
+
     def __init__(self, width: int = WIDTH, *, verbose: bool = False) -> None:
         self._width = width
         self._verbose = verbose
 
     def report(self, report: Report, seconds: float | None = None) -> Iterator[Line]:
-        yield from self.body(report)
-        verdict = ("OK", "bold green") if report.ok else ("FAILED", "bold red")
-        time = "" if seconds is None else f", {seconds:.2f} s"
-        yield [verdict, (f": {wording.tally(report)}{time}", "")]
-
-    def body(self, report: Report) -> Iterator[Line]:
-        by_target: dict[str, list[Finding]] = {target.target: [] for target in report.targets}
-        for item in report.findings:
-            by_target.setdefault(item.target, []).append(item)
-        for label, findings in by_target.items():
-            if label:
-                yield named(label, 0, "bold underline")
-                yield from self._rows(
-                    [m for m in report.manifests if m.target == label], findings, report.strict
-                )
-                yield []
-            yield from self.findings(findings)
-
-    def _rows(
-        self, manifests: Sequence[ManifestSummary], findings: Sequence[Finding], strict: bool
-    ) -> Iterator[Line]:
-        verdicts = {
-            path: "waived" for item in findings if item.severity == "waived" for path in item.manifests
+        """The whole run, ending with its summary line."""
+        packages, findings = verdicts(report), grouping.by_target(report.findings)
+        details = {
+            label: list(self._findings(report, items, advise=True)) for label, items in findings.items()
         }
-        verdicts |= {path: "FAILED" for item in findings if fails(item, strict) for path in item.manifests}
-        format_width = max((len(manifest.format) for manifest in manifests), default=0)
-        files_width = max((len(count(manifest.entries, "file")) for manifest in manifests), default=0)
-        for manifest in manifests:
-            verdict = verdicts.get(manifest.path, "intact")
-            trust = ("authenticated", "green") if manifest.authenticated else ("not authenticated", "dim")
-            row = [
-                ("  ", ""),
-                (verdict, _VERDICT_STYLES[verdict]),
-                (
-                    f"  {manifest.format:{format_width}}  {count(manifest.entries, 'file'):>{files_width}}  ",
-                    "",
-                ),
-                trust,
-            ]
-            package = printable(_package(manifest))
-            if sum(len(text) for text, _ in row) + 2 + len(package) <= self._width:
-                yield [*row, (f"  {package}", "")]
-            else:
-                yield row
-                yield from wrapped(_package(manifest), 10, self._width)
-            if manifest.authenticated_by:
-                voucher = (
-                    f"through {manifest.listed_by}"
-                    if manifest.listed_by
-                    else f"by {manifest.authenticated_by}"
-                )
-                yield from wrapped(voucher, 10, self._width, "dim")
+        whole = self._targets(report, packages, details)
+        if self._verbose:
+            yield from whole
+        elif len(screen := list(islice(whole, _SCREENFUL + 1))) <= _SCREENFUL:
+            yield from screen
+        else:
+            yield from self._shortened(report, packages, findings, details)
+        yield from self._repairs(report.repairs)
+        time = "" if seconds is None else f", {seconds:.2f} s"
+        style = "bold green" if report.ok else "bold red"
+        yield [(wording.outcome(report), style), (f": {wording.tally(report)}{time}", "")]
 
-    def findings(self, findings: Iterable[Finding]) -> Iterator[Line]:
-        groups: dict[tuple[int, int, str, tuple[str, ...]], list[Finding]] = {}
-        severities = list(_STYLES)
-        for item in findings:
-            manifests = item.manifests if item.kind in ("missing", "modified") else ()
-            key = (severities.index(item.severity), KINDS.index(item.kind), item.cause or "", manifests)
-            groups.setdefault(key, []).append(item)
-        for (*_, manifests), group in sorted(groups.items()):
-            yield from self._group(group, manifests)
+    def package(self, report: Report, verdict: PackageVerdict) -> Iterator[Line]:
+        """One package of the report, with its own findings, those that it shares, and their remedies."""
+        findings = [*verdict.findings, *verdict.shared]
+        yield from self._target(verdict.target, [verdict])
+        yield from self._findings(report, findings, advise=False)
+        failing_first = sorted(findings, key=lambda item: not fails(item, report.strict))
+        yield from self._repairs([Repair(remedy, ()) for remedy in grouping.remedies(failing_first)])
+
+    def _shortened(
+        self,
+        report: Report,
+        packages: Sequence[PackageVerdict],
+        findings: Mapping[str, Sequence[Finding]],
+        details: Mapping[str, Sequence[Line]],
+    ) -> Iterator[Line]:
+        """What fails stays in full. The rest folds."""
+        passing = [
+            label
+            for label, items in findings.items()
+            if label and not any(fails(item, report.strict) for item in items)
+        ]
+        hidden = set(passing[_PASSING_TARGETS:])
+        details = {label: lines for label, lines in details.items() if label not in hidden}
+        kept, folds = fold(packages, details.keys(), report.strict)
+        # The folded lines of several targets stand at the margin, under none of them.
+        one_target = len(report.targets) == 1
+        summary = [line for alike in folds for line in folded(alike, 2 if one_target else 0, self._width)]
+        if one_target:
+            yield from self._targets(report, kept, details, summary)
+            return
+        yield from self._targets(report, kept, details)
+        if hidden:
+            what = " and ".join(wording.severities([item for label in hidden for item in findings[label]]))
+            text = f"... and {what} in {count(len(hidden), 'more target')} (--verbose lists all)"
+            yield from (*wrapped(text, 0, self._width, "dim"), [])
+        if summary:
+            yield from (*summary, [])
+
+    def _targets(
+        self,
+        report: Report,
+        packages: Sequence[PackageVerdict],
+        details: Mapping[str, Sequence[Line]],
+        summary: Sequence[Line] = (),
+    ) -> Iterator[Line]:
+        """Each target that has something to show, and then the findings on the run as a whole."""
+        of_target: dict[str, list[PackageVerdict]] = {item.target: [] for item in report.targets}
+        for package in packages:
+            of_target[package.target].append(package)
+        for label in dict.fromkeys([*of_target, *details]):
+            if label and (of_target.get(label) or label in details or summary):
+                yield from self._target(label, of_target.get(label, ()), summary)
+            yield from details.get(label, ())
+
+    def _target(
+        self, label: str, packages: Sequence[PackageVerdict], summary: Sequence[Line] = ()
+    ) -> Iterator[Line]:
+        yield named(label, 0, "bold underline")
+        yield from rows(packages, self._width, self._verbose)
+        yield from summary
+        if packages or summary:
             yield []
 
-    def _group(self, group: Sequence[Finding], manifests: tuple[str, ...]) -> Iterator[Line]:
-        first = group[0]
-        title = f"{first.severity}: {len(group):,} {first.kind}" + (
-            f" ({first.cause})" if first.cause else ""
-        )
-        yield [("  ", ""), (title, _STYLES[first.severity])]
-        one_message = len(group) > 1 and all(item.message == first.message for item in group)
-        if one_message:
-            yield from wrapped(f"each {first.message}", 2, self._width)
-        yield from (named(f"listed in {manifest}", 2, "dim") for manifest in manifests)
-        shown = group if self._verbose or len(group) <= _WHOLE_GROUP[first.severity] else group[:_SAMPLE]
-        for item in shown:
-            yield named(item.path, 4, "bold")
-            if not one_message:
-                yield from wrapped(item.message, 6, self._width)
-            if item.kind == "modified" and item.expected and item.expected != item.actual:
-                yield [("      expected ", "dim"), (item.expected, "")]
-                yield [
-                    ("      actual   ", "dim"),
-                    (item.actual or "withheld: the file lies outside the target", ""),
-                ]
-        if len(shown) < len(group):
-            yield [(f"    ... and {len(group) - len(shown):,} more (--verbose lists them)", "dim")]
+    def _findings(self, report: Report, findings: Sequence[Finding], *, advise: bool) -> Iterator[Line]:
+        width = sys.maxsize if self._verbose and len(report.findings) > _MOST_WRAPPED else self._width
+        for group in grouping.grouped(findings):
+            yield from group_lines(group, width, self._verbose)
+            # The remedies of errors are gathered under "To repair".
+            if advise and group[0].severity == "warning":
+                remedies = grouping.remedies(group)
+                shown = remedies if self._verbose else remedies[:_REMEDIES]
+                for remedy in shown:
+                    yield from wrapped(remedy, 2, width)
+                if len(shown) < len(remedies):
+                    yield more(len(remedies) - len(shown), "suggestion", 2)
+            yield []
 
-
-def _package(manifest: ManifestSummary) -> str:
-    name = " ".join(filter(None, (manifest.name, manifest.version)))
-    if manifest.format != "kernel-builder":
-        return name or manifest.path
-    commit = manifest.commit and f"commit {manifest.commit[:_SHORT_COMMIT]}"
-    details = ", ".join(filter(None, (name, manifest.backend, commit, "dirty" if manifest.dirty else None)))
-    return f"{manifest.path} ({details})" if details else manifest.path
+    def _repairs(self, steps: Sequence[Repair]) -> Iterator[Line]:
+        if not steps:
+            return
+        yield named("To repair", 0, "bold underline")
+        shown = steps if self._verbose else steps[:_STEPS]
+        for step in shown:
+            yield from wrapped(step.advice, 2, self._width)
+            yield from (named(command, 4, "bold") for command in step.commands)
+        if len(shown) < len(steps):
+            yield more(len(steps) - len(shown), "step", 2)
+        yield []
