@@ -1,17 +1,27 @@
 """SARIF 2.1.0, with the kind of a finding as its rule."""
 
 import os
+import re
 from urllib.parse import quote
 
 from kernelsum import __version__
 from kernelsum.core.findings import Finding, Kind, fails
 from kernelsum.core.report import Report
 from kernelsum.reports import wording
-from kernelsum.reports.escape import json_text, printable
+from kernelsum.reports.escape import printable
+from kernelsum.reports.grouping import unwaived
+from kernelsum.reports.json_text import json_text
+from kernelsum.reports.lines import count
+from kernelsum.reports.locations import Locations
 
+# GitHub rejects the whole of a run that has more.
+_MOST_RESULTS = 25_000
+# With the backslashes before it, which would otherwise undo its escape.
+_BRACKET = re.compile(r"(?<!\\)(\\*)([\[\]])")
 _RULES: dict[Kind, str] = {
     "malformed": "A manifest cannot be parsed, or lists nothing",
     "untrusted": "A manifest or archive fails the pin, signature or commit that was asked for",
+    "unlocked": "An installed distribution matches no wheel in the lock",
     "unsafe-path": "An entry or member is absolute, leaves the tree or is a link",
     "conflict": "A path has two digests, or is in an archive twice",
     "missing": "A listed file is absent",
@@ -28,32 +38,56 @@ _RULES: dict[Kind, str] = {
 
 
 def render(report: Report) -> str:
-    locations = wording.Locations(report)
+    locations = Locations(report)
+    # Code scanning ignores `suppressions`, so a waived finding would become an open alert.
+    findings = unwaived(report.findings)
+    shown = findings[:_MOST_RESULTS]
+    waived, excess = len(report.findings) - len(findings), len(findings) - len(shown)
     rules = [{"id": kind, "shortDescription": {"text": text}} for kind, text in _RULES.items()]
     run = {
         "tool": {"driver": {"name": "kernelsum", "version": __version__, "rules": rules}},
-        "results": [_result(item, locations.of(item), report.strict) for item in report.findings],
-        "properties": {"ok": report.ok, "manifests": [vars(manifest) for manifest in report.manifests]},
+        "invocations": [
+            {"executionSuccessful": True, "toolExecutionNotifications": _notices(waived, excess)}
+        ],
+        "results": [_result(item, locations.of(item), report.strict) for item in shown],
+        "properties": {
+            "ok": report.ok,
+            "leftOut": {"waived": waived, "overLimit": excess},
+            "manifests": [vars(manifest) for manifest in report.manifests],
+        },
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
     return json_text({"$schema": schema, "version": "2.1.0", "runs": [run]})
 
 
+def _notices(waived: int, excess: int) -> list[dict[str, object]]:
+    omissions = [
+        (waived, "note", count(waived, "waived finding")),
+        (excess, "warning", f"{count(excess, 'finding')} past GitHub's limit of {_MOST_RESULTS:,}"),
+    ]
+    return [
+        {"level": level, "message": {"text": f"This report leaves out {what}. {wording.JSON_HAS_ALL}"}}
+        for number, level, what in omissions
+        if number
+    ]
+
+
 def _result(item: Finding, location: str, strict: bool) -> dict[str, object]:
-    # Viewers read brackets in a message as a link.
-    text = printable(wording.sentence(item)).replace("[", "\\[").replace("]", "\\]")
-    result: dict[str, object] = {
+    return {
         "ruleId": item.kind,
-        "level": "error" if fails(item, strict) else "note" if item.severity == "waived" else "warning",
-        "message": {"text": text},
+        "level": "error" if fails(item, strict) else "warning",
+        "message": {"text": _literal(wording.with_remedy(item))},
         "locations": [
             {"physicalLocation": {"artifactLocation": {"uri": _uri(location)}, "region": {"startLine": 1}}}
         ],
         "properties": {"target": item.target, "path": item.path, "cause": item.cause},
     }
-    if item.severity == "waived":
-        result["suppressions"] = [{"kind": "external"}]
-    return result
+
+
+def _literal(text: str) -> str:
+    """Viewers read braces in a message as a placeholder, and brackets as a link."""
+    text = printable(text).replace("{", "{{").replace("}", "}}")
+    return _BRACKET.sub(r"\1\1\\\2", text) if "[" in text or "]" in text else text
 
 
 def _uri(location: str) -> str:
