@@ -1,0 +1,87 @@
+"""Markdown for a GitHub job summary."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from kernelsum.core.findings import Finding
+from kernelsum.core.report import Repair, Report
+from kernelsum.core.verdicts import PackageVerdict, verdicts
+from kernelsum.reports import grouping, markup, wording
+from kernelsum.reports.lines import count
+from kernelsum.reports.markup import advice, code, prose
+
+# GitHub drops a summary of over 1 MiB. Each part has a share of that, so none can crowd out another.
+_FINDING_BYTES = 500_000
+_REPAIR_BYTES = 100_000
+_PACKAGE_BYTES = 400_000
+_MOST_OF_A_GROUP = 20
+
+# Some Markdown, and how many findings, steps or packages it stands for.
+_Piece = tuple[str, int]
+
+
+def render(report: Report) -> str:
+    parts = [f"## kernelsum: {wording.outcome(report)}\n\n{wording.tally(report)}.\n"]
+    if report.findings:
+        groups = [
+            group
+            for findings in grouping.by_target(report.findings).values()
+            for group in grouping.grouped(findings)
+        ]
+        groups.sort(key=lambda group: grouping.SEVERITIES.index(group[0].severity))
+        parts.append(_part("### Findings\n", map(_group, groups), _FINDING_BYTES, "finding"))
+    if report.repairs:
+        parts.append(_part("### To repair\n\n", map(_step, report.repairs), _REPAIR_BYTES, "step"))
+    packages = sorted(verdicts(report), key=lambda package: list(wording.STATUS).index(package.status))
+    head = "### Packages\n\n| Status | Target | Package | Files listed | Trust |\n|---|---|---|--:|---|\n"
+    parts.append(_part(head, map(_package, packages), _PACKAGE_BYTES, "package"))
+    return "\n".join(parts)
+
+
+def _part(head: str, pieces: Iterable[_Piece], room: int, noun: str) -> str:
+    kept, left_out = [head], 0
+    for text, number in pieces:
+        if (size := len(text.encode())) <= room:
+            kept.append(text)
+            room -= size
+        else:
+            left_out += number
+    if left_out:
+        kept.append(f"\nGitHub has no room for {count(left_out, f'more {noun}')}. {wording.JSON_HAS_ALL}\n")
+    return "".join(kept)
+
+
+def _group(group: Sequence[Finding]) -> _Piece:
+    target, shown = group[0].target, group[:_MOST_OF_A_GROUP]
+    lines = ["", f"**{wording.heading(group)}**" + (f" in {code(target)}" if target else ""), ""]
+    lines += (f"- {' '.join(_finding(item))}" for item in shown)
+    if len(shown) < len(group):
+        lines.append(f"- ... and {len(group) - len(shown):,} more. {wording.JSON_HAS_ALL}")
+    # The remedies of errors are gathered under "To repair".
+    if group[0].severity == "warning":
+        lines += (f"\n{advice(remedy)}" for remedy in grouping.remedies(shown))
+    return "\n".join(lines) + "\n", len(group)
+
+
+def _finding(item: Finding) -> Iterator[str]:
+    if item.path != ".":
+        yield code(item.path)
+    yield prose(item.message)
+    if item.expected and item.actual:
+        yield f"(expected {code(item.expected)}, actual {code(item.actual)})"
+
+
+def _step(step: Repair) -> _Piece:
+    commands = markup.block(step.commands) if step.commands else []
+    return "\n  ".join([f"- {advice(step.advice)}", *commands]) + "\n", 1
+
+
+def _package(package: PackageVerdict) -> _Piece:
+    status, outermost = wording.STATUS[package.status], package.manifests[:1]
+    cells = (
+        f"**{status}**" if package.status == "failed" else status,
+        code(package.target),
+        code(wording.title(outermost[0])) if outermost else "no manifest",
+        f"{sum(manifest.entries for manifest in outermost):,}",
+        prose(wording.authentication(outermost)),
+    )
+    return markup.row(*cells) + "\n", 1
