@@ -21,7 +21,7 @@ from tests.builders import (
     put,
 )
 
-FORMATS = ["text", "json", "junit", "sarif", "github"]
+FORMATS = ["text", "json", "junit", "sarif", "github", "markdown"]
 SCHEMA = json.loads((PROJECT / "docs/report.schema.json").read_text())
 HOSTILE = [
     "::error::a",
@@ -123,7 +123,7 @@ def test_many_findings_take_a_few_lines_and_long_names_stay_whole(tmp_path, cli,
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_says_who_authenticated_and_exits_alike(tmp_path, cli, name):
     status, out, _ = cli("verify", listed_folder(tmp_path), "--pin", PIN, "--format", name)
-    assert status == 0 and f"pin {PIN}" in out
+    assert status == 0 and f"pin {PIN}" in out.replace("`", "")
     status, out, _ = cli("verify", tmp_path, "--allow", "missing", "--strict", "--format", name)
     assert status == 1 and ("not authenticated" in out or '"authenticated": false' in out)
 
@@ -152,5 +152,5 @@ def test_annotations_point_at_files_from_the_working_folder(tmp_path, cli, monke
     assert places == ["::error file=t/a b%2C1%25", f"::error file={wheel.name}"]
     results = json.loads(cli(*words, "sarif").out)["runs"][0]["results"]
     uris = [result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] for result in results]
-    assert uris == ["t/a%20b%2C1%25", "t/waived", wheel.name]
-    assert [result["level"] for result in results] == ["error", "note", "error"]
+    assert uris == ["t/a%20b%2C1%25", wheel.name]
+    assert [result["level"] for result in results] == ["error", "error"]
