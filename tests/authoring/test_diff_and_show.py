@@ -38,7 +38,11 @@ def test_moves_pair_equal_base_names_first_and_skip_empty_files(tmp_path):
 def test_a_wheel_its_folder_and_its_record_are_identical(tmp_path, cli):
     wheel, folder = archive(tmp_path, distribution()), put(tmp_path / "t", distribution())
     assert kernelsum.diff(wheel, folder).identical
-    assert cli("diff", folder / INFO / "RECORD", wheel) == (0, "identical: 5 files unchanged\n", "")
+    assert cli("diff", folder / INFO / "RECORD", wheel) == (
+        0,
+        "Manifests were compared, not files.\nidentical: 5 files unchanged\n",
+        "",
+    )
 
 
 def test_digests_that_cannot_be_compared_are_never_unchanged(tmp_path, cli):
@@ -74,8 +78,8 @@ def test_a_large_diff_is_summarised_for_a_person_and_complete_in_json(tmp_path, 
     )
     status, out, _ = cli("diff", old, new)
     assert status == 1 and "500 moved: 500 .cubin" in out
-    assert len(out.splitlines()) == 5 and max(map(len, out.splitlines())) <= 100
-    assert len(cli("diff", old, new, "--verbose").out.splitlines()) == 502
+    assert len(out.splitlines()) == 6 and max(map(len, out.splitlines())) <= 100
+    assert len(cli("diff", old, new, "--verbose").out.splitlines()) == 503
     assert len(json.loads(cli("diff", old, new, "--format", "json").out)["moved"]) == 500
 
 

@@ -7,7 +7,7 @@ from typing import cast
 from kernelsum import reports
 from kernelsum.cli import terminal
 from kernelsum.reports import output
-from kernelsum.reports.text import Layout
+from kernelsum.reports.text import TextReport
 from kernelsum.settings import pyproject
 from kernelsum.settings.options import REPORT_FORMATS, Options
 
@@ -66,7 +66,7 @@ def run(arguments: Namespace) -> int:
     seconds = time.perf_counter() - started
     name = settings.options.get("format") or "text"
     if name == "text" or settings.options.get("output"):
-        terminal.show(Layout(terminal.width(), verbose=arguments.verbose).report(report, seconds))
+        terminal.show(TextReport(terminal.width(), verbose=arguments.verbose).report(report, seconds))
     else:
         terminal.write(reports.render(name, report))
     output.save(report, settings.options)

@@ -9,18 +9,19 @@ from typing import Any
 import pytest
 
 from kernelsum.core.report import Report
+from kernelsum.core.verdicts import PackageVerdict, verdicts
 from kernelsum.errors import KernelsumError
 from kernelsum.pytest_plugin import settings
-from kernelsum.reports import packages
 from kernelsum.reports.escape import printable
 from kernelsum.reports.lines import plain
-from kernelsum.reports.text import Layout
+from kernelsum.reports.text import TextReport
 from kernelsum.settings.options import check_options
 from kernelsum.targets import classify
 from kernelsum.targets.installation import Environment
 from kernelsum.verification.run import run
 
 _NAME = "kernelsum"
+Key = tuple[str, str]
 
 
 class Gate:
@@ -29,7 +30,7 @@ class Gate:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         # Not a cached property: pytest 8 reads every attribute of a plugin when it is registered.
-        self._reports: dict[packages.Key, Report] | KernelsumError = {}
+        self._reports: dict[Key, tuple[Report, PackageVerdict]] | KernelsumError = {}
         try:
             self._settings = settings.read(config)
             check_options(self._settings.options)
@@ -45,7 +46,7 @@ class Gate:
             report.result.append(Packages.from_parent(collector, name=_NAME, nodeid=_NAME, gate=self))
         return report
 
-    def find(self) -> Iterator[tuple[str, packages.Key]]:
+    def find(self) -> Iterator[tuple[str, Key]]:
         """Each package's test name and key. Names hold no version or machine path, so they stay the same."""
         for target in classify.resolve(self._settings.targets, self._settings.options):
             with closing(target):
@@ -57,21 +58,22 @@ class Gate:
                 if not target.sources:
                     yield place, (target.label, ".")
 
-    def _verify(self) -> dict[packages.Key, Report] | KernelsumError:
+    def _verify(self) -> dict[Key, tuple[Report, PackageVerdict]] | KernelsumError:
         try:
-            return dict(packages.split(run(self._settings.targets, self._settings.options)))
+            report = run(self._settings.targets, self._settings.options)
+            return {(each.target, each.manifest): (report, each) for each in verdicts(report)}
         except KernelsumError as error:
             return error
 
-    def check(self, key: packages.Key, collected: set[packages.Key], item: pytest.Item) -> None:
+    def check(self, key: Key, collected: set[Key], item: pytest.Item) -> None:
         self._reports = self._reports or self._verify()
         if isinstance(self._reports, KernelsumError):
             pytest.fail(f"kernelsum: {printable(str(self._reports))}", pytrace=False)
         if self._reports.keys() != collected:
             pytest.fail("kernelsum: the manifests changed between collection and this test", pytrace=False)
-        report = self._reports[key]
-        text = plain(Layout(verbose=self._config.get_verbosity() > 1).body(report)).rstrip()
-        if not report.ok:
+        report, verdict = self._reports[key]
+        text = plain(TextReport(verbose=self._config.get_verbosity() > 1).package(report, verdict)).rstrip()
+        if verdict.status == "failed":
             pytest.fail(f"not intact: {text}", pytrace=False)
         item.add_report_section("call", _NAME, text)
 
@@ -85,7 +87,7 @@ class Packages(pytest.Collector):
     def __init__(self, *, gate: Gate, **node: Any) -> None:
         super().__init__(**node)
         self.gate = gate
-        self.keys: set[packages.Key] = set()
+        self.keys: set[Key] = set()
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
@@ -98,7 +100,7 @@ class Packages(pytest.Collector):
 
 
 class PackageItem(pytest.Item):
-    def __init__(self, *, key: packages.Key, group: Packages, **node: Any) -> None:
+    def __init__(self, *, key: Key, group: Packages, **node: Any) -> None:
         super().__init__(**node)
         self._key, self._group = key, group
         self.add_marker(_NAME)

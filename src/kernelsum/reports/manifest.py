@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from kernelsum.formats.listing import Listing
-from kernelsum.reports.escape import json_text, printable
+from kernelsum.reports.escape import printable
+from kernelsum.reports.json_text import json_text
 from kernelsum.reports.lines import Line, count
 
 _DETAILS = ("name", "version", "backend", "commit")
