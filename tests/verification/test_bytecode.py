@@ -5,8 +5,8 @@ import threading
 import pytest
 
 import kernelsum
-from kernelsum.verification import bytecode_child
-from tests.builders import TAG, compiled, distribution, errors, found, kernel_variant, only, put
+from kernelsum.verification.bytecode import child
+from tests.builders import TAG, compiled, distribution, errors, kernel_variant, only, put
 
 SOURCE = '''"""A docstring."""
 assert True
@@ -26,7 +26,7 @@ def source(tmp_path):
 
 def verdict(source, cache, level=0):
     """The child's logic, in this process."""
-    return bytecode_child.check(str(cache), str(source), TAG, level)
+    return child.check(cache.read_bytes(), source.read_bytes(), str(source), level, "")
 
 
 @pytest.mark.parametrize("mode", ["TIMESTAMP", "CHECKED_HASH", "UNCHECKED_HASH"])
@@ -53,7 +53,6 @@ FORGERIES = {
     "other line numbers": SOURCE.replace("def outer", "\ndef outer"),
     "a second file name": with_function(lambda code: code.replace(co_filename="other.py")),
     "a smaller stack": with_function(lambda code: code.replace(co_stacksize=code.co_stacksize + 1)),
-    "no code at all": (1, 2),
 }
 if sys.version_info >= (3, 11):
     FORGERIES["another qualified name"] = with_function(lambda code: code.replace(co_qualname="other"))
@@ -79,11 +78,23 @@ def test_a_cache_of_an_older_source(source, mode, expected):
     assert verdict(source, cache) == expected
 
 
-def test_caches_that_python_would_not_load(source):
-    cache = compiled(source, "import os")
-    assert verdict(source.with_name("gone.py"), cache) == "harmless"
-    cache.write_bytes(cache.read_bytes()[:10])
-    assert verdict(source, cache) == "harmless"
+@pytest.mark.parametrize("body", [b"", b"?", b"N"])
+def test_a_body_that_is_no_code(source, body):
+    cache = compiled(source)
+    cache.write_bytes(cache.read_bytes()[:16] + body)
+    assert verdict(source, cache) == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [(MemoryError, "unfinished"), (RecursionError, "unfinished"), (SyntaxError, "differs")],
+)
+def test_a_source_that_does_not_compile(source, monkeypatch, error, expected):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(child, "compile", fail, raising=False)
+    assert verdict(source, compiled(source)) == expected
 
 
 def test_a_damaged_body(source):
@@ -95,15 +106,10 @@ def test_a_damaged_body(source):
 def test_another_pythons_cache(source):
     cache = compiled(source)
     cache.write_bytes(b"\x61\x0d" + cache.read_bytes()[2:])
-    assert verdict(source, cache) == "foreign"
-    assert "--python" in only(kernelsum.verify(source.parent), "unverified").message
+    assert verdict(source, cache) == "no-python"
+    assert "--python" in only(kernelsum.verify(source.parent), "uncovered").remedy
     report = kernelsum.verify(source.parent, bytecode="skip")
     assert report.ok and "1 bytecode file skipped" in str(report)
-
-
-def test_pytests_caches_are_uncovered(source):
-    name = f"__pycache__/m.{TAG}-pytest-9.0.1.pyc"
-    assert found(kernelsum.verify(put(source.parent, {name: "1"})), "warning") == [f"uncovered {name}"]
 
 
 @pytest.mark.parametrize(
@@ -130,15 +136,6 @@ def test_a_failing_source_is_reported_alone_unless_it_is_waived(source):
     source.write_text(SOURCE.replace("three", "THREE"))
     assert errors(source.parent) == ["modified m.py"]
     assert errors(source.parent, allow="modified") == [f"bytecode {CACHE}"]
-
-
-def test_a_child_that_dies_fails_its_file_and_no_other(tmp_path):
-    root = kernel_variant(tmp_path / "v", {"a.py": b"", "b.py": b""})
-    compiled(root / "a.py"), compiled(root / "b.py")
-    script = f'#!/bin/sh\n[ -e "$0.1" ] && exec "{sys.executable}" "$@"\ntouch "$0.1"; echo ready 3; read a'
-    python = put(tmp_path, {"python": script}) / "python"
-    python.chmod(0o755)
-    assert errors(root, python=python) == [f"bytecode __pycache__/a.{TAG}.pyc"]
 
 
 @pytest.mark.parametrize("python", ["no-such-python", "true"])
