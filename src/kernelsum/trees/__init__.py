@@ -1,33 +1,79 @@
-"""Trees of files: they list and read, and know nothing of manifests."""
+"""Trees of files: they list and read, and know nothing of manifests.
+
+The readers and their decompressors take a while to import, and a folder needs none of them.
+"""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
 from kernelsum.errors import TargetError, reason
 from kernelsum.hashing.engine import Engine
-from kernelsum.trees.base import Tree
+from kernelsum.trees import magic
+from kernelsum.trees.base import Node, Tree
 
 # Which files of a stream are likely to be read, so that their bytes are kept from the first pass.
 Keep = Callable[[str], bool]
 
-_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+# bzip2 gives nothing until it has a whole block, of up to 900 kB.
+_BYTES_TO_INFLATE_A_HEADER = 1 << 20
 
 
 def is_archive(folder: Tree, name: str) -> bool:
     """Whether a file is named like an archive, or starts like one. Raises TargetError."""
+    if name.lower().endswith(magic.ZIP_SUFFIXES + magic.TAR_SUFFIXES):
+        return True
     try:
-        return name.lower().endswith((".whl", ".zip")) or folder.head(name, 4) in _ZIP_MAGIC
+        head = folder.head(name, magic.HEAD_BYTES)
+        if magic.is_tar(head) or magic.form(head) == "zip":
+            return True
+        if magic.form(head) is None:
+            return False
+        from kernelsum.trees.stream.compression import inflated_head
+
+        return magic.is_tar(inflated_head(folder.head(name, _BYTES_TO_INFLATE_A_HEADER)))
     except OSError as error:
         raise TargetError(f"cannot read {name}: {reason(error)}") from None
 
 
 def open_archive(folder: Tree, name: str, location: str, keep: Keep, engine: Engine) -> Tree:
     """The archive that is the file `name` of a folder. Raises TargetError or LimitError."""
-    # zipfile and the inflaters take a while to import, and folders need neither.
-    from kernelsum.trees.zip.directory import ZipTree
+    from kernelsum.trees.source import open_source
 
-    return ZipTree(location)
+    with ExitStack() as on_failure:
+        source = open_source(folder, name, location)
+        on_failure.callback(source.close)
+        name = name.lower()
+        if name.endswith(magic.ZIP_SUFFIXES) or magic.form(source.head(magic.HEAD_BYTES)) == "zip":
+            from kernelsum.trees.zip.tree import ZipTree
+
+            outer = ZipTree(source, name)
+            tree: Tree = outer
+            if name.endswith(".conda") or (not name.endswith(magic.ZIP_SUFFIXES) and outer.wraps_conda()):
+                from kernelsum.trees.conda import open_conda
+
+                tree = open_conda(outer, keep, engine)
+        else:
+            from kernelsum.trees.tar import open_tar
+
+            tree = open_tar(source, keep, engine)
+        on_failure.pop_all()
+    return tree
 
 
 def open_images(location: str, keep: Keep, engine: Engine) -> Iterator[Tree]:
-    """The root folder of each image in a file or folder."""
-    raise TargetError(f"{location} cannot be read as an image")
+    """The root folder of each image in a file or folder, each read when it is asked for.
+
+    The caller closes each one. Raises TargetError or LimitError.
+    """
+    from kernelsum.trees.image.opening import roots
+
+    return roots(location, keep, engine)
+
+
+def holds_image(tree: Tree) -> bool:
+    """Whether a folder or tar is an OCI layout, or what `docker save` writes."""
+    if Node.FILE not in tree.look(["oci-layout", "manifest.json"]).values():
+        return False
+    from kernelsum.trees.image.index import is_layout
+
+    return is_layout(tree)

@@ -1,171 +1,138 @@
-"""A wheel or zip, read in place."""
+"""A zip's central directory. It refuses all that zipfile refuses, and reads the same on every Python."""
 
-import io
-import os
-import posixpath
-import stat
-import sys
-import threading
-import weakref
-import zipfile
-from collections.abc import Iterable, Mapping, Set
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from kernelsum.core import limits, lookalikes, paths
-from kernelsum.core.digests import hash_chunks
-from kernelsum.core.findings import Finding, finding, unreadable
-from kernelsum.errors import LimitError, TargetError, UsageError, reason
-from kernelsum.hashing.engine import Chunks
-from kernelsum.trees.base import Inventory, Node, Status
-from kernelsum.trees.seekable import SeekableTree
-from kernelsum.trees.zip import member
+from kernelsum.core import limits
+from kernelsum.errors import LimitError
+from kernelsum.trees.source import Source
 
-_CHUNK = 1 << 20
-_DIRECTORY_RECORD = b"PK\x01\x02"
-_DIRECTORY_BYTES = 512 << 20
+UTF8_NAME = 0x800
+ZIP64_FIELD, IN_ZIP64_FIELD = 0x1, 0xFFFFFFFF
+
+_END = struct.Struct("<4s6xHII2x")
+_LOCATOR = struct.Struct("<4sIQI")
+_END64 = struct.Struct("<4sQ20xQQQ")
+_RECORD = struct.Struct("<4s2xBxHH4xIIIHHH4xII")
+_LONGEST_COMMENT = 0xFFFF
+_NEWEST_VERSION = 63
 
 
-class _BoundedFile(io.FileIO):
-    """zipfile reads the directory in one piece and then builds an object for each record."""
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        if size and size > _DIRECTORY_BYTES:
-            raise LimitError(f"a directory of more than {_DIRECTORY_BYTES >> 20} MiB, which is the limit")
-        data = super().read(size)
-        limits.check_entries(data.count(_DIRECTORY_RECORD))
-        return data
+class BadZip(Exception):
+    pass
 
 
-class ZipTree(SeekableTree):
-    knows_sizes = True
+class Record(NamedTuple):
+    """What the directory declares of one member. Records sort in the order of their data."""
 
-    def __init__(self, location: str) -> None:
-        self.location, self.store, self.container = location, os.path.realpath(location), self
-        self._nodes: dict[str, Node] = {}
-        self._faults: list[Finding] = []
-        try:
-            self._file = _BoundedFile(location)
-        except OSError as error:
-            raise TargetError(f"cannot open {location}: {reason(error)}") from None
-        self._closer = weakref.finalize(self, self._file.close)
-        self._is_wheel = location.lower().endswith(".whl")
-        self._seeking = threading.Lock()
-        # Each member, with the offset at which whatever follows it starts.
-        self._members: dict[str, tuple[zipfile.ZipInfo, int]] = {}
-        try:
-            self._index(*self._directory())
-        except LimitError as error:
-            self.close()
-            raise LimitError(f"{location} has {error}") from None
+    offset: int
+    name: bytes
+    flags: int
+    method: int
+    crc: int
+    packed: int
+    size: int
+    mode: int
+    extra: bytes
 
-    def _directory(self) -> tuple[list[zipfile.ZipInfo], int]:
-        try:
-            with zipfile.ZipFile(self._file) as archive:
-                return sorted(archive.infolist(), key=lambda info: info.header_offset), archive.start_dir
-        except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, OverflowError) as error:
-            lookalike = lookalikes.recognise(self._read_at(lookalikes.HEAD_BYTES, 0))
-            self.close()
-            why = (
-                f"it {lookalike[1]}"
-                if lookalike
-                else f"{reason(error)}; if it was cut short, download it again"
-            )
-            raise TargetError(f"{self.location} does not open as a zip archive: {why}") from None
 
-    def _index(self, members: list[zipfile.ZipInfo], directory_offset: int) -> None:
-        if sum(info.file_size for info in members) > limits.ARCHIVE_BYTES:
-            raise LimitError(f"more than {limits.ARCHIVE_BYTES >> 30} GiB of content, which is the limit")
-        starts = [info.header_offset for info in members] + [directory_offset]
-        if starts[0] != 0:
-            # A streaming installer reads from the first byte, and would find other members there.
-            self._faults.append(finding("unreadable", ".", "does not start with its first member"))
-        for info, end in zip(members, starts[1:], strict=True):
-            if info.header_offset + member.HEADER_BYTES + info.compress_size > end:
-                raise LimitError(
-                    f"members that overlap ({info.filename}), as a zip bomb has; do not unpack it"
-                )
-            self._add(info, end)
+class Directory(NamedTuple):
+    records: list[Record]
+    offset: int
+    # Whether a record has more in its ZIP64 field than it asks for.
+    has_spare_zip64: bool
 
-    def _add(self, info: zipfile.ZipInfo, end: int) -> None:
-        name = info.orig_filename
-        if not (info.flag_bits & member.UTF8_NAME or self._is_wheel or name.isascii()):
-            # Info-ZIP and macOS store a name's bytes as they are. Only pip reads a wheel's as cp437.
-            name = name.encode("cp437").decode("utf-8", "surrogateescape")
-        name = name.replace("\\", "/")
-        is_normal = paths.is_normal(name)
-        path = name if is_normal else posixpath.normpath(name)
-        if paths.escapes(path) or (not is_normal and ".." in name.split("/")):
-            message = "is a member that would be written outside the archive's folder"
-            self._fault(finding("unsafe-path", path, message))
-        elif stat.S_ISLNK(info.external_attr >> 16):
-            message = "is a link member, which could lead anywhere once unpacked"
-            self._fault(finding("unsafe-path", path, message))
-        elif name.endswith("/"):
-            try:
-                if info.file_size or any(member.chunks(self._read_at, info, end)):
-                    raise OSError("it is a folder entry that holds data")
-            except OSError as error:
-                self._fault(unreadable(path, error))
-        else:
-            if path in self._members:
-                message = "is in the archive twice, and installers differ on which one they keep"
-                self._faults.append(finding("conflict", path, message))
-            self._nodes.setdefault(path, Node.FILE)
-            self._members[path] = (info, end)
 
-    def _fault(self, item: Finding) -> None:
-        self._nodes[item.path] = Node.FAULTY
-        self._faults.append(item)
+def read_directory(source: Source) -> Directory:
+    """Raises BadZip, LimitError or OSError."""
+    end, count, size, declared_start = _find(source)
+    if size > limits.ZIP_DIRECTORY_BYTES:
+        raise LimitError(
+            f"a directory of more than {limits.ZIP_DIRECTORY_BYTES >> 20} MiB, which is the limit"
+        )
+    if size > end:
+        raise BadZip("its directory would start before the file does")
+    # Whatever was put in front of the archive has moved every offset.
+    data, shift = source.read_at(size, end - size), end - size - declared_start
+    records, at, has_spare = list[Record](), 0, False
+    unpack, fixed, new = _RECORD.unpack_from, _RECORD.size, tuple.__new__
+    for _ in range(limits.ENTRIES + 1):
+        if at + fixed > len(data):
+            break
+        mark, version, flags, method, crc, packed, length, named, extended, noted, mode, offset = unpack(
+            data, at
+        )
+        if mark != b"PK\x01\x02" or version > _NEWEST_VERSION:
+            raise BadZip("its directory has a damaged record")
+        at += fixed + named
+        name, extra = data[at - named : at], b""
+        if extended:
+            extra = data[at : at + extended]
+            (length, packed, offset), is_spare = _widened(extra, [length, packed, offset])
+            has_spare |= is_spare
+        at += extended + noted
+        records.append(
+            new(Record, (offset + shift, name, flags, method, crc, packed, length, mode >> 16, extra))
+        )
+    limits.check_entries(len(records))
+    # Writers without ZIP64 let the count wrap round, or stop at its greatest value.
+    if at != size or count not in (len(records), len(records) & 0xFFFF, min(len(records), 0xFFFF)):
+        raise BadZip("its directory is not of the declared length")
+    records.sort()
+    return Directory(records, end - size, has_spare)
 
-    def _read_at(self, count: int, offset: int) -> bytes:
-        if self._file.closed:
-            raise UsageError(f"{self.location} has been closed; open it again")
-        if sys.platform != "win32":
-            return os.pread(self._file.fileno(), count, offset)
-        with self._seeking:
-            self._file.seek(offset)
-            return os.read(self._file.fileno(), count)
 
-    def chunks(self, path: str) -> Chunks:
-        try:
-            info, end = self._members[path]
-        except KeyError:
-            raise FileNotFoundError("no such member") from None
-        return member.chunks(self._read_at, info, end)
+def _find(source: Source) -> tuple[int, int, int, int]:
+    """Where the directory ends, and its declared count, size and start."""
+    start = max(0, source.size - _END.size - _LONGEST_COMMENT)
+    tail = source.read_at(source.size - start, start)
+    at = len(tail) - _END.size
+    if not (at >= 0 and tail.startswith(b"PK\x05\x06", at) and tail.endswith(b"\0\0")):
+        at = tail.rfind(b"PK\x05\x06")
+    if not 0 <= at <= len(tail) - _END.size:
+        raise BadZip("it has no directory at its end")
+    end, (_, count, size, offset) = start + at, _END.unpack_from(tail, at)
+    locator = source.read_at(_LOCATOR.size, end - _LOCATOR.size)
+    if not locator.startswith(b"PK\x06\x07"):
+        return end, count, size, offset
+    _, disk, declared_end, disks = _LOCATOR.unpack(locator)
+    if disk or disks > 1:
+        raise BadZip("it is one piece of a split archive")
+    end -= _LOCATOR.size + _END64.size
+    mark, length, *wide = _END64.unpack(source.read_at(_END64.size, end).ljust(_END64.size))
+    narrow = zip((count, size, offset), wide, (0xFFFF, IN_ZIP64_FIELD, IN_ZIP64_FIELD), strict=True)
+    agree = all(short in (long & most, most) for short, long, most in narrow)
+    if mark != b"PK\x06\x06" or length != _END64.size - 12 or declared_end != wide[1] + wide[2] or not agree:
+        raise BadZip("its ZIP64 end record is damaged")
+    return end, wide[0], wide[1], wide[2]
 
-    def list(
-        self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
-    ) -> Inventory:
-        """An archive is listed whole, whatever is asked."""
-        return Inventory(self._nodes, tuple(self._faults))
 
-    def look(self, paths: Iterable[str]) -> Mapping[str, Node]:
-        return {path: self._nodes[path] for path in paths if path in self._nodes}
+def fields(extra: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Each extra field's kind, declared length and data."""
+    at = 0
+    while at + 4 <= len(extra):
+        kind, length = struct.unpack_from("<HH", extra, at)
+        at += 4 + length
+        yield kind, length, extra[at - length : at]
 
-    def status(self, paths: Iterable[str]) -> Mapping[str, Status]:
-        infos = ((path, self._members[path][0]) for path in paths if path in self._members)
-        return {path: Status(info.file_size, bool(info.external_attr >> 16 & 0o111)) for path, info in infos}
 
-    def real(self, path: str) -> str:
-        return f"/{path}"
+def _widened(extra: bytes, numbers: list[int]) -> tuple[list[int], bool]:
+    """The size, packed size and offset in full, and whether the ZIP64 field holds more than those."""
+    is_spare = is_wide = False
+    for kind, length, data in fields(extra):
+        if len(data) < length:
+            raise BadZip("its directory has a damaged extra field")
+        if kind == ZIP64_FIELD:
+            if is_wide or length < 8 * numbers.count(IN_ZIP64_FIELD):
+                raise BadZip("its directory has a damaged ZIP64 field")
+            is_wide, is_spare = True, is_spare_zip64(data, numbers)
+            wide = (int.from_bytes(data[at : at + 8], "little") for at in range(0, length, 8))
+            numbers = [next(wide) if number == IN_ZIP64_FIELD else number for number in numbers]
+    return numbers, is_spare
 
-    def resolve(self, path: str) -> str | None:
-        return path
 
-    def digest(self, algorithm: str) -> bytes:
-        return hash_chunks(self._own_chunks(), (algorithm,)).digests[algorithm]
-
-    def whole(self) -> bytes:
-        return b"".join(self._own_chunks())
-
-    def _own_chunks(self) -> Chunks:
-        """The archive file itself, through the descriptor that its members are read from."""
-        offset = 0
-        while chunk := self._read_at(_CHUNK, offset):
-            offset += len(chunk)
-            yield chunk
-
-    def size(self, path: str) -> int:
-        return self._members[path][0].file_size if path in self._members else 0
-
-    def close(self) -> None:
-        self._closer()
+def is_spare_zip64(data: bytes, numbers: list[int]) -> bool:
+    """Whether uv refuses the field for holding what its header does not ask for. The sizes come first."""
+    asked = 8 * numbers.count(IN_ZIP64_FIELD)
+    return len(data) > asked and (asked > 0 or data != struct.pack("<QQ", *numbers[:2]))

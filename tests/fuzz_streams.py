@@ -1,0 +1,139 @@
+"""Fuzz with atheris: `python -m tests.fuzz_streams tars|condas|images CORPUS_FOLDER -max_total_time=600`.
+
+Anything but a tree or a KernelsumError is a fault. Checksums and digests would stop nearly every mutant,
+so each input is also tried with those made right.
+"""
+
+import sys
+import tarfile
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+_SEPARATOR = b"\n--\n"
+
+
+def _exercise(tree):
+    from kernelsum.trees import holds_image
+    from kernelsum.trees.base import Node
+    from tests.archives import ENGINE
+
+    with closing(tree):
+        holds_image(tree)
+        nodes = tree.list([""], deep=True).nodes
+        for path in nodes:
+            tree.resolve(path), tree.link_text(path), tree.history(path)
+        files = [path for path, node in nodes.items() if node is Node.FILE]
+        hashed, errors = tree.measure(dict.fromkeys(files, ("sha256", "md5")), ENGINE)
+        assert {*hashed, *errors} == set(files)
+        for path, data in tree.read(hashed, 100):
+            assert len(data) == min(100, hashed[path].size)
+
+
+def _archive(data, folder, name):
+    from kernelsum import KernelsumError
+    from tests.archives import opened
+
+    try:
+        tree = opened(folder, data, name)
+    except KernelsumError:
+        return
+    # A further pass over a file that has not changed must not fail.
+    _exercise(tree)
+
+
+def _with_checksums(data):
+    mended = bytearray(data)
+    for at in range(0, len(data) - 511, 512):
+        if data[at + 257 : at + 262] == b"ustar":
+            mended[at + 148 : at + 156] = b"%06o\0 " % (
+                sum(data[at : at + 148] + data[at + 156 : at + 512]) + 256
+            )
+    return bytes(mended)
+
+
+def tars(data, folder):
+    _archive(data, folder, "a.tar")
+    _archive(_with_checksums(data) + bytes(1024), folder, "a.tar")
+
+
+def condas(data, folder):
+    from tests.archives import conda_parts, zipped
+
+    for name in ("a.conda", "a.whl", "a.zip"):
+        _archive(data, folder, name)
+    _archive(zipped(conda_parts({}) | {"pkg-relu-1.0-0.tar.zst": data}), folder, "a.conda")
+
+
+def images(data, folder):
+    from kernelsum import KernelsumError
+    from kernelsum.trees import open_images
+    from tests.archives import ENGINE, image, keep_nothing, tar
+
+    mended = _with_checksums(data)
+    if data.startswith((b"{", b"[")):
+        files = image([{"a": b"1"}], "")
+        saved = [tar(files | {name: data}) for name in ("index.json", "manifest.json")]
+        saved.append(tar({"manifest.json": b'[{"Config": "c", "Layers": ["l"]}]', "c": data, "l": tar({})}))
+    else:
+        saved = [mended, tar(image([_with_checksums(layer) for layer in data.split(_SEPARATOR)[:4]], ""))]
+    for each in saved:
+        (folder / "image").write_bytes(each)
+        roots = []
+        with suppress(KernelsumError):
+            roots += open_images(str(folder / "image"), keep_nothing, ENGINE)
+        for root in roots:
+            _exercise(root)
+
+
+TARGETS = {target.__name__: target for target in (tars, condas, images)}
+
+
+def seeds(name):
+    from tests.archives import FIFO, FOLDER, PACKERS, conda, hard_link, image, symlink, tar
+
+    def short(members, form=tarfile.PAX_FORMAT):
+        data = tar(members, form=form).rstrip(b"\0")
+        return data + bytes(-len(data) % 512)
+
+    members = {
+        "d": FOLDER,
+        "d/a.py": b"1",
+        "l": symlink("d"),
+        "h": hard_link("d/a.py"),
+        "é" * 60: b"2",
+        "f": FIFO,
+    }
+    if name == "tars":
+        sparse = tarfile.TarInfo("s")
+        sparse.pax_headers = {"GNU.sparse.size": "9", "GNU.sparse.map": "2,1,7,1"}
+        yield from (short(members), short(members, tarfile.GNU_FORMAT), short({sparse: b"ab"}))
+        yield from (tar(members, pack) for pack in PACKERS if pack)
+    elif name == "condas":
+        yield from (conda(members, {"info/paths.json": b"{}"}), tar(members, "zst"))
+    else:
+        yield short(members) + _SEPARATOR + short({"l/b": b"3", "d/.wh..wh..opq": b"", ".wh.h": b""})
+        yield tar(files := image([{"a": b"1"}], "gz"))
+        yield from (data for data in (files | image([{"a": b"1"}], "")).values() if data[:1] in b"{[")
+
+
+def main():
+    import atheris
+
+    name, corpus = sys.argv.pop(1), Path(sys.argv[1])
+    corpus.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        with atheris.instrument_imports(include=["kernelsum"]):
+            from kernelsum.core import limits
+
+            # A sparse file of a few bytes can rightly take half a minute to hash.
+            limits.ARCHIVE_BYTES = limits.IMAGE_BYTES = 16 << 20
+            for number, seed in enumerate(seeds(name)):
+                (corpus / f"seed{number}").write_bytes(seed)
+                TARGETS[name](seed, Path(folder))
+        atheris.Setup(sys.argv, lambda data: TARGETS[name](data, Path(folder)))
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
