@@ -28,7 +28,9 @@ def oci_image(layout, *layers):
     offline("umoci", "new", "--image", image)
     for folder, place in layers:
         step = f"COPY {Path(folder).name} {place}"
-        offline("umoci", "insert", "--rootless", "--image", image, "--history.created_by", step, folder, place)
+        offline(
+            "umoci", "insert", "--rootless", "--image", image, "--history.created_by", step, folder, place
+        )
     return Path(layout)
 
 

@@ -5,11 +5,15 @@ The readers and their decompressors take a while to import, and a folder needs n
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from kernelsum.errors import TargetError, reason
 from kernelsum.hashing.engine import Engine
 from kernelsum.trees import magic
 from kernelsum.trees.base import Node, Tree
+
+if TYPE_CHECKING:
+    from kernelsum.trees.source import Source
 
 # Which files of a stream are likely to be read, so that their bytes are kept from the first pass.
 Keep = Callable[[str], bool]
@@ -42,22 +46,26 @@ def open_archive(folder: Tree, name: str, location: str, keep: Keep, engine: Eng
     with ExitStack() as on_failure:
         source = open_source(folder, name, location)
         on_failure.callback(source.close)
-        name = name.lower()
-        if name.endswith(magic.ZIP_SUFFIXES) or magic.form(source.head(magic.HEAD_BYTES)) == "zip":
-            from kernelsum.trees.zip.tree import ZipTree
-
-            outer = ZipTree(source, name)
-            tree: Tree = outer
-            if name.endswith(".conda") or (not name.endswith(magic.ZIP_SUFFIXES) and outer.wraps_conda()):
-                from kernelsum.trees.conda import open_conda
-
-                tree = open_conda(outer, keep, engine)
-        else:
-            from kernelsum.trees.tar import open_tar
-
-            tree = open_tar(source, keep, engine)
+        tree = _open(source, name.lower(), keep, engine)
         on_failure.pop_all()
     return tree
+
+
+def _open(source: "Source", name: str, keep: Keep, engine: Engine) -> Tree:
+    is_named_zip = name.endswith(magic.ZIP_SUFFIXES)
+    if not is_named_zip and magic.form(source.head(magic.HEAD_BYTES)) != "zip":
+        from kernelsum.trees.tar import open_tar
+
+        return open_tar(source, keep, engine)
+    if not name.endswith(".conda"):
+        from kernelsum.trees.zip.tree import ZipTree
+
+        tree = ZipTree(source, name)
+        if is_named_zip or not tree.wraps_conda():
+            return tree
+    from kernelsum.trees.conda import open_conda
+
+    return open_conda(source, keep, engine)
 
 
 def open_images(location: str, keep: Keep, engine: Engine) -> Iterator[Tree]:

@@ -7,13 +7,16 @@ from typing import cast
 from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
 from kernelsum.trees.base import Tree
+from kernelsum.trees.source import Source, SteadySource
 from kernelsum.trees.stream.cursor import blaming
 from kernelsum.trees.stream.table import Part
 from kernelsum.trees.tar import Unpacking
 from kernelsum.trees.zip.tree import ZipTree
 
 
-def open_conda(outer: ZipTree, keep: Callable[[str], bool], engine: Engine) -> Tree:
+def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine) -> Tree:
+    # A zip is read out of order, so this is what ties the package's digest to the members that were hashed.
+    outer = ZipTree(SteadySource(source), ".conda")
     nodes, faults = outer.list([""], deep=True)
     refusal = f"{outer.location} does not open as a conda package"
     if faults:

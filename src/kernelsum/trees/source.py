@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from kernelsum.core import limits
-from kernelsum.core.digests import hash_chunks
+from kernelsum.core.digests import compute, hash_chunks
 from kernelsum.errors import TargetError, UsageError, reason
 from kernelsum.trees.base import Tree
 from kernelsum.trees.folder import _FLAGS
@@ -106,6 +106,36 @@ class MemorySource(Source):
     def close(self) -> None:
         super().close()
         self._data = b""
+
+
+class SteadySource(Source):
+    """Another source, each block of which must be the same whenever it is read."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.size = source, source.size
+        self.location, self.store = source.location, source.store
+        self._digests: dict[int, bytes] = {}
+        self._latest = (-1, b"")
+
+    def _read_at(self, count: int, offset: int) -> bytes:
+        starts = range(offset - offset % _CHUNK, min(offset + count, self.size), _CHUNK)
+        return b"".join(self._block(at)[max(0, offset - at) : offset + count - at] for at in starts)
+
+    def _block(self, start: int) -> bytes:
+        at, block = self._latest
+        if at != start:
+            digest = compute("sha256", block := self._source.read_at(_CHUNK, start))
+            if self._digests.setdefault(start, digest) != digest:
+                raise changed(self.location)
+            self._latest = (start, block)
+        return block
+
+    def check_unchanged(self) -> None:
+        self._source.check_unchanged()
+
+    def close(self) -> None:
+        super().close()
+        self._source.close()
 
 
 def open_source(folder: Tree, name: str, location: str) -> Source:

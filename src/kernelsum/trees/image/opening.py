@@ -1,6 +1,7 @@
 """From a path to the root folder of each image that it holds."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -8,7 +9,7 @@ from contextlib import closing
 from kernelsum.core import limits
 from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
-from kernelsum.trees.base import Tree
+from kernelsum.trees.base import FOLDERS, Tree
 from kernelsum.trees.image.blobs import Blobs, FolderBlobs, TarBlobs
 from kernelsum.trees.image.index import Image, images, is_layout
 from kernelsum.trees.image.layers import Stack
@@ -17,6 +18,8 @@ from kernelsum.trees.image.unpacked import UnpackedTree
 from kernelsum.trees.source import FileSource, Source
 from kernelsum.trees.stream.cursor import blaming
 from kernelsum.trees.stream.passes import Capture
+
+_LAYOUT_FOLDERS = r"blobs|ingest|lost\+found|[0-9a-f]{64}"
 
 
 def roots(location: str, keep: Callable[[str], bool], engine: Engine) -> Iterator[Tree]:
@@ -32,6 +35,7 @@ def roots(location: str, keep: Callable[[str], bool], engine: Engine) -> Iterato
             with blaming(location):
                 found = images(blobs)
     elif is_layout(root := UnpackedTree(location)) or root.node("oci-layout"):
+        _check_is_only_a_layout(root)
         with blaming(location):
             found = images(blobs := FolderBlobs(location))
     else:
@@ -39,6 +43,16 @@ def roots(location: str, keep: Callable[[str], bool], engine: Engine) -> Iterato
         return
     for number, (image, label) in enumerate(zip(found, _labels(location, found), strict=True), 1):
         yield _read(image, blobs, label, f"{os.path.realpath(location)}#{number}", keep, engine)
+
+
+def _check_is_only_a_layout(folder: Tree) -> None:
+    """Or an index that was put into a root folder would have another image checked in its place."""
+    for name, node in sorted(folder.children("").items()):
+        if node in FOLDERS and not re.fullmatch(_LAYOUT_FOLDERS, name):
+            raise TargetError(
+                f"{folder.location} holds both an image's index and the folder {name}, so it could be a saved"
+                " image or an unpacked one; move one of them away"
+            )
 
 
 def _labels(location: str, found: Sequence[Image]) -> list[str]:

@@ -68,8 +68,11 @@ class _Header(tarfile.TarInfo):
         has_false_prefix = (
             file.last[345] and file.last[257:263] != b"ustar\0" and kind not in tarfile.GNU_TYPES
         )
+        # tarfile takes the oldest kind of file for a folder by its short name, even if it has a long one.
+        is_false_folder = not file.last[156] and self.isdir() and (self.size or file.types)
         # Of two headers that extend one member, tarfile obeys the first and GNU tar the last.
-        if has_false_prefix or kind in file.types or (kind == tarfile.XGLTYPE and file.types):
+        is_repeated = kind in file.types or (kind == tarfile.XGLTYPE and file.types)
+        if has_false_prefix or is_false_folder or is_repeated:
             raise Damage(_AMBIGUOUS)
         file.types.append(kind)
         return cast(tarfile.TarInfo, cast(Any, super())._proc_member(archive))
@@ -122,9 +125,12 @@ def _check(header: tarfile.TarInfo, archive: tarfile.TarFile, types: list[bytes]
         or ("linkpath" in own and tarfile.GNUTYPE_LONGLINK in types)
         # Some tools skip a link's data, and others look in it for the next header.
         or (header.size and (header.issym() or header.islnk() or header.isdev()))
-        or (header.isreg() and header.name.endswith("/"))
+        or (header.isreg() and own.get("path", header.name).endswith("/"))
+        or (header.sparse is None and any(key.startswith("GNU.sparse.") for key in own))
     ):
         raise Damage(_AMBIGUOUS)
+    # tarfile lets the stand-in name of a sparse file win, if that is long.
+    header.name = own.get("GNU.sparse.name", header.name)
     if max(len(header.name), len(header.linkname)) > limits.PATH_CHARACTERS:
         raise LimitError(f"a name of more than {limits.PATH_CHARACTERS:,} characters, which is the limit")
     stored = header.size if header.isreg() else 0

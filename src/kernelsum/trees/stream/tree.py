@@ -99,11 +99,13 @@ class CapturedTree(RootedTree):
     ) -> Iterator[tuple[str, Hashed, bytes]]:
         """One pass over each part that holds any of the files. Links to one file share its reading."""
         by_part: dict[Part, list[str]] = defaultdict(list)
-        for path in sorted(files, key=lambda path: (files[path].layer, files[path].offset)):
+        for path in sorted(files, key=lambda path: files[path].layer):
             by_part[files[path].part].append(path)
         for part, names in by_part.items():
             for source in self._sources:
                 source.check_unchanged()
+            # A hard link may be of a later layer than its data.
+            names.sort(key=lambda path: files[path].offset)
             groups = [tuple(same) for _, same in groupby(names, lambda path: files[path].offset)]
             wanted = (
                 Wanted(files[same[0]], tuple(name for path in same for name in plan.get(path, ())), limit)

@@ -126,13 +126,7 @@ def _widened(extra: bytes, numbers: list[int]) -> tuple[list[int], bool]:
         if kind == ZIP64_FIELD:
             if is_wide or length < 8 * numbers.count(IN_ZIP64_FIELD):
                 raise BadZip("its directory has a damaged ZIP64 field")
-            is_wide, is_spare = True, is_spare_zip64(data, numbers)
+            is_wide, is_spare = True, length > 8 * numbers.count(IN_ZIP64_FIELD)
             wide = (int.from_bytes(data[at : at + 8], "little") for at in range(0, length, 8))
             numbers = [next(wide) if number == IN_ZIP64_FIELD else number for number in numbers]
     return numbers, is_spare
-
-
-def is_spare_zip64(data: bytes, numbers: list[int]) -> bool:
-    """Whether uv refuses the field for holding what its header does not ask for. The sizes come first."""
-    asked = 8 * numbers.count(IN_ZIP64_FIELD)
-    return len(data) > asked and (asked > 0 or data != struct.pack("<QQ", *numbers[:2]))

@@ -18,7 +18,6 @@ from kernelsum.trees.zip.directory import (
     ZIP64_FIELD,
     Record,
     fields,
-    is_spare_zip64,
 )
 
 ReadAt = Callable[[int, int], bytes]
@@ -117,7 +116,10 @@ def has_spare_zip64(read_at: ReadAt, record: Record, room: int) -> bool:
         return False
     raw = read_at(HEADER_BYTES + min(room, _INPUT_CHUNK), record.offset).ljust(HEADER_BYTES)
     *_, packed, size, name_length, extra_length = _HEADER.unpack_from(raw)
-    return is_spare_zip64(_zip64_field(raw[HEADER_BYTES + name_length :][:extra_length]), [size, packed])
+    wide = _zip64_field(raw[HEADER_BYTES + name_length :][:extra_length])
+    asked = 8 * (size, packed).count(IN_ZIP64_FIELD)
+    # uv lets a local header repeat both of its sizes.
+    return len(wide) > asked and (asked > 0 or wide != struct.pack("<QQ", size, packed))
 
 
 def _check_trailer(read_at: ReadAt, record: Record, offset: int, length: int) -> None:

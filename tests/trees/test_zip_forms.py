@@ -1,0 +1,204 @@
+"""The zip directory, and the forms that only some tools write or read."""
+
+import io
+import random
+import struct
+import subprocess
+import sys
+import zipfile
+import zlib
+
+import pytest
+
+from kernelsum import KernelsumError, LimitError, TargetError
+from kernelsum.core import limits
+from kernelsum.trees.base import Node, Status
+from kernelsum.trees.source import FileSource
+from tests.archives import PACKERS, contents, faults, opened, zipped
+from tests.builders import LIBRARY, distribution
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+WHEEL = "relu-1.0-py3-none-any.whl"
+
+
+def member(name, data=b"12345", *, local=b"", central=b"", flags=0, method=0, packed=None, mode=0o644):
+    """A local header with its data, and a directory record that lacks its offset."""
+    packed = data if packed is None else packed
+    shared = struct.pack(
+        "<HHHIIIIH", 20, flags, method, 0, zlib.crc32(data), len(packed), len(data), len(name)
+    )
+    record = b"PK\1\2\x14\3" + shared + struct.pack("<HHHHI", len(central), 0, 0, 0, mode << 16)
+    return b"PK\3\4" + shared + struct.pack("<H", len(local)) + name + local + packed, record, name + central
+
+
+def by_hand(*members, lead=b""):
+    body, directory = lead, b""
+    for local, record, tail in members:
+        directory += record + struct.pack("<I", len(body)) + tail
+        body += local
+    end = struct.pack("<4s4xHHIIH", b"PK\5\6", len(members), len(members), len(directory), len(body), 0)
+    return body + directory + end
+
+
+def unicode_path(name, spelt):
+    return struct.pack("<HHBI", 0x7075, 5 + len(spelt), 1, zlib.crc32(name)) + spelt
+
+
+def zip64(*numbers):
+    return struct.pack(f"<HH{len(numbers)}Q", 1, 8 * len(numbers), *numbers)
+
+
+@pytest.mark.parametrize("method", [0, 8, 12, 14])
+def test_the_methods_that_zipfile_writes(tmp_path, method):
+    files = {"empty": b"", "é": bytes(3 << 20), "d/a": LIBRARY}
+    tree = opened(tmp_path, zipped({"d/": b"", **files}, method), WHEEL)
+    assert contents(tree) == files and faults(tree) == []
+
+
+def test_zstd_members(tmp_path):
+    packed = PACKERS["zst"](data := LIBRARY * 9000)
+    forms = {b"good": packed, b"cut": packed[:-3], b"more": packed + packed, b"bad": b"x" * 30}
+    members = [member(name, data, method=93, packed=form) for name, form in forms.items()]
+    found = contents(opened(tmp_path, by_hand(*members, member(b"odd", method=99)), WHEEL))
+    assert found.pop("good") == data and [type(error) for error in found.values()] == [OSError] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "spelt", "in_zip", "in_wheel"),
+    [
+        (b"a", 0, b"a", "a", "a"),
+        (b"a", 0, b"", "a", "a"),
+        ("é".encode(), 0x800, "é".encode(), "é", "é"),
+        ("é".encode("cp437"), 0, "é".encode(), "é", "é"),
+        ("é".encode(), 0, "é".encode(), "é", None),
+        ("я".encode("cp866"), 0, "я".encode(), "я", None),
+        (b"a", 0, b"b.pth", None, None),
+        (b"\x82.pth", 0, "é.txt".encode(), None, None),
+        (b"a", 0, b"\xff", None, None),
+    ],
+)
+def test_unicode_path_fields(tmp_path, name, flags, spelt, in_zip, in_wheel):
+    field = unicode_path(name, spelt)
+    data = by_hand(member(name, flags=flags, local=field, central=field))
+    for file_name, path in (("a.zip", in_zip), (WHEEL, in_wheel)):
+        tree = opened(tmp_path, data, file_name)
+        if path:
+            assert contents(tree) == {path: b"12345"} and faults(tree) == []
+        else:
+            (fault,) = tree.list([""], deep=True).faults
+            assert fault.kind == "unreadable" and "Unicode path" in fault.message
+
+
+def test_a_stale_unicode_path_is_ignored_and_a_local_one_is_not(tmp_path):
+    stale, live = unicode_path(b"old", b"b.pth"), unicode_path(b"c", b"b.pth")
+    found = contents(opened(tmp_path, by_hand(member(b"a", central=stale), member(b"c", local=live)), WHEEL))
+    assert found["a"] == b"12345" and "Unicode path" in str(found["c"])
+
+
+@pytest.mark.parametrize(
+    ("lead", "name", "expected"),
+    [
+        (b"PK00", "download", []),
+        (b"PK\7\x08", "a.zip", []),
+        (b"PK00", WHEEL, ["nonstandard ."]),
+        (b"junk", "a.zip", ["unreadable ."]),
+    ],
+)
+def test_a_lone_spanning_marker(tmp_path, lead, name, expected):
+    tree = opened(tmp_path, by_hand(member(b"a"), lead=lead), name)
+    assert contents(tree) == {"a": b"12345"} and faults(tree) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [(WHEEL, ["conflict d/a"]), ("a-1-cp311-cp311-win_amd64.whl", ["nonstandard d/a"]), ("a-win.zip", [])],
+)
+def test_a_backslash(tmp_path, name, expected):
+    tree = opened(tmp_path, by_hand(member(b"d\\a")), name)
+    assert contents(tree) == {"d/a": b"12345"} and faults(tree) == expected
+
+
+def test_names_links_and_duplicates(tmp_path):
+    names = [b"a", b"./a", b"../up", b"nul\0", b"data/"]
+    members = [*map(member, names), member(b"link", mode=0o120777), member(b"tool", mode=0o755)]
+    tree = opened(tmp_path, by_hand(*members), "a.zip")
+    unsafe = ["unsafe-path ../up", "unsafe-path link", "unsafe-path nul\0"]
+    assert faults(tree) == ["conflict a", "unreadable data", *unsafe]
+    assert tree.look(["link", "x"]) == {"link": Node.FAULTY}
+    assert tree.status(["tool", "x"]) == {"tool": Status(5, True)}
+    assert (tree.real("a"), tree.resolve("a"), tree.size("a")) == ("/a", "a", 5)
+    with pytest.raises(FileNotFoundError):
+        tree.head("x", 1)
+
+
+@pytest.mark.parametrize("where", ["local", "central"])
+@pytest.mark.parametrize("numbers", [(), (5 << 30,), (5, 5), (5, 6), (5, 5, 0)])
+def test_a_zip64_field_is_nonstandard_exactly_if_uv_refuses_it(tmp_path, where, numbers):
+    uv = pytest.importorskip("uv").find_uv_bin()
+    files = distribution({"a": b"12345", "b": b"12345"})
+    extras = {name: {where: zip64(*numbers)} if name in "ab" else {} for name in files}
+    data = by_hand(*(member(name.encode(), files[name], **extras[name]) for name in files))
+    tree = opened(tmp_path, data, WHEEL)
+    options = ["--offline", "--no-cache", "--no-config", "--python", sys.executable, "--target", "site"]
+    installed = subprocess.run([uv, "pip", "install", *options, WHEEL], cwd=tmp_path, capture_output=True)
+    assert faults(tree) == (["nonstandard ."] if installed.returncode else [])
+    assert contents(tree) == files and faults(opened(tmp_path, data, "a.zip")) == []
+
+
+class Pipe(io.BytesIO):
+    def seek(self, *_):
+        raise OSError
+
+
+@pytest.mark.parametrize("out", [io.BytesIO, Pipe])
+def test_opening_reads_no_local_header_that_has_no_extra_field(tmp_path, monkeypatch, out):
+    with zipfile.ZipFile(buffer := out(), "w") as archive:
+        for number in range(50):
+            archive.writestr(str(number), b"1")
+    offsets, read_at = [], FileSource._read_at
+    monkeypatch.setattr(FileSource, "_read_at", lambda *call: offsets.append(call[2]) or read_at(*call))
+    tree = opened(tmp_path, buffer.getvalue(), WHEEL)
+    assert len(offsets) < 5 and set(contents(tree).values()) == {b"1"}
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_no_changed_byte_gives_other_content_than_zipfile_reads(tmp_path, monkeypatch, is_wide):
+    files, seeded = {"a": LIBRARY, "é": b"12345"}, random.Random(3)
+    with monkeypatch.context() as patch:
+        patch.setattr(zipfile, "ZIP64_LIMIT", 1 if is_wide else zipfile.ZIP64_LIMIT)
+        data = zipped(files, zipfile.ZIP_DEFLATED)
+    tree = opened(tmp_path, data, WHEEL)
+    assert contents(tree) == files and faults(tree) == []
+    for at in range(len(data)):
+        changed = data[:at] + bytes([data[at] ^ 1 << seeded.randrange(8)]) + data[at + 1 :]
+        try:
+            tree = opened(tmp_path, changed, WHEEL)
+        except KernelsumError:
+            continue
+        found = contents(tree)
+        if not faults(tree) and all(isinstance(value, bytes) for value in found.values()):
+            with zipfile.ZipFile(io.BytesIO(changed)) as archive:
+                assert {name: archive.read(name) for name in archive.namelist()} == found == files, at
+
+
+@pytest.mark.parametrize(
+    ("data", "says"),
+    [
+        (b"", "no directory"),
+        (b"<html>", "HTML page"),
+        (by_hand(member(b"\xff", flags=0x800)), "does not open"),
+        (by_hand(member(b"a", central=zip64() * 2)), "ZIP64"),
+        (by_hand(member(b"a", central=b"ab\x09\0")), "extra field"),
+    ],
+)
+def test_a_directory_that_does_not_open(tmp_path, data, says):
+    with pytest.raises(TargetError, match=says):
+        opened(tmp_path, data, WHEEL)
+
+
+@pytest.mark.parametrize("limit", ["ENTRIES", "ZIP_DIRECTORY_BYTES", "ARCHIVE_BYTES"])
+def test_limits(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 1)
+    with pytest.raises(LimitError, match=r"a\.zip has .* the limit"):
+        opened(tmp_path, zipped({"a": b"1", "b": b"2", "c": b"3"}), "a.zip")
