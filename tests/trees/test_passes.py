@@ -1,9 +1,11 @@
 """What is kept from the first pass, and what a further one costs and proves."""
 
 import errno
+import gc
 import hashlib
 import os
 import random
+import threading
 
 import pytest
 
@@ -116,3 +118,16 @@ def test_progress_is_reported_and_can_stop_the_pass(tmp_path):
     assert calls[0] == ("reading", 0, len(data)) and meter._done == len(data)
     with pytest.raises(Stopped):
         opened(tmp_path, data, engine=Engine(2, Meter(lambda *call: 1 / 0)))
+
+
+def test_a_pass_that_is_left_early_leaves_no_thread(tmp_path):
+    files, before = image([{"a": b"1", "large": LARGE * 5}]), set(threading.enumerate())
+    lazy = only_image(put(tmp_path / "good", files)).read(["a", "large"], 1)
+    assert next(lazy) == ("a", b"1")
+    lazy.close()
+    with pytest.raises(TargetError, match="cannot be applied"):
+        only_image(put(tmp_path / "bad", image([{"h": hard_link("absent"), "large": LARGE * 5}])))
+    gc.collect()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+        assert not thread.is_alive()

@@ -107,7 +107,7 @@ BAD = {
     "link with data": (header(size=512, kind=tarfile.SYMTYPE) + header("b") + END, "different ways"),
     "file with slash": (header("a/") + END, "different ways"),
     "false prefix": (header(patch=(345, b"docs")) + END, "different ways"),
-    "false folder": (extension(b"L", b"a/b") + header("a/", kind=b"\0") + END, "different ways"),
+    "false folder": (header("a/", 512, b"\0") + header("b") + END, "different ways"),
     "false sparse": (pax({"GNU.sparse.name": "b"}) + header() + END, "different ways"),
     "polyglot": (header(patch=(0, b"\x1f\x8b\x08")) + END, "both as a plain tar and as gzip"),
 }

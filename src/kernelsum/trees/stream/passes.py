@@ -44,10 +44,13 @@ class Capture:
     ) -> Iterator[tuple[str, Entry | HardLink]]:
         """Each member, by the name that it has in the tar. The hashers are fed all of the part's bytes."""
         raw = Cursor(_tapped(part.raw(0), stored, self._engine.meter.advance))
-        chunks = _tapped(inflate(raw, compression_of(raw)), inflated)
+        chunks: Iterable[bytes] = inflate(raw, form := compression_of(raw))
+        if inflated:
+            # Inflating is the longest stage, so a layer's second digest gets a thread of its own.
+            chunks = _tapped(_ahead(chunks, part, self._engine) if form else chunks, inflated)
         with _overlapped(chunks, part, self._engine) as cursor:
-            # A layer's digest shows that it is whole, and some tools leave out its end marker.
             counted = 0
+            # A layer's digest shows that it is whole, and some tools leave out its end marker.
             for header in headers(cursor, needs_end=not layer):
                 # A size counts as soon as it is declared, so that a bomb is not inflated to find out.
                 self._spend(cursor.position - counted + header.size)
@@ -123,11 +126,14 @@ def _reopened(part: Part, engine: Engine) -> Iterator[Cursor]:
 @contextmanager
 def _overlapped(chunks: Iterable[bytes], part: Part, engine: Engine) -> Iterator[Cursor]:
     """Another thread reads and inflates, while this one parses and hashes."""
-    if engine.jobs > 1 and part.size >= _BYTES_WORTH_A_THREAD:
-        chunks = cast(Iterable[bytes], _read_ahead(chunks))
     # Only this thread may call the meter's callback.
-    with closing(_tapped(chunks, (), lambda _: engine.meter.advance(0))) as watched:
+    with closing(_tapped(_ahead(chunks, part, engine), (), lambda _: engine.meter.advance(0))) as watched:
         yield Cursor(watched)
+
+
+def _ahead(chunks: Iterable[bytes], part: Part, engine: Engine) -> Iterable[bytes]:
+    is_worth_it = engine.jobs > 1 and part.size >= _BYTES_WORTH_A_THREAD
+    return cast(Iterable[bytes], _read_ahead(chunks)) if is_worth_it else chunks
 
 
 def _tapped(
