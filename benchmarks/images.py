@@ -27,7 +27,9 @@ def oci_image(layout, *layers):
     offline("umoci", "init", "--layout", layout)
     offline("umoci", "new", "--image", image)
     for folder, place in layers:
-        step = f"COPY {Path(folder).name} {place}"
+        # umoci would insert a link to a folder as a link.
+        folder = Path(folder).resolve()
+        step = f"COPY {folder.name} {place}"
         offline(
             "umoci", "insert", "--rootless", "--image", image, "--history.created_by", step, folder, place
         )

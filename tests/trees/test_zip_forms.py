@@ -2,6 +2,7 @@
 
 import io
 import random
+import shutil
 import struct
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from kernelsum.core import limits
 from kernelsum.trees.base import Node, Status
 from kernelsum.trees.source import FileSource
 from tests.archives import PACKERS, contents, faults, opened, zipped
-from tests.builders import LIBRARY, distribution
+from tests.builders import LIBRARY, distribution, put
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -202,3 +203,12 @@ def test_limits(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 1)
     with pytest.raises(LimitError, match=r"a\.zip has .* the limit"):
         opened(tmp_path, zipped({"a": b"1", "b": b"2", "c": b"3"}), "a.zip")
+
+
+@pytest.mark.skipif(not shutil.which("zip"), reason="needs Info-ZIP")
+@pytest.mark.parametrize("options", [["-s", "1m"], ["-fz"], ["-fd"]])
+def test_what_info_zip_writes(tmp_path, options):
+    files = {"d/é": LIBRARY, "empty": b""}
+    subprocess.run(["zip", "-qr", *options, "../made.zip", "."], cwd=put(tmp_path / "in", files), check=True)
+    tree = opened(tmp_path, (tmp_path / "made.zip").read_bytes(), "download")
+    assert contents(tree) == files and faults(tree) == []
