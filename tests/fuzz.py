@@ -15,9 +15,10 @@ PROJECT = Path(__file__).parent.parent
 
 
 def _run(*locations, **options):
+    from kernelsum.verification.run import run
+
     from kernelsum import KernelsumError, reports
     from kernelsum.settings.options import REPORT_FORMATS
-    from kernelsum.verification.run import run
 
     with suppress(KernelsumError):
         report = run([str(location) for location in locations], options)

@@ -11,7 +11,7 @@ from kernelsum import model
 from kernelsum.authoring import convert
 from kernelsum.core import manifest as plain
 from kernelsum.core.findings import finding
-from kernelsum.errors import ManifestError, UsageError
+from kernelsum.errors import UsageError
 from kernelsum.model import Diff, FileDigest, Manifest, Report
 from kernelsum.reports import output
 from kernelsum.settings import pyproject
@@ -19,7 +19,6 @@ from kernelsum.settings.options import CheckOptions, Options, StrPath, TrustOpti
 from kernelsum.targets import named
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.trees.folder import FolderTree
-from kernelsum.trust import subject
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import pipeline
 
@@ -149,7 +148,9 @@ def parse_manifest(data: bytes | bytearray | memoryview, **options: Unpack[Trust
 
 
 def _published(placed: PlacedManifest, label: str, policy: Policy) -> Manifest:
-    if not placed.failure and (refusal := policy.authenticate(placed.subjects, placed.manifest.provenance).refusal):
+    if not placed.failure and (
+        refusal := policy.authenticate(placed.subjects, placed.manifest.provenance).refusal
+    ):
         raise model.failure([finding("untrusted", label, refusal)])
     manifest = convert.whole(placed, label)
     name, version, backend, commit, *_ = manifest.provenance
@@ -189,7 +190,9 @@ def create_manifest(
     """
     from kernelsum.authoring.create import Order, create
 
-    written = create(Order(required(folder), format, algorithm, update, None if output is None else required(output)))
+    written = create(
+        Order(required(folder), format, algorithm, update, None if output is None else required(output))
+    )
     for signature in (name for manifest in written for name in manifest.stale_signatures):
         warnings.warn(f"{signature} no longer matches; sign again", stacklevel=2)
     return load_manifest(written[-1].location)

@@ -1,5 +1,6 @@
 """The public models: frozen pydantic types, which take their fields from `core`."""
 
+import posixpath
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
@@ -15,14 +16,12 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
-from kernelsum.core import digests, findings, manifest, report
+from kernelsum.core import digests, findings, manifest, paths, report
 from kernelsum.core.findings import fails
 from kernelsum.errors import IntegrityError, UsageError
 from kernelsum.reports import escape, lines, text, wording
-from kernelsum.verification import compare
 from kernelsum.settings.options import required
-from kernelsum.core import paths
-import posixpath
+from kernelsum.verification import compare
 
 _CONFIG = ConfigDict(
     frozen=True, defer_build=True, from_attributes=True, ser_json_bytes="hex", val_json_bytes="hex"
@@ -92,7 +91,9 @@ class Manifest(_Model, frozen=True):
         """
         if not isinstance(data, bytes | bytearray | memoryview):
             raise UsageError(f"verify_bytes takes the file's bytes, not {type(data).__name__}")
-        path = name if (name := required(name)) in self._claims else posixpath.normpath(name.replace("\\", "/"))
+        path = (
+            name if (name := required(name)) in self._claims else posixpath.normpath(name.replace("\\", "/"))
+        )
         claims = self._claims.get(path, ())
         algorithms = tuple({str(claim.entry.algorithm) for claim in claims if claim.entry.digest})
         content = data.tobytes() if isinstance(data, memoryview) else data
@@ -156,7 +157,9 @@ class Report(_Model, report.Report, frozen=True):
 def failure(found: Sequence[findings.Finding]) -> IntegrityError:
     """The error for findings that were met outside a run."""
     sentences = (": ".join(filter(None, (item.target, item.kind, wording.sentence(item)))) for item in found)
-    return IntegrityError("\n".join(map(escape.printable, sentences)), list(map(Finding.model_validate, found)))
+    return IntegrityError(
+        "\n".join(map(escape.printable, sentences)), list(map(Finding.model_validate, found))
+    )
 
 
 class Move(_Model, report.Move, frozen=True):

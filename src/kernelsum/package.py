@@ -68,7 +68,9 @@ class Package:
         notes = [note for note in target.notes if isinstance(note, Finding)]
         omitted = [compare.omitted(*pair) for pair in claimed.must_also_list.items()]
         errors = [item for item in (*omitted, *claimed.findings, *notes, *faults) if item.severity == "error"]
-        if refusals := [item for item in errors if item.kind in ("malformed", "untrusted") or item.path == "."]:
+        if refusals := [
+            item for item in errors if item.kind in ("malformed", "untrusted") or item.path == "."
+        ]:
             raise self._failure(refusals)
         self._refused = {item.path: item for item in errors}
         self._algorithms = claimed.listed
@@ -115,7 +117,9 @@ class Package:
         if size is not None and (status := self._tree.status([path]).get(path)) and status.size != size:
             return b"", Hashed(status.size, {})
         ((_, data),) = self._tree.read([path], _NO_LIMIT if size is None else size + 1)
-        return (b"", data) if isinstance(data, OSError) else (data, hash_chunks((data,), self._algorithms[path]))
+        return (
+            (b"", data) if isinstance(data, OSError) else (data, hash_chunks((data,), self._algorithms[path]))
+        )
 
     def _can_enter(self, folder: str) -> bool:
         """A listing never enters a link that leads to an ancestor, so nothing is read through one."""

@@ -1,12 +1,12 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kernelsum.formats.listing import Listing
 
 import kernelsum
 from kernelsum import formats
 from kernelsum.core import digests
 from kernelsum.core.manifest import FileDigest
-from kernelsum.formats.listing import Listing
 from tests.builders import found, listed_folder, put
 from tests.generated import CHANGES, FILES, KINDS, build, changed
 

@@ -1,174 +1,207 @@
-"""Write a folder's manifest, or refresh the ones that it has."""
+"""Write a folder's manifest or an environment's baseline, or refresh the manifests that are there."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from kernelsum import formats
-from kernelsum.authoring import atomic, drafts
+from kernelsum.authoring import atomic, baseline, drafts, locking, shares
 from kernelsum.authoring.drafts import Draft
-from kernelsum.core import digests, paths, pycache
+from kernelsum.core import digests, paths
+from kernelsum.core.digests import Hashed
 from kernelsum.core.manifest import FileDigest, Format
-from kernelsum.errors import ManifestError, TargetError, UsageError, reason
-from kernelsum.hashing.engine import Engine, Hashes
-from kernelsum.hashing.progress import Meter
-from kernelsum.targets import discovery, layout
-from kernelsum.targets.source import Source
-from kernelsum.targets.target import folder_tree
-from kernelsum.trees.folder import FolderTree
-from kernelsum.verification.plan import Plan
+from kernelsum.errors import KernelsumError, ManifestError, TargetError, UsageError, reason
+from kernelsum.formats import record
+from kernelsum.hashing.engine import Plan
+from kernelsum.hashing.progress import Progress
+from kernelsum.settings.options import Settings
+from kernelsum.targets import contents, named
+from kernelsum.targets.environment import select
+from kernelsum.targets.environment.site import Installation
+from kernelsum.targets.target import BOOKKEEPING, Context
+from kernelsum.trees.base import Node, Tree
+from kernelsum.trees.folder import FolderTree, real_name
+from kernelsum.verification import pipeline
 
 
-@dataclass(frozen=True)
-class Written:
+class Order(NamedTuple):
+    folder: str
+    format: Format | None = None
+    algorithm: str | None = None
+    update: bool = False
+    output: str | None = None
+
+
+class Written(NamedTuple):
     """One manifest after `create`. Its paths are relative to its own root."""
 
     location: str
     is_new: bool
     files: int
-    added: list[str]
-    removed: list[str]
-    changed: list[str]
-    stale_signatures: list[str]
+    added: Sequence[str]
+    removed: Sequence[str]
+    changed: Sequence[str]
+    stale_signatures: Sequence[str]
+    # For a baseline, the files that it vouches for though no record does.
+    unrecorded: Sequence[str] = ()
 
 
-def create(
-    folder: str, name: Format | None, algorithm: str | None, *, update: bool, meter: Meter | None = None
-) -> list[Written]:
+def create(order: Order, progress: Progress | None = None) -> list[Written]:
     """The manifests, innermost first."""
-    if not os.path.isdir(folder):
-        raise TargetError(f"{folder} is not a folder; name the folder that the manifest is to describe")
-    tree = folder_tree(folder)
-    chosen = _choose(tree, name, update)
-    drafts.assign(tree, chosen)
-    algorithms = {draft: _algorithms(draft, algorithm) for draft in chosen}
-    engine = Engine(meter=meter)
-    wanted = _merged(algorithms.values())
-    hashes = engine.hash_files(tree, {path: names for path, names in wanted.items() if path in tree.nodes})
-    for path, error in sorted(hashes.errors.items()):
-        raise TargetError(f"cannot read {os.path.join(tree.location, path)}: {reason(error)}")
-    contents: dict[str, bytes] = {}
-    written = []
-    for draft in chosen:
-        source = draft.source
-        entries = _entries(draft, algorithms[draft], hashes)
-        written.append(_describe(tree, draft, entries))
-        if draft.is_new or written[-1].added or written[-1].removed or written[-1].changed:
-            if tree.resolve(paths.parent(source.path)) is None:
-                raise TargetError(
-                    f"{written[-1].location} lies behind a link that leaves {folder}; copy it first"
-                )
-            data = contents[written[-1].location] = formats.write(source.listing.format, entries, source.data)
-            hashes.files[source.path] = engine.hash_bytes(data, wanted.get(source.path, ()))
-    atomic.write_all(contents)
-    return written
+    if not os.path.isdir(order.folder):
+        raise TargetError(f"{order.folder} is not a folder; name the folder that the manifest is to describe")
+    if order.format:
+        formats.writer(order.format)
+    context = pipeline.context_of(Settings(progress=progress))
+    with locking.exclusively(order.folder):
+        tree = FolderTree(order.folder)
+        if order.output is None:
+            return _write(tree, _in_place(tree, order, context), order, context)
+        _require_free(order.output, order.update)
+        draft = drafts.new(tree, order.format or "checksums", order.output)
+        if not Installation(tree).exists:
+            files = _files(tree, [""], []) - _own(tree, draft)
+            return _write(tree, shares.assign(tree, [draft], files), order, context)
+        if draft.placed.manifest.format != "checksums":
+            raise UsageError("a baseline is a checksums file; leave out --as")
+        prefix, records, others = baseline.of(tree, context)
+        others -= _own(prefix, draft)
+        (written,) = _write(prefix, [draft._replace(files=frozenset(records | others))], order, context)
+        return [written._replace(unrecorded=sorted(others))]
 
 
-def _choose(tree: FolderTree, name: Format | None, update: bool) -> list[Draft]:
-    if name:
-        formats.writer(name)
-    outermost = discovery.search(tree) if update else []
-    roots = [source.root for source in outermost if source.listing.format == "record"]
-    for root in roots:
-        if layout.is_site(tree.locate(root), tree.subfolders(root)):
-            raise UsageError(
-                f"{tree.location} is an installation, whose records are its installer's; reinstall"
-            )
-        if roots.count(root) > 1:
-            raise UsageError(
-                f"{tree.location} holds several distributions; update each in a folder of its own"
-            )
-    tree.scan()
-    chosen = drafts.existing(tree, outermost) if update else []
-    there = {
-        draft.source.listing.format for draft in chosen if not draft.source.root or draft.source in outermost
+def _in_place(tree: Tree, order: Order, context: Context) -> list[Draft]:
+    held = contents.of_folder(tree)
+    if held.installations or select.part_of_installation(tree.location, tree, "", context):
+        raise UsageError(
+            f"{tree.location} holds an installation or lies in one, and its records are its installer's; "
+            "reinstall what is damaged, or write a baseline of the environment with --output"
+        )
+    chosen = drafts.choose(tree, held, order.format, order.update)
+    for path in filter(atomic.is_draft, held.inventory.nodes):
+        os.unlink(str(tree.locate(path)))
+    return shares.assign(tree, chosen, _files(tree, held.entered, chosen))
+
+
+def _files(tree: Tree, folders: Sequence[str], chosen: Sequence[Draft]) -> set[str]:
+    listed = {entry.path for draft in chosen for entry in draft.placed.files}
+    nodes, faults = tree.list(folders, deep=True, also=listed, skip=BOOKKEEPING)
+    for fault in faults:
+        raise TargetError(f"{os.path.join(tree.location, fault.path)} {fault.message}")
+    return {
+        p for p, node in nodes.items() if node is not Node.FOLDER and p != ".git" and not atomic.is_draft(p)
     }
-    if not chosen or (name and name not in there):
-        chosen.append(drafts.new(tree, name or drafts.usual_format(tree)))
-        _require_room(tree, chosen[-1].source, update)
-    return chosen
 
 
-def _require_room(tree: FolderTree, new: Source, update: bool) -> None:
-    if new.path in tree.nodes:
-        remedy = "it is no kernel metadata, so move it away" if update else "refresh it with --update"
-        raise UsageError(f"{os.path.join(tree.location, new.path)} exists; {remedy}")
-    rank = formats.SEARCHED.index
-    for outer in () if update else discovery.at_top(tree):
-        if outer.listing.entries and rank(outer.listing.format) < rank(new.listing.format):
-            raise UsageError(
-                f"{outer.path} would have to list the new {new.path}; add --update to refresh it too, "
-                "or convert it with `kernelsum show --as`"
-            )
+def _own(tree: Tree, draft: Draft) -> set[str]:
+    """The output and its signatures, in case they lie in the tree."""
+    path = paths.seen_from(tree.real(""), real_name(draft.placed.label))
+    return set(draft.placed._replace(path=path).own_files())
+
+
+def _require_free(location: str, update: bool) -> None:
+    if not location:
+        raise UsageError("--output is empty; give a value or leave the option out")
+    if not os.path.lexists(location) or (os.path.isfile(location) and not os.path.getsize(location)):
+        return
+    try:
+        file = named.look_up(FolderTree, location)
+        is_manifest = (
+            not (file.is_folder or file.is_archive) and named.read(file).manifest.format == "checksums"
+        )
+    except KernelsumError:
+        is_manifest = False
+    if not (is_manifest and update):
+        remedy = "replace it with --update" if is_manifest else "it is no checksums file, so move it away"
+        raise UsageError(f"{location} exists; {remedy}")
+
+
+def _write(tree: Tree, chosen: Sequence[Draft], order: Order, context: Context) -> list[Written]:
+    plans = [_algorithms(draft, order.algorithm) for draft in chosen]
+    wanted: dict[str, tuple[str, ...]] = {}
+    for plan in plans:
+        wanted |= {
+            path: tuple({*wanted[path], *names}) if path in wanted else names for path, names in plan.items()
+        }
+    unwritten = {draft.placed.path for draft in chosen if draft.is_new}
+    measured = tree.measure(
+        {path: names for path, names in wanted.items() if path not in unwritten}, context.engine
+    )
+    for path, error in sorted(measured.errors.items()):
+        node = tree.node(path)
+        why = f"{node.not_a_file()}; replace or remove it" if node and node is not Node.FILE else None
+        raise TargetError(f"{os.path.join(tree.location, path)} {why or f'cannot be read: {reason(error)}'}")
+    hashed, data, written = dict(measured.hashed), {}, []
+    for draft, plan in zip(chosen, plans, strict=True):
+        placed = draft.placed
+        entries = _entries(tree, draft, plan, hashed)
+        written.append(result := _describe(tree, draft, entries))
+        if draft.is_new or result.added or result.removed or result.changed:
+            if placed.path and tree.resolve(paths.parent(placed.path)) is None:
+                raise TargetError(
+                    f"{result.location} lies behind a link that leaves {tree.location}; copy it first"
+                )
+            data[result.location] = formats.write(placed.manifest.format, entries, placed.data)
+            hashed[placed.label] = digests.hash_chunks((data[result.location],), wanted.get(placed.label, ()))
+    if order.output:
+        os.makedirs(os.path.dirname(order.output) or ".", exist_ok=True)
+    atomic.write_all(data)
+    return written
 
 
 def _algorithms(draft: Draft, asked: str | None) -> Plan:
     """For each file the algorithm asked for, else those that it has, else the manifest's usual one."""
-    source = draft.source
-    allowed = formats.writer(source.listing.format).ALGORITHMS
+    name = draft.placed.manifest.format
+    allowed = formats.writer(name).ALGORITHMS
     if asked:
         algorithm = digests.algorithm_named(asked)
         if algorithm not in allowed:
-            raise UsageError(f"the {source.listing.format} format takes {', '.join(allowed)}, not {asked}")
-        return dict.fromkeys(draft.files, (algorithm,))
-    had: Plan = {}
-    for claim in source.claims:
-        if claim.algorithm in digests.STRONG and claim.algorithm not in had.get(claim.path, ()):
-            had[claim.path] = (*had.get(claim.path, ()), claim.algorithm)
+            raise UsageError(f"the {name} format takes {', '.join(allowed)}, not {asked}")
+        return dict.fromkeys(sorted(draft.files), (algorithm,))
+    had: dict[str, tuple[str, ...]] = {}
+    for entry in draft.placed.files:
+        if entry.algorithm in digests.STRONG and entry.algorithm not in had.get(entry.path, ()):
+            had[entry.path] = (*had.get(entry.path, ()), entry.algorithm)
     usual = next(iter(had.values()), ("sha256",))
-    return {path: had.get(path, usual) for path in draft.files}
+    return {path: had.get(path, usual) for path in sorted(draft.files)}
 
 
-def _merged(plans: Iterable[Plan]) -> Plan:
-    wanted: Plan = {}
-    for plan in plans:
-        for path, names in plan.items():
-            wanted[path] = tuple({*wanted[path], *names}) if path in wanted else names
-    return wanted
-
-
-def _entries(draft: Draft, algorithms: Plan, hashes: Hashes) -> list[FileDigest]:
-    source = draft.source
-    is_record = source.listing.format == "record"
+def _entries(tree: Tree, draft: Draft, plan: Plan, hashed: Mapping[str, Hashed]) -> list[FileDigest]:
+    placed = draft.placed
+    is_record = placed.manifest.format == "record"
     # A cache that had no digest stays without one, and so stays subject to the bytecode check.
-    bare = {
-        c.path for c in source.claims if is_record and not c.algorithm and _needs_no_digest(source, c.path)
-    }
+    bare = {e.path for e in placed.files if is_record and not e.algorithm and record.needs_no_digest(e.path)}
     entries = [
         FileDigest(
-            paths.relative(path, source.root), name, found.digests[name], found.size if is_record else None
+            paths.relative(path, placed.root), name, found.digests[name], found.size if is_record else None
         )
         for path in draft.files - bare
-        for found in (hashes.files[path],)
-        for name in algorithms[path]
+        for found in (hashed[path],)
+        for name in plan[path]
     ]
     if not entries:
-        raise ManifestError(f"{os.path.join(source.home.location, source.root)} holds no files to list")
-    if is_record:
+        raise ManifestError(f"{os.path.join(tree.location, placed.root)} holds no files to list")
+    if is_record and placed.path:
         entries += [
-            FileDigest(paths.relative(path, source.root), None, None) for path in {source.path, *bare}
+            FileDigest(paths.relative(path, placed.root), None, None) for path in {placed.path, *bare}
         ]
     return entries
 
 
-def _needs_no_digest(source: Source, path: str) -> bool:
-    return path in source.own_files() or bool(pycache.match(path))
-
-
-def _describe(tree: FolderTree, draft: Draft, entries: Sequence[FileDigest]) -> Written:
-    source = draft.source
-    old, new = ({entry[:4] for entry in side} for side in (source.listing.entries, entries))
+def _describe(tree: Tree, draft: Draft, entries: Sequence[FileDigest]) -> Written:
+    placed = draft.placed
+    old, new = ({entry[:4] for entry in side} for side in (placed.manifest.files, entries))
     old_paths, new_paths = ({entry[0] for entry in side} for side in (old, new))
     differing = {entry[0] for entry in old ^ new}
-    signatures = [path for path in source.signatures() if path in tree.nodes]
-    if source.listing.is_clear_signed:
-        signatures.append(f"the PGP signature in {source.path}")
+    signatures = list(tree.look(placed.own_files()[1:])) if differing else []
+    if differing and placed.manifest.is_clear_signed:
+        signatures.append(f"the PGP signature in {placed.label}")
     return Written(
-        location=os.path.join(tree.location, source.path),
+        location=os.path.join(tree.location, paths.to_native(placed.path)) if placed.path else placed.label,
         is_new=draft.is_new,
         files=len(new_paths),
         added=sorted(new_paths - old_paths),
         removed=sorted(old_paths - new_paths),
         changed=sorted(differing & old_paths & new_paths),
-        stale_signatures=signatures if differing else [],
+        stale_signatures=signatures,
     )

@@ -1,53 +1,59 @@
 """Compare what the manifests of two targets list. No payload is read."""
 
-import os
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import closing
 
-from kernelsum.authoring.convert import require_whole
-from kernelsum.core import digests, paths, pycache
+from kernelsum.authoring.convert import whole
+from kernelsum.core import digests, paths
 from kernelsum.core.report import Diff, Move
 from kernelsum.errors import ManifestError, TargetError
 from kernelsum.formats import record
-from kernelsum.targets import archives, classify, manifest_file
-from kernelsum.targets.target import Target
-from kernelsum.verification.load import load
+from kernelsum.settings.options import Settings
+from kernelsum.targets import classify, named
+from kernelsum.targets.target import Context, Target, only_listed
+from kernelsum.trees.folder import FolderTree
+from kernelsum.verification import pipeline
+from kernelsum.verification.catalog import catalog
+from kernelsum.verification.compare import claims_on
 
 # Each path's digests, by algorithm.
 Files = dict[str, dict[str, bytes]]
 
 
 def diff(old_location: str, new_location: str) -> Diff:
-    return compare(_listed(old_location), _listed(new_location))
+    context = pipeline.context_of(Settings())
+    return compare(_listed(old_location, context), _listed(new_location, context))
 
 
-def _targets(location: str) -> list[Target]:
+def _targets(location: str, context: Context) -> Sequence[Target]:
     """A manifest file stands for itself alone: the other release's may lie right beside it."""
-    if os.path.isdir(location) or archives.is_archive(location):
-        return classify.classify(location)
-    source = manifest_file.read_named(location)
-    return [manifest_file.Alone(location, source.home, [source])]
+    path = named.look_up(FolderTree, location)
+    if path.is_folder or path.is_archive:
+        return classify.classify(FolderTree, location, context)
+    return [Target(location, path.folder, [named.read(path)], only_listed(path.folder))]
 
 
-def _listed(location: str) -> Files:
+def _listed(location: str, context: Context) -> Files:
     files: Files = {}
-    for target in _targets(location):
-        with closing(target):
-            sources = load(target).sources
-        for source in sources:
-            require_whole(source, f"{source.path} of {location}")
-            if source.listing.lacks_digest:
-                raise ManifestError(f"{source.path} of {location} has no digest to compare")
-            if source.unsafe:
-                raise ManifestError(f"{source.path} of {location} lists the unsafe path {source.unsafe[0]}")
-            for path, algorithm, digest, _, _ in source.claims:
+    for target in _targets(location, context):
+        with closing(target.tree):
+            claimed = catalog(target, context.policy)
+        for placed in claimed.manifests:
+            whole(placed, f"{placed.label} of {location}")
+            if placed.unsafe:
+                raise ManifestError(f"{placed.label} of {location} lists the unsafe path {placed.unsafe[0]}")
+        claims = claims_on(claimed.manifests)
+        for path in claimed.never_shipped(claims):
+            del claims[path]
+        for path, own in claims.items():
+            for _, (_, algorithm, digest, _, _) in own:
                 if algorithm and digest:
                     # Two digests for one path are joined, so that they equal neither one alone.
                     known = files.setdefault(path, {}).setdefault(algorithm, digest)
                     if digest not in known:
                         files[path][algorithm] = min(known, digest) + max(known, digest)
-                elif record.root_of(path) is None and not (pycache.match(path) or pycache.is_folder(path)):
+                elif not record.needs_no_digest(path):
                     files.setdefault(path, {})
     if not files:
         raise TargetError(f"{location} holds no manifest that lists a file")

@@ -1,23 +1,21 @@
-"""Which manifests `create` writes, and which files each of them lists."""
+"""Which manifests `create` writes."""
 
 import json
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from kernelsum import formats
-from kernelsum.authoring.convert import require_whole
-from kernelsum.core import paths, pycache
+from kernelsum.authoring.convert import require_parsed
+from kernelsum.core import paths
 from kernelsum.core.manifest import Format
-from kernelsum.errors import ManifestError, TargetError, UsageError
+from kernelsum.errors import ManifestError, UsageError
 from kernelsum.formats import checksums, kernel_builder, record
-from kernelsum.formats.listing import Listing
-from kernelsum.targets import discovery
-from kernelsum.targets.source import Source, read_source
-from kernelsum.trees.base import Node
-from kernelsum.trees.folder import FolderTree
-from kernelsum.verification import coverage
+from kernelsum.targets import contents, discovery, placement
+from kernelsum.targets.placement import PlacedManifest
+from kernelsum.trees.base import Node, Tree
 
 _BACKENDS = {
     "cuda": r"cu(?:da|\d+)",
@@ -28,47 +26,88 @@ _BACKENDS = {
 }
 
 
-@dataclass(eq=False)
-class Draft:
-    source: Source
+class Draft(NamedTuple):
+    placed: PlacedManifest
     is_new: bool = False
     # The paths, in the tree, that it is to list.
-    files: set[str] = field(default_factory=set)
-
-    @property
-    def lists_everything(self) -> bool:
-        return self.source.listing.format != "checksums"
+    files: frozenset[str] = frozenset()
 
 
-def usual_format(tree: FolderTree) -> Format:
+def choose(tree: Tree, held: contents.Contents, name: Format | None, update: bool) -> list[Draft]:
+    nodes = held.inventory.nodes
+    chosen = _existing(tree, nodes, held.packages) if update else []
+    outer = {placed.label for placed in held.packages}
+    there = {placed.manifest.format for placed, *_ in chosen if not placed.root or placed.label in outer}
+    if not chosen or (name and name not in there):
+        at_top = [placed for placed in held.packages if not placed.root]
+        chosen.append(new(tree, name or _usual_format(tree, at_top)))
+        _require_room(tree, chosen[-1].placed, () if update else at_top, update)
+    return chosen
+
+
+def _existing(tree: Tree, nodes: Mapping[str, Node], outermost: Sequence[PlacedManifest]) -> list[Draft]:
+    """The outermost manifests, and the nested ones that list files. Any other is data, and is left alone."""
+    if max(Counter(p.root for p in outermost if p.manifest.format == "record").values(), default=0) > 1:
+        raise UsageError(f"{tree.location} holds several distributions; update each in a folder of its own")
+    outer = {placed.label for placed in outermost}
+    inner = [c for c in formats.find_nested(nodes) if c.path not in outer and nodes[c.path] is Node.FILE]
+    nested = [
+        placement.under_root(placed, tree) for placed in placement.read(tree, inner) if placed.manifest.files
+    ]
+    for placed in (*outermost, *nested):
+        require_parsed(placed, os.path.join(tree.location, placed.label))
+        formats.writer(placed.manifest.format)
+        if placed.unsafe:
+            raise ManifestError(
+                f"{placed.label} lists {placed.unsafe[0]}, outside its folder; remove that entry"
+            )
+    return [Draft(placed) for placed in (*outermost, *nested)]
+
+
+def _usual_format(tree: Tree, at_top: Sequence[PlacedManifest]) -> Format:
     """The format that a folder's content asks for."""
-    if discovery.kernel_at(tree, ""):
+    if any(placed.manifest.format == "kernel-builder" for placed in at_top):
         return "kernel-builder"
     return "record" if _dist_infos(tree) else "checksums"
 
 
-def new(tree: FolderTree, name: Format) -> Draft:
-    data = b""
-    if name == "record":
+def new(tree: Tree, name: Format, location: str | None = None) -> Draft:
+    """In the tree, or else at `location`."""
+    data, path = b"", checksums.FILE_NAME
+    if name == "kernel-builder":
+        data, path = _bare_metadata(paths.base_name(tree.real(""))), kernel_builder.FILE_NAME
+    elif name == "record" and not location:
         infos = _dist_infos(tree)
         if len(infos) != 1:
             raise UsageError(
                 f"a RECORD goes in the one *.dist-info folder, and {tree.location} has {len(infos)}"
             )
         path = paths.join(infos[0], record.FILE_NAME)
-    elif name == "kernel-builder":
-        path, data = (
-            kernel_builder.FILE_NAME,
-            _bare_metadata(os.path.basename(os.path.abspath(tree.location))),
-        )
-    else:
-        path = checksums.FILE_NAME
-    return Draft(Source(path, "", tree, path, data, Listing(name)), is_new=True)
+    return Draft(
+        PlacedManifest(location or path, None if location else path, "", data, formats.blank(name)), True
+    )
 
 
-def _dist_infos(tree: FolderTree) -> list[str]:
-    names = discovery.children(tree, "")
-    return [name for name in names if name.endswith(record.FOLDER_SUFFIX) and tree.nodes[name] is Node.FOLDER]
+def _require_room(tree: Tree, placed: PlacedManifest, at_top: Sequence[PlacedManifest], update: bool) -> None:
+    if tree.node(placed.label):
+        remedy = "it is no kernel metadata, so move it away" if update else "refresh it with --update"
+        raise UsageError(f"{os.path.join(tree.location, placed.label)} exists; {remedy}")
+    rank = formats.SEARCHED.index
+    for outer in at_top:
+        if outer.files and rank(outer.manifest.format) < rank(placed.manifest.format):
+            raise UsageError(
+                f"{outer.label} would have to list the new {placed.label}; add --update to refresh it too, "
+                "or convert it with `kernelsum show --as`"
+            )
+
+
+def _dist_infos(tree: Tree) -> list[str]:
+    children = tree.children("")
+    return [
+        name
+        for name in discovery.ending_with(children, record.FOLDER_SUFFIX)
+        if children[name] is Node.FOLDER
+    ]
 
 
 def _bare_metadata(folder: str) -> bytes:
@@ -80,67 +119,3 @@ def _bare_metadata(folder: str) -> bytes:
     )
     head = {"name": name, "id": f"_{name.replace('-', '_')}", "version": 1, "license": "NOASSERTION"}
     return json.dumps({**head, "python-depends": [], "backend": {"type": backend}}).encode()
-
-
-def existing(tree: FolderTree, outermost: Sequence[Source]) -> list[Draft]:
-    """The outermost manifests, and the nested ones that parse."""
-    sources = {source.path: source for source in outermost}
-    for path, name, root in formats.find(list(tree.nodes)):
-        if path not in sources and name != "record" and tree.nodes[path] is Node.FILE:
-            source = read_source(tree, path, name, root)
-            if source and source.listing.entries:
-                sources[path] = source
-    for source in sources.values():
-        require_whole(source, os.path.join(tree.location, source.path))
-        source.place_under_root()
-        if source.unsafe:
-            raise ManifestError(
-                f"{source.path} lists {source.unsafe[0]}, outside its folder; remove that entry"
-            )
-    return [Draft(source) for source in sources.values()]
-
-
-def assign(tree: FolderTree, drafts: list[Draft]) -> None:
-    """Fill in `files`, and put the drafts in the order in which they must be written: innermost first."""
-    listed = {claim.path for draft in drafts for claim in draft.source.claims}
-    tree.reach(listed - tree.nodes.keys())
-    drafts.sort(key=lambda draft: _depth_first(draft, drafts))
-    present = {path for path, node in tree.nodes.items() if node is not Node.FOLDER and path != ".git"}
-    present.update(draft.source.path for draft in drafts)
-    unlisted = present - listed
-    for index, draft in enumerate(drafts):
-        root = draft.source.root
-        # A manifest can list only those that are finished before it.
-        later = {path for other in drafts[index:] for path in other.source.own_files()}
-        equals = [
-            d for d in drafts if d.source.root == root and not (d.lists_everything or draft.lists_everything)
-        ]
-        later_or_equal = later.union(*(other.source.own_files() for other in equals))
-        kept = ({claim.path for claim in draft.source.claims} & present) - later
-        # A checksums file may leave files to another manifest, so it takes only those that have none.
-        offered = present if draft.lists_everything or draft.is_new else unlisted
-        gained = {p for p in offered - later_or_equal if paths.is_under(p, root) and not pycache.match(p)}
-        if not draft.lists_everything:
-            gained = {p for p in gained if not coverage.is_exempt(tree, p, present, later_or_equal)}
-        draft.files = kept | gained
-        if not equals or draft is equals[-1]:
-            unlisted -= gained
-    _require_regular_files(tree, drafts)
-
-
-def _depth_first(draft: Draft, drafts: Sequence[Draft]) -> tuple[int, int, int, str]:
-    source = draft.source
-    others = {other.source.path for other in drafts}
-    lists_equals = sum(claim.path in others for claim in source.claims)
-    return -len(source.root), -formats.SEARCHED.index(source.listing.format), lists_equals, source.path
-
-
-def _require_regular_files(tree: FolderTree, drafts: Sequence[Draft]) -> None:
-    for fault in tree.faults:
-        raise TargetError(f"{os.path.join(tree.location, fault.path)} {fault.message}")
-    for path in sorted(
-        path for draft in drafts for path in draft.files if tree.nodes.get(path, Node.FILE) is not Node.FILE
-    ):
-        raise TargetError(
-            f"{os.path.join(tree.location, path)} {tree.nodes[path].not_a_file()}; replace or remove it"
-        )

@@ -3,17 +3,24 @@
 import argparse
 import gc
 import io
+import signal
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NoReturn
 
 from kernelsum import __version__
 from kernelsum.cli import create, diff, show, terminal, verify
 from kernelsum.errors import KernelsumError, UsageError, reason
+from kernelsum.reports import output
 from kernelsum.reports.escape import printable
 
-_COULD_NOT = 2
-_INTERRUPTED = 130
+# A shell gives this plus the signal's number for a process that a signal ended.
+_SIGNALLED = 128
+
+
+class _Terminated(BaseException):
+    """SIGTERM or SIGHUP, raised so that children, drafts and a stale report are cleared away."""
 
 
 class _Once(argparse.Action):
@@ -33,9 +40,11 @@ class _Once(argparse.Action):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    words = sys.argv[1:] if arguments is None else list(arguments)
     try:
-        parsed = _parse(arguments)
-        return int(parsed.run(parsed))
+        with output.never_stale(_report_named_in(words)):
+            parsed = _parse(words)
+            return int(parsed.run(parsed))
     except KernelsumError as error:
         terminal.complain(f"error: {error}")
     except OSError as error:
@@ -44,8 +53,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         terminal.complain("error: out of memory; raise the limit, or verify less at a time")
     except KeyboardInterrupt:
         terminal.complain("interrupted")
-        return _INTERRUPTED
-    return _COULD_NOT
+        return _SIGNALLED + signal.SIGINT
+    except _Terminated as ending:
+        return _SIGNALLED + int(ending.args[0])
+    return terminal.COULD_NOT
 
 
 def run() -> NoReturn:
@@ -55,17 +66,33 @@ def run() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    for name in ("SIGTERM", "SIGHUP"):
+        # One that is ignored, as under nohup, stays so.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _terminate)
     try:
         status = main()
     except Exception as error:
         # Python's own exit status would be 1, which says that the check was made.
         terminal.complain(f"internal error: {error!r}; please report it with the command that you ran")
-        status = _COULD_NOT
+        status = terminal.COULD_NOT
     gc.freeze()
     sys.exit(status)
 
 
-def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+def _terminate(number: int, _: object) -> NoReturn:
+    raise _Terminated(number)
+
+
+def _report_named_in(words: Sequence[str]) -> str | None:
+    """Found without the parser, since an earlier report must also go when the words do not parse."""
+    for word, following in pairwise([*words, ""]) if words[:1] == ["verify"] else ():
+        if word.partition("=")[0] == "--output":
+            return word.partition("=")[2] or following
+    return None
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     parsed, rest = parser.parse_known_args(arguments)
     # argparse stops taking targets at the first option.
@@ -86,7 +113,14 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (verify, show, create, diff):
         name, summary = module.__name__.rpartition(".")[2], module.SUMMARY
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary.capitalize()}.",
+            epilog="examples:\n  " + module.EXAMPLES.replace("\n", "\n  "),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
         command.register("action", None, _Once)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

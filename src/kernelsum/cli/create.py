@@ -5,9 +5,13 @@ from argparse import ArgumentParser, Namespace
 from kernelsum import formats
 from kernelsum.cli import terminal
 from kernelsum.reports.escape import printable
-from kernelsum.reports.lines import Line, count
+from kernelsum.reports.lines import Line, count, named
 
 SUMMARY = "write a folder's manifest, or refresh the ones it has"
+EXAMPLES = """\
+kernelsum create cubins                      write cubins/checksums.txt
+kernelsum create build --update              after strip or patchelf
+kernelsum create .venv --output env.sums     a baseline of an environment"""
 
 _STYLES = {"changed": "yellow", "added": "green", "removed": "red"}
 
@@ -27,15 +31,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="refresh the manifests that are there, as after strip or patchelf",
     )
+    add("--output", metavar="FILE", help="write it to FILE instead; for an environment, a baseline")
 
 
 def run(arguments: Namespace) -> int:
-    from kernelsum.authoring.create import create
+    from kernelsum.authoring.create import Order, create
 
-    with terminal.progress() as meter:
-        written = create(
-            arguments.folder, arguments.format, arguments.algorithm, update=arguments.update, meter=meter
-        )
+    with terminal.progress() as progress:
+        written = create(Order(*(getattr(arguments, name) for name in Order._fields)), progress)
     lines: list[Line] = []
     for manifest in written:
         changes = (
@@ -50,5 +53,10 @@ def run(arguments: Namespace) -> int:
             [("  stale   ", "bold red"), (f"{printable(signature)} no longer matches; sign again", "")]
             for signature in manifest.stale_signatures
         ]
+        if manifest.unrecorded:
+            lines.append(
+                [("  No record has a digest for these, so the baseline vouches for them as they are:", "")]
+            )
+            lines += [named(path, 4) for path in manifest.unrecorded]
     terminal.show(lines)
     return 0

@@ -6,12 +6,17 @@ from kernelsum.cli import terminal
 from kernelsum.errors import ManifestError
 
 SUMMARY = "compare what the manifests of two releases list"
+EXAMPLES = """\
+kernelsum diff relu-1.0-py3-none-any.whl relu-1.1-py3-none-any.whl
+kernelsum diff old/checksums.txt new --format markdown > notes.md"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD", help="a folder, wheel, zip or manifest file")
+    parser.add_argument("old", metavar="OLD", help="a folder, archive or manifest file")
     parser.add_argument("new", metavar="NEW", help="the same, in any format")
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="JSON lists every path")
+    parser.add_argument(
+        "--format", choices=("text", "json", "markdown"), default="text", help="JSON lists every path"
+    )
     parser.add_argument("-v", "--verbose", action="store_true", help="list every path in the text")
 
 
@@ -22,6 +27,8 @@ def run(arguments: Namespace) -> int:
     result = diff(arguments.old, arguments.new)
     if arguments.format == "json":
         terminal.write(report.as_json(result))
+    elif arguments.format == "markdown":
+        terminal.write(report.as_markdown(result, verbose=arguments.verbose))
     else:
         terminal.show(report.as_text(result, terminal.width(), verbose=arguments.verbose))
     if result.incomparable and not result.differs:

@@ -3,17 +3,19 @@
 import os
 import shutil
 import sys
-import threading
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 
 from kernelsum.errors import TargetError, reason
-from kernelsum.hashing.progress import Meter
+from kernelsum.hashing.progress import Progress
 from kernelsum.reports.escape import printable
 from kernelsum.reports.lines import WIDTH, Line, plain
 
+COULD_NOT = 2
+
 _SECONDS_BEFORE_A_BAR = 0.5
-_SECONDS_A_FRAME = 0.1
 
 
 def width() -> int:
@@ -67,34 +69,26 @@ def complain(message: str) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Meter]:
-    """A meter, drawn as a bar on a terminal once the work has taken a while."""
-    meter, finished = Meter(), threading.Event()
-    if sys.stderr is None or not sys.stderr.isatty():
-        yield meter
-        return
-    painter = threading.Thread(target=_paint, args=(meter, finished), daemon=True)
-    painter.start()
-    try:
-        yield meter
-    finally:
-        finished.set()
-        painter.join()
+def progress() -> Iterator[Progress | None]:
+    """A callback that draws a bar on a terminal, once the work has taken a while."""
+    started = time.monotonic()
+    with ExitStack() as stack:
 
+        @cache
+        def bar() -> Progress:
+            import rich.progress
+            from rich.console import Console
 
-def _paint(meter: Meter, finished: threading.Event) -> None:
-    if finished.wait(_SECONDS_BEFORE_A_BAR):
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(
-        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("")
-        while not finished.is_set():
-            bar.update(
-                task, description=meter.step or "reading", total=meter.total or None, completed=meter.done
+            drawn = rich.progress.Progress(
+                console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
             )
-            bar.refresh()
-            finished.wait(_SECONDS_A_FRAME)
+            task = stack.enter_context(drawn).add_task("")
+            return lambda stage, done, total: drawn.update(
+                task, description=stage, completed=done, total=total, refresh=True
+            )
+
+        def draw(stage: str, done: int, total: int) -> None:
+            if time.monotonic() - started >= _SECONDS_BEFORE_A_BAR:
+                bar()(stage, done, total)
+
+        yield draw if sys.stderr is not None and sys.stderr.isatty() else None

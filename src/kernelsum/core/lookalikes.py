@@ -26,7 +26,9 @@ def recognise(data: bytes, sha256: bytes | None = None) -> Lookalike | None:
     head = data[:HEAD_BYTES]
     if pointer := _POINTER.match(head):
         if sha256 is None or pointer[1].decode() == sha256.hex():
-            return Lookalike("lfs-pointer", "is a Git LFS pointer", "Fetch the real files with `git lfs pull`.")
+            return Lookalike(
+                "lfs-pointer", "is a Git LFS pointer", "Fetch the real files with `git lfs pull`."
+            )
         remedy = "Check out the right revision, since pulling will not help."
         return Lookalike("lfs-pointer", "is a Git LFS pointer to other bytes than those listed", remedy)
     if _PAGE.match(head):

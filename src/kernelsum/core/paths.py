@@ -1,9 +1,11 @@
 """Paths inside a tree: POSIX strings, with "" for the tree's root."""
 
 import os
+import posixpath
 import re
 import sys
-from collections.abc import Container, Iterator
+from bisect import bisect_left
+from collections.abc import Container, Iterator, Sequence
 
 _REDUNDANT = re.compile(r"/\.{0,2}/")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -51,6 +53,16 @@ def enclosing(path: str, folders: Container[str]) -> str | None:
     return path
 
 
+def under(ordered: Sequence[str], folder: str) -> Sequence[str]:
+    """Those of some sorted paths that lie under a folder."""
+    # "0" is the character after "/".
+    return (
+        ordered[bisect_left(ordered, f"{folder}/") : bisect_left(ordered, f"{folder}0")]
+        if folder
+        else ordered
+    )
+
+
 def depth(folder: str) -> int:
     return folder.count("/") + bool(folder)
 
@@ -58,6 +70,11 @@ def depth(folder: str) -> int:
 def relative(path: str, folder: str) -> str:
     """A path that is under a folder, as seen from that folder."""
     return path[len(folder) + 1 :] if folder else path
+
+
+def seen_from(folder: str, real: str) -> str:
+    """One absolute POSIX path, relative to another."""
+    return posixpath.relpath(f"/{real}", f"/{folder}")
 
 
 def is_normal(path: str) -> bool:

@@ -11,7 +11,9 @@ _CACHE = re.compile(
     r"(?:(?P<pytest>-pytest-[\w.+]+)|\.opt-(?P<level>\d{1,3}))?\.pyc",
     re.S | re.A,
 )
-_OF_A_TOOL = re.compile(r"(?:.*/)?__pycache__/[^/]+\.(?:nb[ic]|opt-(?P<hook>[A-Za-z]{1,40})\w*\.pyc)", re.S | re.A)
+_OF_A_TOOL = re.compile(
+    r"(?:.*/)?__pycache__/[^/]+\.(?:nb[ic]|opt-(?P<hook>[A-Za-z]{1,40})\w*\.pyc)", re.S | re.A
+)
 
 
 def match(path: str) -> re.Match[str] | None:

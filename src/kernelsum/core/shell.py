@@ -19,7 +19,9 @@ def quote(word: str) -> str:
     if word.isprintable() and not any(mark in word for mark in ("`", "::", "##")):
         return "'" + word.replace("'", "'\\''") + "'"
     raw = word.encode("utf-8", "surrogateescape" if _is_a_name(word) else "replace")
-    return "$'" + "".join(chr(b) if _PLAIN.match(chr(b)) and b != ord(":") else f"\\x{b:02x}" for b in raw) + "'"
+    return (
+        "$'" + "".join(chr(b) if _PLAIN.match(chr(b)) and b != ord(":") else f"\\x{b:02x}" for b in raw) + "'"
+    )
 
 
 def _is_a_name(word: str) -> bool:
@@ -33,10 +35,8 @@ def command(*words: str) -> str:
 
 def removal(locations: Sequence[str], *, folders: bool = False) -> tuple[str, ...]:
     """The locations are absolute, so none is read as an option."""
-    if os.name == "nt":
-        verb = ("rmdir", "/s", "/q") if folders else ("del",)
-    else:
-        verb = ("rm", "-rf" if folders else "-f")
+    on_windows, elsewhere = ("rmdir /s /q", "rm -rf") if folders else ("del", "rm -f")
+    verb = (on_windows if os.name == "nt" else elsewhere).split()
     starts = range(0, len(locations), _NAMES_IN_A_COMMAND)
     return tuple(command(*verb, *locations[start : start + _NAMES_IN_A_COMMAND]) for start in starts)
 

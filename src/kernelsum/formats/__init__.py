@@ -61,6 +61,11 @@ def find(names: Iterable[str]) -> Iterator[Candidate]:
                 yield Candidate(path, name, root)
 
 
+def find_nested(names: Iterable[str]) -> list[Candidate]:
+    """Those that count inside another package."""
+    return [candidate for candidate in find(names) if READERS[candidate.format].RULES.may_nest]
+
+
 def text_of(data: bytes) -> str:
     """Empty for bytes that are no text."""
     try:
@@ -97,7 +102,7 @@ def writer(name: str) -> Writer:
     for known, module in WRITERS.items():
         if known == name:
             return module
-    raise UsageError(f"unknown format {name!r}; choose one of {', '.join(WRITERS)}")
+    raise UsageError(f"cannot write the format {name!r}; choose one of {', '.join(WRITERS)}")
 
 
 def write(name: Format, entries: Iterable[FileDigest], previous: bytes = b"") -> bytes:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 
 from kernelsum.core import digests, paths
-from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
-from kernelsum.formats.decoding import batches, line_ending, split_lines
+from kernelsum.core.manifest import FileDigest, FormatRules, Manifest
 from kernelsum.formats import json_document
 from kernelsum.formats.builder import Builder
+from kernelsum.formats.decoding import batches, line_ending, split_lines
 
 FILE_NAME = "checksums.txt"
 ENDINGS = ("sums", ".txt")

@@ -3,10 +3,10 @@
 from typing import Any
 
 from kernelsum.core import paths
-from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
+from kernelsum.core.manifest import FileDigest, FormatRules, Manifest, Provenance
 from kernelsum.formats import json_document
-from kernelsum.formats.json_document import text_at, value_at
 from kernelsum.formats.builder import Builder
+from kernelsum.formats.json_document import text_at, value_at
 
 ENDINGS = ()
 FOLDER = "conda-meta"

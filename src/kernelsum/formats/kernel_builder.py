@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelsum.core import digests, limits, paths
-from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
+from kernelsum.core.manifest import FileDigest, FormatRules, Manifest, Provenance
 from kernelsum.errors import LimitError, ManifestError
 from kernelsum.formats import json_document
+from kernelsum.formats.builder import Builder
 from kernelsum.formats.decoding import line_ending
 from kernelsum.formats.json_document import Repeats, text_at, value_at
-from kernelsum.formats.builder import Builder
 
 FILE_NAME = "metadata.json"
 ENDINGS = ("json",)

@@ -8,8 +8,8 @@ from itertools import islice
 
 from kernelsum.core import digests, paths, pycache
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
-from kernelsum.formats.decoding import batches, line_ending, split_lines
 from kernelsum.formats.builder import Builder
+from kernelsum.formats.decoding import batches, line_ending, split_lines
 
 FILE_NAME = "RECORD"
 FOLDER_SUFFIX = ".dist-info"

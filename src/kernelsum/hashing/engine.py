@@ -88,14 +88,14 @@ def _hash_batch(
 
 
 def _watch(chunks: Chunks, engine: Engine, stop: threading.Event) -> Chunks:
-    for chunk in _read_ahead(chunks) if engine.jobs > 1 else chunks:
+    for chunk in read_ahead(chunks) if engine.jobs > 1 else chunks:
         if stop.is_set():
             raise InterruptedError("the run was stopped")
         engine.meter.advance(len(chunk))
         yield chunk
 
 
-def _read_ahead(chunks: Chunks) -> Chunks:
+def read_ahead(chunks: Chunks) -> Chunks:
     ready: queue.SimpleQueue[Chunk | BaseException | None] = queue.SimpleQueue()
     room = threading.Semaphore(_CHUNKS_AHEAD)
     abandoned = threading.Event()

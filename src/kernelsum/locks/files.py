@@ -25,7 +25,7 @@ class Files:
         if self._left < 0:
             raise Unreadable(f"it takes the lock past {LOCK_BYTES >> 20} MiB, which is the limit")
         if lookalike := lookalikes.recognise(data):
-            raise Unreadable(f"it {lookalike[1]}")
+            raise Unreadable(f"it {lookalike}")
         try:
             return decode_text(data)
         except UnicodeDecodeError as error:

@@ -9,10 +9,10 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("kernelsum", "verify kernel packages against their manifests").addoption
-    add("--kernelsum", metavar="PATH", action="append", help="add a test for each package at PATH")
+    add("--kernelsum", metavar="PATH", action="append", help="add a test for each package at PATH or glob")
     add("--kernelsum-dist", metavar="NAME", action="append", help="add a test for an installed distribution")
     add("--kernelsum-config", metavar="FILE", help="take targets and options from [tool.kernelsum] in FILE")
-    parser.addini("kernelsum", "paths to verify, one a line, relative to this file", type="linelist")
+    parser.addini("kernelsum", "paths or globs to verify, one a line, relative to this file", type="linelist")
     parser.addini("kernelsum_dist", "installed distributions to verify", type="args")
     parser.addini("kernelsum_config", "a file with [tool.kernelsum], relative to this file")
 
@@ -22,8 +22,10 @@ def pytest_configure(config: pytest.Config) -> None:
     names = ("kernelsum", "kernelsum_dist", "kernelsum_config")
     if any(config.getoption(name) is not None or config.getini(name) for name in names):
         from kernelsum.pytest_plugin.collection import Gate
+        from kernelsum.pytest_plugin.sharing import Controller
 
         config.pluginmanager.register(Gate(config), "kernelsum-gate")
+        config.pluginmanager.register(Controller(), "kernelsum-sharing")
 
 
 @pytest.fixture(name="kernelsum", scope="session")

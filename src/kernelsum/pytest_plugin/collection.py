@@ -2,25 +2,24 @@
 
 import os
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from kernelsum.core.report import Report
-from kernelsum.core.verdicts import PackageVerdict, verdicts
+from kernelsum.core.verdicts import NO_MANIFEST, PackageVerdict, verdicts
 from kernelsum.errors import KernelsumError
-from kernelsum.pytest_plugin import settings
+from kernelsum.pytest_plugin import settings, sharing
 from kernelsum.reports.escape import printable
 from kernelsum.reports.lines import plain
 from kernelsum.reports.text import TextReport
-from kernelsum.settings.options import check_options
-from kernelsum.targets import classify
-from kernelsum.targets.installation import Environment
-from kernelsum.verification.run import run
+from kernelsum.verification import pipeline
 
 _NAME = "kernelsum"
+
+# A package's target and outermost manifest.
 Key = tuple[str, str]
 
 
@@ -30,10 +29,9 @@ class Gate:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         # Not a cached property: pytest 8 reads every attribute of a plugin when it is registered.
-        self._reports: dict[Key, tuple[Report, PackageVerdict]] | KernelsumError = {}
+        self._outcome = cache(self._judge)
         try:
             self._settings = settings.read(config)
-            check_options(self._settings.options)
         except KernelsumError as error:
             raise pytest.UsageError(f"kernelsum: {printable(str(error))}") from None
 
@@ -48,32 +46,44 @@ class Gate:
 
     def find(self) -> Iterator[tuple[str, Key]]:
         """Each package's test name and key. Names hold no version or machine path, so they stay the same."""
-        for target in classify.resolve(self._settings.targets, self._settings.options):
-            with closing(target):
-                place = _from_root(target.label, self._config.rootpath)
-                for source in target.sources:
-                    installed = isinstance(target, Environment) and source.listing.name
-                    name = f"dist:{installed}" if installed else f"{place}/{source.path}".removeprefix("./")
-                    yield place if os.path.isfile(target.label) else name, (target.label, source.path)
-                if not target.sources:
-                    yield place, (target.label, ".")
+        for target in pipeline.targets(self._settings):
+            place = _from_root(target.label, self._config.rootpath)
+            is_file = target.tree.container is not None or os.path.isfile(target.label)
+            for placed in target.outermost:
+                installed = target.runtime and placed.manifest.provenance.name
+                inner = placed.label if placed.path else os.path.basename(placed.label)
+                name = f"dist:{installed}" if installed else f"{place}/{inner}".removeprefix("./")
+                yield place if is_file else name, (target.label, placed.label)
+            if not target.outermost:
+                yield place, (target.label, NO_MANIFEST)
 
-    def _verify(self) -> dict[Key, tuple[Report, PackageVerdict]] | KernelsumError:
+    def _verify(self) -> Report | str:
         try:
-            report = run(self._settings.targets, self._settings.options)
-            return {(each.target, each.manifest): (report, each) for each in verdicts(report)}
+            run = pipeline.run(self._settings)
         except KernelsumError as error:
-            return error
+            return str(error)
+        return str(run.failures[0]) if run.failures else run.report
 
-    def check(self, key: Key, collected: set[Key], item: pytest.Item) -> None:
-        self._reports = self._reports or self._verify()
-        if isinstance(self._reports, KernelsumError):
-            pytest.fail(f"kernelsum: {printable(str(self._reports))}", pytrace=False)
-        if self._reports.keys() != collected:
-            pytest.fail("kernelsum: the manifests changed between collection and this test", pytrace=False)
-        report, verdict = self._reports[key]
-        text = plain(TextReport(verbose=self._config.get_verbosity() > 1).package(report, verdict)).rstrip()
-        if verdict.status == "failed":
+    def _judge(self, collected: frozenset[Key]) -> tuple[Report, dict[Key, PackageVerdict]] | str:
+        report = sharing.once(self._config, self._verify)
+        if isinstance(report, str):
+            return report
+        found = {(verdict.target, verdict.manifest): verdict for verdict in verdicts(report)}
+        return (
+            (report, found)
+            if found.keys() == collected
+            else "the manifests changed since they were collected"
+        )
+
+    def check(self, key: Key, collected: frozenset[Key], item: pytest.Item) -> None:
+        outcome = self._outcome(collected)
+        if isinstance(outcome, str):
+            pytest.fail(f"kernelsum: {printable(outcome)}", pytrace=False)
+        report, found = outcome
+        text = plain(
+            TextReport(verbose=self._config.get_verbosity() > 1).package(report, found[key])
+        ).rstrip()
+        if found[key].status == "failed":
             pytest.fail(f"not intact: {text}", pytrace=False)
         item.add_report_section("call", _NAME, text)
 
@@ -87,14 +97,14 @@ class Packages(pytest.Collector):
     def __init__(self, *, gate: Gate, **node: Any) -> None:
         super().__init__(**node)
         self.gate = gate
-        self.keys: set[Key] = set()
+        self.keys: frozenset[Key] = frozenset()
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
             found = list(self.gate.find())
         except KernelsumError as error:
             raise self.CollectError(f"kernelsum: {printable(str(error))}") from None
-        self.keys = {key for _, key in found}
+        self.keys = frozenset(key for _, key in found)
         for name, key in found:
             yield PackageItem.from_parent(self, name=printable(name), key=key, group=self)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernelsum.formats.listing import Listing
+from kernelsum.core.manifest import Manifest
 from kernelsum.reports.escape import printable
 from kernelsum.reports.json_text import json_text
 from kernelsum.reports.lines import Line, count
@@ -10,27 +10,29 @@ from kernelsum.reports.lines import Line, count
 _DETAILS = ("name", "version", "backend", "commit")
 
 
-def as_json(listing: Listing) -> str:
+def as_json(manifest: Manifest) -> str:
     files = [
         {"path": path, "algorithm": algorithm, "digest": digest.hex() if digest else None, "size": size}
-        for path, algorithm, digest, size, _ in listing.entries
+        for path, algorithm, digest, size, _ in manifest.files
     ]
-    details = {name: getattr(listing, name) for name in _DETAILS}
-    return json_text({"format": listing.format, **details, "dirty": listing.is_dirty, "files": files})
+    details = {name: getattr(manifest.provenance, name) for name in _DETAILS}
+    return json_text(
+        {"format": manifest.format, **details, "dirty": manifest.provenance.is_dirty, "files": files}
+    )
 
 
-def as_text(listing: Listing) -> Iterator[Line]:
-    spelt = [entry.spell(entry.digest) or "no digest" for entry in listing.entries]
+def as_text(manifest: Manifest) -> Iterator[Line]:
+    spelt = [entry.spell(entry.digest) or "no digest" for entry in manifest.files]
     width = max(map(len, spelt), default=0)
-    for digest, entry in zip(spelt, listing.entries, strict=True):
+    for digest, entry in zip(spelt, manifest.files, strict=True):
         yield [(f"{digest:{width}}  ", "dim"), (printable(entry.path), "")]
-    algorithms = sorted({entry.algorithm for entry in listing.entries if entry.algorithm})
-    details = [f"{name} {value}" for name in _DETAILS if (value := getattr(listing, name))]
+    algorithms = sorted({entry.algorithm for entry in manifest.files if entry.algorithm})
+    details = [f"{name} {value}" for name in _DETAILS if (value := getattr(manifest.provenance, name))]
     facts = [
-        count(len(listing.entries), "file"),
+        count(len(manifest.files), "file"),
         *algorithms,
         *details,
-        *(["dirty"] if listing.is_dirty else []),
+        *(["dirty"] if manifest.provenance.is_dirty else []),
     ]
     yield []
-    yield [(listing.format, "bold"), (printable(f": {', '.join(facts)}"), "")]
+    yield [(manifest.format, "bold"), (printable(f": {', '.join(facts)}"), "")]

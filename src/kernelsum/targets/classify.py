@@ -34,7 +34,9 @@ def selections(context: Context) -> Iterator[Selection]:
     elif settings.targets or settings.dist or settings.env:
         yield from _named(FolderTree, context, partial(distributions.of_running_python, context))
     else:
-        raise UsageError("nothing to verify; name a folder, archive or manifest, or give --dist, --env or --image")
+        raise UsageError(
+            "nothing to verify; name a folder, archive or manifest, or give --dist, --env or --image"
+        )
 
 
 def _named(at: Opener, context: Context, default: Callable[[], Sequence[Target]]) -> Iterator[Selection]:

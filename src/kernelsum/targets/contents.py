@@ -88,7 +88,8 @@ def _explore(tree: Tree, entered: Sequence[str]) -> Contents:
 def _is_unclaimed(candidate: Candidate, contents: Contents) -> bool:
     """A manifest that no record vouches for is checked even in site-packages, where it is also a stray."""
     return paths.enclosing(candidate.root, contents.covered) is None and not any(
-        installation.answers_for(candidate) for installation in _around(candidate.path, contents.installations)
+        installation.answers_for(candidate)
+        for installation in _around(candidate.path, contents.installations)
     )
 
 

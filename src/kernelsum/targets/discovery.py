@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from kernelsum import formats
 from kernelsum.core import paths
-from contextlib import suppress
 from kernelsum.errors import LimitError
 from kernelsum.formats import Candidate, conda_package, record
 from kernelsum.targets import placement

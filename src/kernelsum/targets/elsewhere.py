@@ -1,8 +1,6 @@
 """`--manifest`: a folder, archive or file against a manifest that it does not hold."""
 
-import posixpath
 from collections.abc import Mapping
-from contextlib import closing
 
 from kernelsum import formats
 from kernelsum.core import paths
@@ -13,7 +11,6 @@ from kernelsum.targets.named import Loaded, Named, Opener
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.targets.target import EXEMPT, Context, Scope, Standing, Target, only_listed
 from kernelsum.trees.base import Node, Tree
-from kernelsum.trees.folder import FolderTree
 
 
 def targets(at: Opener, path: Named, location: str, context: Context) -> list[Target]:
@@ -47,7 +44,7 @@ def _name_in_list(path: Named, loaded: Loaded) -> str | None:
     """By its place beside the manifest, else by its name, if only one entry has that."""
     names = {entry.path for entry in loaded.placed.manifest.files}
     if path.folder.store == loaded.home.store:
-        place = posixpath.relpath(f"/{path.folder.real('')}/{path.name}", f"/{loaded.home.real('')}")
+        place = paths.seen_from(loaded.home.real(""), f"{path.folder.real('')}/{path.name}")
         if place in names:
             return place
     alike = [name for name in names if paths.base_name(name) == path.name]

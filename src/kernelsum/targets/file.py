@@ -62,7 +62,9 @@ def _of_manifest(file: Named, placed: PlacedManifest, context: Context) -> list[
     equals = []
     if placed.manifest.format == "checksums" and checksums.root_of(file.name) is not None:
         beside = discovery.candidates(tree.children(""))
-        equals = discovery.outermost(tree, [c for c in beside if c.format == "checksums" and c.path != file.name])
+        equals = discovery.outermost(
+            tree, [c for c in beside if c.format == "checksums" and c.path != file.name]
+        )
     return [folder.of_manifests(file.location, tree, [placed, *equals], context)]
 
 

@@ -11,7 +11,17 @@ from kernelsum.targets import contents, discovery, hub, packages, placement, rep
 from kernelsum.targets.contents import Contents
 from kernelsum.targets.environment import markers, select
 from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import BOOKKEEPING, EXEMPT, OUTSIDE, STRAY, Context, Scope, Standing, Target, whole
+from kernelsum.targets.target import (
+    BOOKKEEPING,
+    EXEMPT,
+    OUTSIDE,
+    STRAY,
+    Context,
+    Scope,
+    Standing,
+    Target,
+    whole,
+)
 from kernelsum.trees.base import Inventory, Node, Tree
 
 # What the files under a folder are, unless a folder further in says otherwise.
@@ -45,7 +55,9 @@ def of_manifests(label: str, tree: Tree, outermost: Sequence[PlacedManifest], co
 
 
 def _with_wheels(target: Target, wheels: Callable[[], Sequence[str]], context: Context) -> Target:
-    outermost = wheelhouse.under_lock(target.outermost, wheels()) if context.policy.locks else target.outermost
+    outermost = (
+        wheelhouse.under_lock(target.outermost, wheels()) if context.policy.locks else target.outermost
+    )
     return target._replace(outermost=outermost, wheels=wheels, mend=partial(hub.repairs, target.tree))
 
 
@@ -68,17 +80,23 @@ def _combined(tree: Tree, held: Contents, context: Context) -> list[Target]:
 
     def inventory(listed: Set[str]) -> Inventory:
         found, faults = tree.list(held.entered, deep=True, also=listed, skip=BOOKKEEPING)
-        return Inventory(found, tuple(f for f in faults if f.path in listed or _zone(f.path, zones) != OUTSIDE))
+        return Inventory(
+            found, tuple(f for f in faults if f.path in listed or _zone(f.path, zones) != OUTSIDE)
+        )
 
     def standings(asked: Mapping[str, Node]) -> Mapping[str, Standing]:
         found = {path: _zone(path, zones) for path in asked}
-        found |= {p: EXEMPT for p, zone in found.items() if zone.kind == "gap" and held.caches.is_bookkeeping(p)}
+        found |= {
+            p: EXEMPT for p, zone in found.items() if zone.kind == "gap" and held.caches.is_bookkeeping(p)
+        }
         return {**found, **wheelhouse.companions(tree, asked, wheels), **dict.fromkeys(loose, OUTSIDE)}
 
     own = packages.target(tree.location, tree, outermost, Scope(inventory, standings))
     files = {path: node for path, node in nodes.items() if node is not Node.FOLDER} if not outermost else {}
     is_vacant = not (outermost or unfetched) and set(standings(files).values()) <= {OUTSIDE, EXEMPT}
-    found = [_with_wheels(own, lambda: wheels, context)._replace(notes=[*unfetched.values()], is_vacant=is_vacant)]
+    found = [
+        _with_wheels(own, lambda: wheels, context)._replace(notes=[*unfetched.values()], is_vacant=is_vacant)
+    ]
     for folder, installation in held.installations.items():
 
         def is_elsewhere(path: str, folder: str = folder) -> bool:

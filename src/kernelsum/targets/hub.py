@@ -13,7 +13,9 @@ from kernelsum.targets.target import Damage, Standing
 from kernelsum.trees.base import Node, Tree
 
 _REPOSITORY = r"(?P<type>kernel|model|dataset|space)s--(?P<name>[^/]+)"
-_SNAPSHOTS = re.compile(rf"(?P<cache>.*)/{_REPOSITORY}/snapshots(?:/(?P<commit>[^/]+)(?:/(?P<path>.*))?)?", re.S)
+_SNAPSHOTS = re.compile(
+    rf"(?P<cache>.*)/{_REPOSITORY}/snapshots(?:/(?P<commit>[^/]+)(?:/(?P<path>.*))?)?", re.S
+)
 _HEX = r"[0-9a-f]{1,64}"
 _BLOBS = rf"blobs/(?:{_HEX}/)*{_HEX}(?:\.[0-9a-f]+)?(?:\.incomplete|\.lock|\.refs)?"
 # As seen from the cache. The loader reads none of it as code, but for the blobs that snapshots link to.
@@ -71,7 +73,9 @@ class Caches:
         with_kernels = {paths.enclosing(variant, self.repositories) for variant in variants}
         for folder in self.repositories:
             why = "lies in a snapshot that holds no kernel"
-            zones[folder] = Standing("gap", why, folder or ".", None if folder in with_kernels else "other-repository")
+            zones[folder] = Standing(
+                "gap", why, folder or ".", None if folder in with_kernels else "other-repository"
+            )
         return zones
 
     def unfetched(self, nodes: Mapping[str, Node], packages: Sequence[PlacedManifest]) -> dict[str, Gap]:

@@ -2,22 +2,22 @@
 
 import os
 from collections.abc import Callable
+from contextlib import closing
 from typing import NamedTuple
 
 from kernelsum import formats, locks, trees
-from kernelsum.core import limits, paths
+from kernelsum.core import paths
 from kernelsum.core.manifest import Manifest
-from kernelsum.errors import LimitError, TargetError, UsageError, reason
+from kernelsum.errors import TargetError, reason
 from kernelsum.formats import checksums, record
 from kernelsum.hashing.engine import Engine
 from kernelsum.targets import archive, discovery, placement
 from kernelsum.targets.placement import PlacedManifest
-from contextlib import closing
 from kernelsum.targets.target import Context
+from kernelsum.trees.base import FOLDERS, Node, Tree
+from kernelsum.trees.folder import FolderTree
 from kernelsum.trust import subject
 from kernelsum.trust.policy import Policy
-from kernelsum.trees.folder import FolderTree
-from kernelsum.trees.base import FOLDERS, Node, Tree
 
 # Gives the tree whose root is a location: on this machine, or inside an image.
 Opener = Callable[[str], Tree]
@@ -59,7 +59,9 @@ def look_up(at: Opener, location: str) -> Named:
     node = folder.node(name) if location else None
     if node in FOLDERS:
         if any(formats.find([name])) or f"/{location}".endswith(f"{record.FOLDER_SUFFIX}/{record.FILE_NAME}"):
-            raise TargetError(f"{location} is named as a manifest, and is a folder; end it with / to mean that")
+            raise TargetError(
+                f"{location} is named as a manifest, and is a folder; end it with / to mean that"
+            )
         return Named(location, folder, name, True)
     if node not in (Node.FILE, Node.FAULTY):
         what = "is not a regular file" if node is Node.SPECIAL else "does not exist"
@@ -69,7 +71,9 @@ def look_up(at: Opener, location: str) -> Named:
     is_written = info not in ("", ".", "..")
     info = paths.from_native(info) if is_written else paths.base_name(folder.real(""))
     if name == record.FILE_NAME and info.endswith(record.FOLDER_SUFFIX):
-        return Named(location, at(top or ".") if is_written else folder.at(".."), paths.join(info, name), False)
+        return Named(
+            location, at(top or ".") if is_written else folder.at(".."), paths.join(info, name), False
+        )
     return Named(location, folder, name, False)
 
 
@@ -108,17 +112,21 @@ def of_bytes(data: bytes, label: str) -> PlacedManifest:
     """A manifest that is in memory. What is none at all is malformed, as it is where one was expected."""
     placement.check_size(label, len(data))
     manifest = formats.parse(data, label, formats.detect(data, ""))
-    manifest = manifest or formats.blank("kernel-builder")._replace(problem="is JSON, but not kernel metadata")
+    manifest = manifest or formats.blank("kernel-builder")._replace(
+        problem="is JSON, but not kernel metadata"
+    )
     return PlacedManifest(label, None, "", data, manifest, (subject.of_bytes(data, label),))
 
 
 def parse(data: bytes, name: str, location: str) -> Manifest:
     """In the format that its content shows. Raises NotAManifestError."""
     manifest = formats.parse(data, name, formats.detect(data, name))
-    if manifest and (manifest.has_digests and not manifest.problem or any(formats.find([name]))):
+    if manifest and ((manifest.has_digests and not manifest.problem) or any(formats.find([name]))):
         return manifest
     if locks.is_lock(formats.text_of(data)):
-        raise NotAManifestError(f"{location} is a lock or a requirements file, not a manifest; give it with --lock")
+        raise NotAManifestError(
+            f"{location} is a lock or a requirements file, not a manifest; give it with --lock"
+        )
     if manifest is None:
         raise NotAManifestError(f"{location} is not a manifest: it is JSON, but not kernel metadata")
     # Any file at all is tried as a checksums list, so that alone says nothing.

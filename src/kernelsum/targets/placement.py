@@ -139,7 +139,9 @@ def _trimmed(placed: PlacedManifest, tree: Tree) -> PlacedManifest:
         if padded in listed and trimmed not in listed and paths.is_normal(short) and not paths.escapes(short)
     }
     present: Mapping[str, Node] = tree.look([*pairs, *pairs.values()])
-    moved = {padded: trimmed for padded, trimmed in pairs.items() if padded not in present and trimmed in present}
+    moved = {
+        padded: trimmed for padded, trimmed in pairs.items() if padded not in present and trimmed in present
+    }
     if not moved:
         return placed
     oddity = "; ".join(filter(None, (placed.manifest.oddity, "has spaces around a name")))

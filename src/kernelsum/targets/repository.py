@@ -39,7 +39,9 @@ def find(
     kernels = (placed.root for placed in packages if placed.manifest.format == "kernel-builder")
     tops = {top for root in kernels if (top := top_of(root)) is not None}.union(known_tops)
     built = (*FOLDERS, Node.BROKEN_LINK)
-    return Repositories(tops, {path for path, node in nodes.items() if node in built and top_of(path) in tops})
+    return Repositories(
+        tops, {path for path, node in nodes.items() if node in built and top_of(path) in tops}
+    )
 
 
 def metadata_of(variant: str) -> str:

@@ -50,7 +50,12 @@ class Standing(NamedTuple):
     cause: Cause | None = None
 
 
-OUTSIDE, EXEMPT, PROVEN, STRAY = Standing("outside"), Standing("exempt"), Standing("proven"), Standing("stray")
+OUTSIDE, EXEMPT, PROVEN, STRAY = (
+    Standing("outside"),
+    Standing("exempt"),
+    Standing("proven"),
+    Standing("stray"),
+)
 
 
 class Scope(NamedTuple):

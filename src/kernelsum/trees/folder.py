@@ -15,7 +15,7 @@ from kernelsum.trees.walk import Contents, WalkedTree
 # Small enough to stay in a core's cache between the read and the hash.
 _CHUNK = 256 << 10
 # O_NONBLOCK keeps a FIFO that replaces a file from blocking the open.
-_FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
+OPEN_FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
@@ -72,7 +72,7 @@ class FolderTree(WalkedTree, SeekableTree):
     def _open(self, path: str) -> tuple[int, int]:
         """A regular file's descriptor and size."""
         try:
-            descriptor = os.open(self._place(path), _FLAGS)
+            descriptor = os.open(self._place(path), OPEN_FLAGS)
         except ValueError:
             raise FileNotFoundError(errno.ENOENT, "no file can have this name") from None
         try:
@@ -140,6 +140,12 @@ class FolderTree(WalkedTree, SeekableTree):
         if stat.S_ISDIR(mode):
             return Node.FOLDER_LINK if _is_link(place) else Node.FOLDER
         return Node.FILE if stat.S_ISREG(mode) else Node.SPECIAL
+
+
+def real_name(location: str) -> str:
+    """A file's absolute name as trees spell it, with the links above it followed but not the file itself."""
+    folder, name = os.path.split(location)
+    return _spelt(os.path.join(os.path.realpath(folder), name))
 
 
 def _spelt(location: str) -> str:

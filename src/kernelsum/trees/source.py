@@ -12,7 +12,7 @@ from kernelsum.core import limits
 from kernelsum.core.digests import compute, hash_chunks
 from kernelsum.errors import TargetError, UsageError, reason
 from kernelsum.trees.base import Tree
-from kernelsum.trees.folder import _FLAGS
+from kernelsum.trees.folder import OPEN_FLAGS
 
 _CHUNK = 1 << 20
 
@@ -68,7 +68,7 @@ class FileSource(Source):
     def __init__(self, place: str, location: str) -> None:
         self.location = location
         try:
-            self.store, self._descriptor = os.path.realpath(place), os.open(place, _FLAGS)
+            self.store, self._descriptor = os.path.realpath(place), os.open(place, OPEN_FLAGS)
         except (OSError, ValueError) as error:
             raise TargetError(f"cannot open {location}: {reason(error)}") from None
         self._closer = weakref.finalize(self, os.close, self._descriptor)

@@ -51,7 +51,7 @@ class WalkedTree(Tree):
 
     def resolve(self, path: str) -> str | None:
         real = self.real(path)
-        return posixpath.relpath(f"/{real}", f"/{self._root}") if _within(real, self._boundary) else None
+        return paths.seen_from(self._root, real) if _within(real, self._boundary) else None
 
 
 def _within(real: str, folder: str) -> bool:

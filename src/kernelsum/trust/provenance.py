@@ -2,8 +2,8 @@
 
 import re
 
-from kernelsum.errors import UsageError
 from kernelsum.core.manifest import Provenance
+from kernelsum.errors import UsageError
 from kernelsum.trust.subject import Refusal
 
 

@@ -71,7 +71,7 @@ def unsupported(data: bytes) -> str | None:
     if tool := foreign_tool(data):
         return f"is a signature made with {tool}, {_SIGN_AGAIN}"
     if lookalike := lookalikes.recognise(data):
-        return lookalike[1]
+        return str(lookalike)
     parsed = document(data)
     certificate = raw_signature((text_at(parsed, "cert") or "").encode("ascii", "replace") or data)
     if b"-----BEGIN CERTIFICATE" in certificate:

@@ -50,7 +50,10 @@ def beside(home: Tree, name: str) -> Iterator[tuple[str, bytes | Refusal]]:
         if isinstance(data, OSError):
             yield path, Refusal(f"cannot be read: {reason(data)}")
         else:
-            yield path, data if len(data) < limits.SIGNATURE_BYTES else Refusal("is too large to be a signature")
+            yield (
+                path,
+                data if len(data) < limits.SIGNATURE_BYTES else Refusal("is too large to be a signature"),
+            )
 
 
 class Requirement(Protocol):

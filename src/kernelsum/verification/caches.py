@@ -21,13 +21,18 @@ def check(
     sources = (path for path in claimed.listed if path.endswith(".py") and path not in failed)
     home = runtime.prefix if runtime else tree.real("")
     request = bytecode.Request(
-        settings.python, runtime and runtime.version, () if tree.store else (home,), settings.bytecode == "skip"
+        settings.python,
+        runtime and runtime.version,
+        () if tree.store else (home,),
+        settings.bytecode == "skip",
     )
     result = bytecode.check(tree, wanted, sources, request, context.engine)
     if not result.source_of:
         return result
     claims = compare.claims_on(claimed.manifests, set(result.source_of.values()))
-    owners = {path: tuple(c.manifest for c in claims.get(source, ())) for path, source in result.source_of.items()}
+    owners = {
+        path: tuple(c.manifest for c in claims.get(source, ())) for path, source in result.source_of.items()
+    }
     return result._replace(
         findings=[replace(item, manifests=owners[item.path]) for item in result.findings],
         gaps=[gap._replace(manifests=owners[gap.path]) for gap in result.gaps],

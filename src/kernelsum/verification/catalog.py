@@ -1,13 +1,12 @@
 """All that is claimed of a target, and on whose word. Only manifests are read."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelsum import formats
 from kernelsum.core import digests, lookalikes, paths, pycache
 from kernelsum.core.findings import Finding, finding
-from kernelsum.core.manifest import FileDigest
+from kernelsum.core.manifest import Claim, FileDigest
 from kernelsum.formats import Candidate
 from kernelsum.hashing.engine import Plan
 from kernelsum.targets import placement
@@ -32,6 +31,12 @@ class Catalog(NamedTuple):
     # For a listed path, the exhaustive manifest that omits it.
     must_also_list: Mapping[str, str]
     findings: Sequence[Finding]
+
+    def never_shipped(self, claims: Mapping[str, Sequence[Claim]]) -> list[str]:
+        """Those of the paths that a nested manifest lists, and the release's own manifest does not."""
+        releases = {placed.label for placed in self.manifests if placed.manifest.rules.describes_a_release}
+        nested = {label for label, outer in self.package_of.items() if outer != label and outer in releases}
+        return [path for path, own in claims.items() if all(claim.manifest in nested for claim in own)]
 
 
 def catalog(target: Target, policy: Policy) -> Catalog:
@@ -72,7 +77,8 @@ def _inwards(
             if (manifest := formats.parse(data, path, name)) is None:
                 continue
             if not manifest.files:
-                message = f"is named like a manifest, but was checked as an ordinary file: it {manifest.problem or 'has no digest'}"
+                why = manifest.problem or "has no digest"
+                message = f"is named like a manifest, but was checked as an ordinary file: it {why}"
                 remarks.append(finding("nonstandard", path, message, (outer,)))
                 continue
             placement.check_budget(tree, held := held + len(data))
@@ -90,9 +96,7 @@ def _named_manifests(
     named: dict[str, list[tuple[str, FileDigest, Candidate]]] = {}
     for outer in level:
         found = {
-            candidate.path: candidate
-            for candidate in formats.find([entry[0] for entry in outer.files])
-            if formats.READERS[candidate.format].RULES.may_nest and candidate.path not in seen
+            c.path: c for c in formats.find_nested([entry[0] for entry in outer.files]) if c.path not in seen
         }
         for entry in outer.files if found else ():
             if entry.path in found and entry.algorithm in digests.STRONG:
@@ -112,7 +116,9 @@ def _inspect(placed: PlacedManifest) -> list[Finding]:
         found.append(finding("malformed", label, fault, own, cause=cause, remedy=remedy))
     elif manifest.lacks_digest:
         remedy = "Build it again with a current kernel-builder."
-        found.append(finding("unverified", label, "has no digest, so nothing can be checked", own, remedy=remedy))
+        found.append(
+            finding("unverified", label, "has no digest, so nothing can be checked", own, remedy=remedy)
+        )
     if manifest.oddity and manifest.files:
         found.append(finding("nonstandard", label, manifest.oddity, own))
     if manifest.provenance.is_dirty:
@@ -128,12 +134,12 @@ def _omitted(tree: Tree, manifests: Sequence[PlacedManifest], listed: Plan) -> d
     if len(manifests) < 2 or not exhaustive:
         return {}
     ordered = sorted(listed) if any(placed.root for placed in exhaustive) else []
-    omitted = {}
+    omitted: dict[str, str] = {}
     for placed in exhaustive:
-        # "0" is the character after "/".
-        start, end = (bisect_left(ordered, placed.root + mark) for mark in "/0")
-        under = set(ordered[start:end] if placed.root else listed)
-        omitted |= dict.fromkeys(under.difference([e[0] for e in placed.files], placed.own_files()), placed.label)
+        under = set(paths.under(ordered, placed.root) if placed.root else listed)
+        omitted |= dict.fromkeys(
+            under.difference([e[0] for e in placed.files], placed.own_files()), placed.label
+        )
     if tree.container or not omitted:
         return omitted
     # What needs no listing in a folder may be listed by one manifest alone.

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 from kernelsum.core import digests, lookalikes, paths, shell
@@ -30,7 +29,7 @@ class Explanation(NamedTuple):
 _NEVER_SHIPPED = Explanation(
     "never-shipped",
     "is listed by a nested manifest, and the release itself never had it",
-    "Reinstalling will not help. Tell the publisher, and waive the cause never-shipped if you can do without it.",
+    "Reinstalling will not help. Tell the publisher, or waive it with --allow never-shipped.",
 )
 
 
@@ -44,7 +43,7 @@ def explain(
 ) -> list[Finding]:
     """The first cause that applies to each. `claims` are those on every path that is not plainly intact."""
     open_ = [item for item in findings if item.cause is None and item.path in claims]
-    missing = [item.path for item in open_ if item.kind == "missing"]
+    missing = {item.path: claims[item.path] for item in open_ if item.kind == "missing"}
     differing = {
         item.path: entries
         for item in open_
@@ -52,8 +51,8 @@ def explain(
         if (entries := [c.entry for c in claims[item.path] if not compare.agrees(c.entry, hashed[item.path])])
     }
     strays = [item.path for item in findings if item.kind == "unlisted"]
-    absent = _renamed({path: claims[path] for path in missing}, strays, target, context)
-    absent |= dict.fromkeys(_never_shipped(missing, claimed, claims), _NEVER_SHIPPED)
+    absent = _renamed(missing, strays, target, context)
+    absent |= dict.fromkeys(claimed.never_shipped(missing), _NEVER_SHIPPED)
     changed = {path: cut for path, entries in differing.items() if (cut := _truncated(hashed[path], entries))}
     changed |= _by_content(differing, hashed, target)
     changed |= _swapped(differing, hashed, claimed)
@@ -69,21 +68,19 @@ def explain(
     ]
 
 
-def _never_shipped(missing: Sequence[str], claimed: Catalog, claims: Mapping[str, Sequence[Claim]]) -> list[str]:
-    releases = {placed.label for placed in claimed.manifests if placed.manifest.rules.describes_a_release}
-    nested = {label for label, outer in claimed.package_of.items() if outer != label and outer in releases}
-    return [path for path in missing if all(claim.manifest in nested for claim in claims[path])]
-
-
 def _renamed(
     missing: Mapping[str, Sequence[Claim]], strays: Sequence[str], target: Target, context: Context
 ) -> dict[str, Explanation]:
-    entries = [e for claims in missing.values() for _, e in claims if e.digest and e.digest not in digests.EMPTY]
+    entries = [
+        e for claims in missing.values() for _, e in claims if e.digest and e.digest not in digests.EMPTY
+    ]
     if not entries:
         return {}
     tree, sizes = target.tree, {entry.size for entry in entries}
     fitting = [path for path, status in tree.status(strays).items() if None in sizes or status.size in sizes]
-    measured = tree.measure(dict.fromkeys(fitting, tuple({str(e.algorithm) for e in entries})), context.engine)
+    measured = tree.measure(
+        dict.fromkeys(fitting, tuple({str(e.algorithm) for e in entries})), context.engine
+    )
     # For each digest, the unlisted files that have it, by base name.
     holders: dict[bytes | None, dict[str, str]] = defaultdict(dict)
     for path, found in sorted(measured.hashed.items(), reverse=True):

@@ -23,7 +23,9 @@ def suspects(manifests: Sequence[PlacedManifest], hashed: Mapping[str, Hashed]) 
     }
 
 
-def claims_on(manifests: Iterable[PlacedManifest], paths: Container[str] | None = None) -> dict[str, list[Claim]]:
+def claims_on(
+    manifests: Iterable[PlacedManifest], paths: Container[str] | None = None
+) -> dict[str, list[Claim]]:
     claims = defaultdict(list)
     for placed in manifests:
         for entry in placed.files:
@@ -75,7 +77,9 @@ def judge_read(path: str, claims: Sequence[Claim], found: Hashed | OSError | Non
 
 
 def omitted(path: str, manifest: str) -> Finding:
-    return finding("unlisted", path, "is listed by another manifest, but this one must list it too", (manifest,))
+    return finding(
+        "unlisted", path, "is listed by another manifest, but this one must list it too", (manifest,)
+    )
 
 
 def _manifests(claims: Iterable[Claim]) -> tuple[str, ...]:

@@ -24,7 +24,9 @@ def proves(entry: FileDigest, data: bytes) -> bool:
 
 
 def signers(manifests: Sequence[PlacedManifest]) -> dict[str, str]:
-    found = {placed.label: placed.trust.signer for placed in manifests if placed.trust and placed.trust.signer}
+    found = {
+        placed.label: placed.trust.signer for placed in manifests if placed.trust and placed.trust.signer
+    }
     waiting = {p.path: p for p in manifests if p.path and not p.failure and p.label not in found}
     endorsed = [placed for placed in manifests if placed.label in found]
     for outer in endorsed:
@@ -35,11 +37,11 @@ def signers(manifests: Sequence[PlacedManifest]) -> dict[str, str]:
     return found
 
 
-def refusals(
-    tree: Tree, outermost: Sequence[PlacedManifest], signers: Mapping[str, str]
-) -> list[Finding]:
+def refusals(tree: Tree, outermost: Sequence[PlacedManifest], signers: Mapping[str, str]) -> list[Finding]:
     return [
-        finding("untrusted", "." if tree.container and placed.path else placed.label, refusal, (placed.label,))
+        finding(
+            "untrusted", "." if tree.container and placed.path else placed.label, refusal, (placed.label,)
+        )
         for placed in outermost
         if placed.trust and (refusal := placed.trust.refusal)
         if placed.label not in signers and not placed.is_advisory
@@ -48,5 +50,7 @@ def refusals(
 
 def pins_used(manifests: Sequence[PlacedManifest], policy: Policy) -> frozenset[bytes]:
     """A pin for a nested manifest did match something."""
-    nested = policy.matched_pins(subject for placed in manifests if placed.listed_by for subject in placed.subjects)
+    nested = policy.matched_pins(
+        subject for placed in manifests if placed.listed_by for subject in placed.subjects
+    )
     return nested.union(*(placed.trust.pins for placed in manifests if placed.trust))

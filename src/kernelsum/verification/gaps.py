@@ -50,11 +50,17 @@ def _warnings(gaps: Iterable[Gap]) -> list[Finding]:
         names = list(dict.fromkeys(path.replace("../", "").strip("/").partition("/")[0] for path in inside))
         shown = ", ".join(names[:_SHOWN_NAMES]) + (", ..." if len(names) > _SHOWN_NAMES else "")
         if len(group) == 1:
-            message = f"{inside[0]} {why}" if folder == "." else f"has a file that was not checked: {inside[0]} {why}"
+            message = (
+                f"{inside[0]} {why}"
+                if folder == "."
+                else f"has a file that was not checked: {inside[0]} {why}"
+            )
         else:
             lead = f"{len(group):,} files were" if folder == "." else f"has {len(group):,} files that were"
             message = f"{lead} not checked ({shown}): each {why}"
         manifests = tuple(dict.fromkeys(label for gap in group for label in gap.manifests))
         is_shared = not all(gap.manifests for gap in group)
-        found.append(finding("uncovered", folder, message, () if is_shared else manifests, remedy=group[0].remedy))
+        found.append(
+            finding("uncovered", folder, message, () if is_shared else manifests, remedy=group[0].remedy)
+        )
     return found

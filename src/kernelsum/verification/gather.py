@@ -1,30 +1,24 @@
 """The one report, from the outcomes of all targets."""
 
-import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernelsum.core.digests import STRONG, Hashed
 from kernelsum.core.findings import Finding, fails, finding
-from kernelsum.core.report import ManifestSummary, PackageSummary, Repair, Report, TargetSummary
+from kernelsum.core.report import PackageSummary, Repair, Report
 from kernelsum.core.verdicts import verdicts
 from kernelsum.errors import KernelsumError
-from kernelsum.hashing.engine import Measurements
-from kernelsum.settings.options import Settings
-from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import Context, Target
-from kernelsum.trust.policy import Trust
-from kernelsum.verification import compare, remedies
-from kernelsum.verification.bytecode import BytecodeResult
-from kernelsum.verification.catalog import Catalog
-from kernelsum.verification.judge import Judgement
-from kernelsum.verification.waivers import Settled, Waivers
+from kernelsum.targets.target import Context
+from kernelsum.verification import remedies
 from kernelsum.verification.outcomes import Files, Outcome
+from kernelsum.verification.waivers import Waivers
 
 _NOTHING_VERIFIED = finding(
-    "unverified", ".", "no file was verified, so there is nothing to pass", remedy="Check the path and the waivers."
+    "unverified",
+    ".",
+    "no file was verified, so there is nothing to pass",
+    remedy="Check the path and the waivers.",
 )
 
 
@@ -36,7 +30,10 @@ class Run(NamedTuple):
 
 
 def gather(
-    groups: Sequence[Sequence[Outcome]], failures: Sequence[KernelsumError], context: Context, waivers: Waivers
+    groups: Sequence[Sequence[Outcome]],
+    failures: Sequence[KernelsumError],
+    context: Context,
+    waivers: Waivers,
 ) -> Run:
     """A group is the targets that one named thing gave."""
     outcomes = [outcome for group in groups for outcome in group]
@@ -96,6 +93,8 @@ def _totals(targets: Sequence[Files]) -> tuple[int, int]:
             size += sum([found.size for found in sharing[0].hashed.values() if found.digests])
         else:
             verified += len({files.real(path) for files in sharing for path in files.listed - files.unproven})
-            sizes = {f.real(path): found.size for f in sharing for path, found in f.hashed.items() if found.digests}
+            sizes = {
+                f.real(path): found.size for f in sharing for path, found in f.hashed.items() if found.digests
+            }
             size += sum(sizes.values())
     return verified, size

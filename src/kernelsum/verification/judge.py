@@ -18,7 +18,9 @@ from kernelsum.verification.catalog import Catalog
 from kernelsum.verification.survey import Survey
 
 _PYTHON = re.compile(r"\.(?:py[cwd]?|pth)$|\.(?:cpython|abi3|pypy)[^/]*\.so$|/__init__\.[^/]*$")
-_HARMLESS_LINK = Standing("gap", "is a link to a verified folder that holds no Python", None, "link-to-verified")
+_HARMLESS_LINK = Standing(
+    "gap", "is a link to a verified folder that holds no Python", None, "link-to-verified"
+)
 
 
 class Judgement(NamedTuple):
@@ -37,7 +39,9 @@ def judge(claimed: Catalog, present: Survey, measured: Measurements, is_anchored
     suspects = compare.suspects(claimed.manifests, measured.hashed)
     doubtful = compare.claims_on(claimed.manifests, suspects) if suspects else {}
     findings = [*present.faults, *(unreadable(p, e) for p, e in measured.errors.items() if p not in listed)]
-    findings += [compare.omitted(path, label) for path, label in claimed.must_also_list.items() if path in nodes]
+    findings += [
+        compare.omitted(path, label) for path, label in claimed.must_also_list.items() if path in nodes
+    ]
     unproven = {item.path for item in findings if item.severity == "error" and item.path in listed}
     gaps, caches = [], []
     for path, claims in doubtful.items():
@@ -72,7 +76,9 @@ def judge(claimed: Catalog, present: Survey, measured: Measurements, is_anchored
             message = standing.why or f"{what}, and no manifest vouches for it"
             findings.append(finding("unlisted", path, message, around(path), cause=standing.cause))
         else:
-            gaps.append(_gap(path, standing, "unverified" if pycache.tool_of(path) else "unlisted", around(path)))
+            gaps.append(
+                _gap(path, standing, "unverified" if pycache.tool_of(path) else "unlisted", around(path))
+            )
     return Judgement(findings, gaps, doubtful, unproven, caches)
 
 
@@ -100,7 +106,9 @@ def _harmless_links(present: Survey, listed: Set[str], unproven: Set[str]) -> di
                 tainted.add(paths.parent(path))
     if present.links:
         tainted.update(paths.parent(path) for path in unproven if path not in present.standing)
-    filled, tainted = ({f for folder in side for f in (folder, *paths.ancestors(folder))} for side in (filled, tainted))
+    filled, tainted = (
+        {f for folder in side for f in (folder, *paths.ancestors(folder))} for side in (filled, tainted)
+    )
     links = {link for link, folder in present.links.items() if folder in filled and folder not in tainted}
     locks = [lock for lock, link in present.link_locks.items() if link in links]
     return {**dict.fromkeys(links, _HARMLESS_LINK), **dict.fromkeys(locks, EXEMPT)}

@@ -2,25 +2,23 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import replace
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
+from kernelsum.core import paths
 from kernelsum.core.digests import STRONG, Hashed
-from kernelsum.core.findings import Finding, fails, finding
-from kernelsum.core.report import ManifestSummary, PackageSummary, Repair, Report, TargetSummary
-from kernelsum.core.verdicts import verdicts
-from kernelsum.errors import KernelsumError
+from kernelsum.core.findings import Finding
+from kernelsum.core.report import ManifestSummary, Repair, TargetSummary
 from kernelsum.hashing.engine import Measurements
 from kernelsum.settings.options import Settings
 from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import Context, Target
+from kernelsum.targets.target import Target
 from kernelsum.trust.policy import Trust
 from kernelsum.verification import compare, remedies
 from kernelsum.verification.bytecode import BytecodeResult
 from kernelsum.verification.catalog import Catalog
 from kernelsum.verification.judge import Judgement
-from kernelsum.verification.waivers import Settled, Waivers
+from kernelsum.verification.waivers import Settled
 
 
 class Files(NamedTuple):
@@ -32,8 +30,16 @@ class Files(NamedTuple):
     unproven: Set[str]
     hashed: Mapping[str, Hashed]
 
+    def lists(self, real: str) -> bool:
+        """Whether a file on this machine is among them."""
+        return not self.store and paths.seen_from(self.root, real) in self.listed
+
     def real(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(self.root, path)) if ".." in path else posixpath.join(self.root, path)
+        return (
+            posixpath.normpath(posixpath.join(self.root, path))
+            if ".." in path
+            else posixpath.join(self.root, path)
+        )
 
 
 class Outcome(NamedTuple):
@@ -53,7 +59,9 @@ class Outcome(NamedTuple):
 
     def passed_on(self, wheel: Target) -> Target:
         trust = self.wheel_trust.get(wheel.found_at or "")
-        return wheel._replace(outermost=[p._replace(trust=trust) for p in wheel.outermost]) if trust else wheel
+        return (
+            wheel._replace(outermost=[p._replace(trust=trust) for p in wheel.outermost]) if trust else wheel
+        )
 
 
 def of_target(
@@ -68,7 +76,9 @@ def of_target(
     tree = target.tree
     findings, repairs = remedies.prescribe(settled.findings, target, claimed, settings.strict)
     failed = (item.path for item in findings if item.severity != "warning" and item.path in claimed.listed)
-    files = Files(tree.store, tree.real(""), claimed.listed.keys(), {*judged.unproven, *failed}, measured.hashed)
+    files = Files(
+        tree.store, tree.real(""), claimed.listed.keys(), {*judged.unproven, *failed}, measured.hashed
+    )
     wheels = set(target.wheels()) & files.listed
     digests = [measured.hashed[path].digests.get("sha256", b"") for path in wheels - files.unproven]
     in_image = settings.image if tree.store else None
@@ -79,7 +89,8 @@ def of_target(
         repairs,
         files,
         _verified_by_package(claimed, files),
-        bool(target.outermost) and all(p.manifest.format == "conda-package" and not p.files for p in target.outermost),
+        bool(target.outermost)
+        and all(p.manifest.format == "conda-package" and not p.files for p in target.outermost),
         (compiled.checked, compiled.skipped),
         settled.rules_used,
         claimed.pins_used.union(digests),
@@ -102,7 +113,11 @@ def _wheel_trust(claimed: Catalog, wheels: Set[str], unproven: Set[str]) -> dict
     advisory = {placed.label for placed in claimed.manifests if placed.is_advisory}
     found = {}
     for path, claims in compare.claims_on(claimed.manifests if wheels else (), wheels).items():
-        signers = [claimed.signers[c.manifest] for c in claims if c.manifest in claimed.signers and c.entry.algorithm in STRONG]
+        signers = [
+            claimed.signers[c.manifest]
+            for c in claims
+            if c.manifest in claimed.signers and c.entry.algorithm in STRONG
+        ]
         if signers:
             found[path] = Trust(None if path in unproven else signers[0])
         elif not any(c.manifest in advisory or c.manifest in claimed.signers for c in claims):

@@ -13,13 +13,21 @@ _KEEP_ONE = "Uninstall all of these distributions, then install only one of them
 
 
 def explain(
-    modified: Collection[str], target: Target, claimed: Catalog, hashed: Mapping[str, Hashed], is_anchored: bool
+    modified: Collection[str],
+    target: Target,
+    claimed: Catalog,
+    hashed: Mapping[str, Hashed],
+    is_anchored: bool,
 ) -> dict[str, tuple[Cause, str, str]]:
     """The cause, message and remedy for each modified file that holds another distribution's bytes."""
     # A cause can be waived, so in an anchored run no record that was not authenticated may supply one.
-    owners = [p for p in claimed.manifests if not p.listed_by and (p.label in claimed.signers or not is_anchored)]
+    owners = [
+        p for p in claimed.manifests if not p.listed_by and (p.label in claimed.signers or not is_anchored)
+    ]
     names = {placed.manifest.provenance[:2] for placed in owners}
-    owners += [p for p in (() if is_anchored else target.neighbours()) if p.manifest.provenance[:2] not in names]
+    owners += [
+        p for p in (() if is_anchored else target.neighbours()) if p.manifest.provenance[:2] not in names
+    ]
     titles = {placed.label: " ".join(filter(None, placed.manifest.provenance[:2])) for placed in owners}
     # For each path, the distributions whose bytes it holds and those whose bytes it does not.
     outcomes: dict[str, tuple[set[str], set[str]]] = {}

@@ -1,9 +1,9 @@
 """The stages of a verification, in order. Each returns a value, and changes none that it was given."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from kernelsum.core.findings import Finding, Gap
+from kernelsum.core.findings import Finding
 from kernelsum.errors import KernelsumError, LimitError, TargetError
 from kernelsum.hashing import threads
 from kernelsum.hashing.engine import Engine
@@ -17,9 +17,9 @@ from kernelsum.trust.policy import Policy
 from kernelsum.verification import caches, gaps, outcomes
 from kernelsum.verification.catalog import catalog
 from kernelsum.verification.causes import explain
+from kernelsum.verification.gather import Run, gather
 from kernelsum.verification.judge import judge
 from kernelsum.verification.outcomes import Outcome
-from kernelsum.verification.gather import Run, gather
 from kernelsum.verification.plan import measure
 from kernelsum.verification.survey import survey
 from kernelsum.verification.waivers import Waivers
@@ -56,8 +56,17 @@ def run(settings: Settings) -> Run:
     return gather([group for group, _ in groups], failures, context, waivers)
 
 
+def targets(settings: Settings) -> Iterator[Target]:
+    """What `run` would check, without checking it."""
+    context, labels = context_of(settings), set[str]()
+    for selection in classify.selections(context):
+        yield from classify.each(selection.open(), context, labels)
+
+
 def context_of(settings: Settings) -> Context:
-    return Context(settings, Policy(settings), Engine(settings.jobs or threads.default_jobs(), Meter(settings.progress)))
+    return Context(
+        settings, Policy(settings), Engine(settings.jobs or threads.default_jobs(), Meter(settings.progress))
+    )
 
 
 def _selected(context: Context, waivers: Waivers) -> Iterator[tuple[list[Outcome], KernelsumError | None]]:

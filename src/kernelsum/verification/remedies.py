@@ -1,7 +1,7 @@
 """Say what to do about each finding, and gather the fewest steps that lead to a pass."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from kernelsum.core import shell
@@ -60,8 +60,15 @@ def prescribe(
             remedies[item] = _ADVICE.get(item.kind, _NEW_COPY)
             steps += [Repair(remedies[item], ())] if fails(item, strict) else []
     steps += [shell.repair(item.remedy) for item in findings if item.remedy and fails(item, strict)]
-    steps += [Repair(advice, shell.removal(places, folders=folders)) for (advice, folders), places in removals.items()]
-    steps += target.mend({owner: items for owner, items in damage.items() if mends[owner]}) if any(mends.values()) else []
+    steps += [
+        Repair(advice, shell.removal(places, folders=folders))
+        for (advice, folders), places in removals.items()
+    ]
+    steps += (
+        target.mend({owner: items for owner, items in damage.items() if mends[owner]})
+        if any(mends.values())
+        else []
+    )
     return [replace(item, remedy=remedies[item]) if item in remedies else item for item in findings], steps
 
 
@@ -70,7 +77,7 @@ def _owners(item: Finding, claimed: Catalog) -> Iterable[str]:
 
 
 def _casts_doubt(item: Finding, claimed: Catalog) -> bool:
-    """Whether unlisted files may be ones that a damaged or absent manifest should list. Those must be kept."""
+    """Whether unlisted files may be ones that a damaged or absent manifest should list, and so must stay."""
     is_about_a_manifest = item.path in claimed.package_of or item.path.endswith((".dist-info", ".egg-info"))
     return is_about_a_manifest and item.kind in (*_DAMAGE, "unverified", "uncovered")
 
@@ -81,9 +88,14 @@ def merged(steps: Iterable[Repair]) -> tuple[Repair, ...]:
     for step in steps:
         commands = by_advice[step.advice]
         for command in step.commands:
-            start, _, last = command.rpartition(" ") if command.startswith("pip download ") else (command, "", "")
+            start, _, last = (
+                command.rpartition(" ") if command.startswith("pip download ") else (command, "", "")
+            )
             commands[start].append(last)
     return tuple(
-        Repair(advice, tuple(" ".join([start, *filter(None, dict.fromkeys(ends))]) for start, ends in commands.items()))
+        Repair(
+            advice,
+            tuple(" ".join([start, *filter(None, dict.fromkeys(ends))]) for start, ends in commands.items()),
+        )
         for advice, commands in by_advice.items()
     )

@@ -1,7 +1,5 @@
 """What is there, and what each path is that no digest speaks for. This is the last look at the tree."""
 
-import os
-import posixpath
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
@@ -11,6 +9,7 @@ from kernelsum.core.manifest import SIGNATURE_SUFFIXES
 from kernelsum.settings.options import Settings
 from kernelsum.targets.target import EXEMPT, STRAY, Standing, Target
 from kernelsum.trees.base import Node, Tree
+from kernelsum.trees.folder import real_name
 from kernelsum.verification.catalog import Catalog
 
 _CACHE = Standing("cache")
@@ -74,8 +73,4 @@ def _given_files(tree: Tree, settings: Settings) -> set[str]:
     locations = [settings.signature] if isinstance(settings.signature, str) else []
     if settings.manifest:
         locations += [settings.manifest + suffix for suffix in ("", *SIGNATURE_SUFFIXES)]
-    if tree.store or not locations:
-        return set()
-    places = (os.path.join(os.path.realpath(folder), name) for folder, name in map(os.path.split, locations))
-    root = f"/{tree.real('')}"
-    return {posixpath.relpath(f"/{paths.from_native(place).replace(os.sep, '/')}", root) for place in places}
+    return {paths.seen_from(tree.real(""), real_name(location)) for location in locations if not tree.store}

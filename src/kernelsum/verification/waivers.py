@@ -23,7 +23,7 @@ class Settled(NamedTuple):
 class Waivers:
     def __init__(self, rules: Iterable[str]) -> None:
         self.rules = {rule: _parse(rule) for rule in rules}
-        # Each glob is filed under the longer of its literal ends, so that a path meets only a few of thousands.
+        # Each glob is filed under the longer of its literal ends, so a path meets few of them.
         self._index: dict[tuple[str, int], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for rule, (name, glob) in self.rules.items():
             start, end = (str(re.findall(pattern, glob)[0]) for pattern in (_LITERAL_START, _LITERAL_END))
@@ -95,7 +95,9 @@ def _parse(rule: str) -> tuple[str, str]:
         raise UsageError("untrusted cannot be waived; leave out the pin, key, identity or lock instead")
     if name not in _RANKS:
         names = ", ".join(known for known in _RANKS if known != "untrusted")
-        raise UsageError(f"--allow {rule!r} names no kind or cause; write NAME or NAME:GLOB, with one of {names}")
+        raise UsageError(
+            f"--allow {rule!r} names no kind or cause; write NAME or NAME:GLOB, with one of {names}"
+        )
     if colon and not glob.strip():
         raise UsageError(f"--allow {rule!r} has an empty glob; write {name} alone to waive every path")
     return name, paths.from_native(glob.strip().removeprefix("./")) or "*"

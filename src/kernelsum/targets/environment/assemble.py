@@ -52,7 +52,9 @@ def to_wheels(site: Site, chosen: Sequence[Distribution], context: Context) -> H
     return held._replace(notes=[*conflicts, *held.notes])
 
 
-def to_originals(site: Site, chosen: Sequence[Distribution], found: "Mapping[str, Original | Finding]") -> Held:
+def to_originals(
+    site: Site, chosen: Sequence[Distribution], found: "Mapping[str, Original | Finding]"
+) -> Held:
     """Where a finding stands in the place of the wheel, the files are still held to their own record."""
     from kernelsum.targets.environment import originals
 
@@ -108,7 +110,10 @@ def _gap(each: Distribution) -> Gap | None:
         why, remedy = "has no RECORD, so its files cannot be checked", "Install it again from a wheel."
         return Gap(each.info, why, "unverified", remedy=remedy)
     if each.is_editable:
-        why, remedy = "is an editable install, whose source has no digests", "Install a built wheel to check it."
+        why, remedy = (
+            "is an editable install, whose source has no digests",
+            "Install a built wheel to check it.",
+        )
         return Gap(each.info, why, "unverified", (each.held_to.label,), remedy=remedy)
     return None
 

@@ -30,6 +30,8 @@ def hold(
         held.append(each._replace(record=each.record._replace(trust=Trust())) if each.record else each)
         if each.record and each.record.label not in listed:
             label, message = each.record.label, "belongs to a distribution that is not in the baseline"
-            remedy = "Uninstall the distribution, or write a new baseline from an environment that was checked."
+            remedy = (
+                "Uninstall the distribution, or write a new baseline from an environment that was checked."
+            )
             notes.append(finding("unlisted", label, message, (label,), remedy=remedy))
     return placed, held, notes

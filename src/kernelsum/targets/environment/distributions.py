@@ -29,7 +29,9 @@ def targets(sites: Sequence[Site], names: Sequence[str], where: str, context: Co
             raise TargetError(f"{name} is not installed in {where}{_hint(name, sites)}")
         chosen.setdefault(site, {}).update((each.info, each) for each in site.named(name))
     if context.settings.manifest and len(names) != 1:
-        raise UsageError("--manifest checks one distribution against its wheel; give --dist once, or use --wheels")
+        raise UsageError(
+            "--manifest checks one distribution against its wheel; give --dist once, or use --wheels"
+        )
     return [_target(site, list(found.values()), context) for site, found in chosen.items()]
 
 
@@ -55,13 +57,17 @@ def _on_the_path(target: Target, entries: list[str]) -> list[Finding]:
             if origin not in scripts:
                 path, message = paths.from_native(origin), f"would be imported in place of {shadowed}"
                 remedy = "Take its folder off Python's path, or run from another folder."
-                found.append(finding("unlisted", path.replace(os.sep, "/"), message, (placed.label,), remedy=remedy))
+                found.append(
+                    finding("unlisted", path.replace(os.sep, "/"), message, (placed.label,), remedy=remedy)
+                )
     return found
 
 
 def _target(site: Site, chosen: list[Distribution], context: Context) -> Target:
     manifest = context.settings.manifest
-    held = _to_wheel(site, chosen, manifest, context) if manifest else assemble.to_wheels(site, chosen, context)
+    held = (
+        _to_wheel(site, chosen, manifest, context) if manifest else assemble.to_wheels(site, chosen, context)
+    )
     target = assemble.target(site, held, partial(scope.of_distributions, site), is_named=True)
     return target._replace(notes=[*target.notes, assemble.DEBIAN]) if site.is_debians else target
 
@@ -75,7 +81,9 @@ def _to_wheel(site: Site, chosen: list[Distribution], location: str, context: Co
         if manifest.format != "record":
             raise UsageError(f"with --dist, --manifest takes the original wheel, and {location} is none")
         if name and canonical_name(name) != canonical_name(installed.name):
-            raise UsageError(f"{location} is a wheel of {name}, not of {installed.name}; name the right wheel")
+            raise UsageError(
+                f"{location} is a wheel of {name}, not of {installed.name}; name the right wheel"
+            )
         original = originals.take(loaded, location, context.policy)
     found: dict[str, originals.Original | Finding] = {}
     for each in chosen:
@@ -85,12 +93,18 @@ def _to_wheel(site: Site, chosen: list[Distribution], location: str, context: Co
             message = f"is version {each.version}, and {location} is {version}"
             remedy = "Install that wheel, or name the wheel of the installed version."
             own = (each.record.label,) if each.record else ()
-            found[each.info] = finding("modified", each.info, message, own, cause="other-version", remedy=remedy)
+            found[each.info] = finding(
+                "modified", each.info, message, own, cause="other-version", remedy=remedy
+            )
     return assemble.to_originals(site, chosen, found)
 
 
 def _hint(name: str, sites: Sequence[Site]) -> str:
     from difflib import get_close_matches
 
-    close = get_close_matches(canonical_name(name), sorted({known for site in sites for known in site.names()}), 1)
-    return f"; did you mean {close[0]}?" if close else "; check the name, or choose the environment with --env"
+    close = get_close_matches(
+        canonical_name(name), sorted({known for site in sites for known in site.names()}), 1
+    )
+    return (
+        f"; did you mean {close[0]}?" if close else "; check the name, or choose the environment with --env"
+    )

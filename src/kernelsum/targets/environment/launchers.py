@@ -86,12 +86,14 @@ def has_body(body: bytes, entry_point: tuple[str, str]) -> bool:
 def plainest(entry_point: tuple[str, str]) -> bytes:
     """What is expected in the place of a launcher that does more than it should."""
     module, call = entry_point
-    lines = f"from {module} import {call.partition('.')[0]}\nif __name__ == '__main__':\n    sys.exit({call}())"
+    lines = (
+        f"from {module} import {call.partition('.')[0]}\nif __name__ == '__main__':\n    sys.exit({call}())"
+    )
     return f"#!/usr/bin/env python3\nimport sys\n{lines}\n".encode()
 
 
 def as_installed(script: bytes, head: bytes) -> bytes | None:
-    """A wheel's `#!python` script with the first line of the installed file, if an installer could write that."""
+    """A wheel's `#!python` script with the installed first line, if an installer could have written it."""
     shebang = _SHEBANG.match(head)
     first_line, _, body = script.partition(b"\n")
     # Some installers keep the interpreter's flags and some drop them, but none adds any.

@@ -51,7 +51,8 @@ def standings(site: Site, nodes: Mapping[str, Node]) -> dict[str, Standing]:
     to_read = [
         path
         for path, node in nodes.items()
-        if node is Node.FILE and (path in _AT_THE_TOP or _SEED_MARKER.fullmatch(path) or _is_bookkeeping(path))
+        if node is Node.FILE
+        and (path in _AT_THE_TOP or _SEED_MARKER.fullmatch(path) or _is_bookkeeping(path))
     ]
     for path, data in site.tree.read(to_read, limits.SIGNATURE_BYTES):
         if isinstance(data, bytes) and (standing := _by_content(site, path, data)):
@@ -65,7 +66,9 @@ def _by_place(site: Site, path: str, node: Node) -> Standing | None:
         return None
     name = scheme.in_prefix(path)
     if node is Node.FOLDER_LINK:
-        return EXEMPT if name == "lib64" and site.tree.real(path) == f"{scheme.prefix.rstrip('/')}/lib" else None
+        return (
+            EXEMPT if name == "lib64" and site.tree.real(path) == f"{scheme.prefix.rstrip('/')}/lib" else None
+        )
     if node in (Node.FILE, Node.BROKEN_LINK) and _SCAFFOLDING.fullmatch(name):
         return EXEMPT
     is_launcher = paths.parent(path) == scheme.scripts and _SEED_LAUNCHERS.fullmatch(paths.base_name(path))
@@ -88,7 +91,11 @@ def _by_content(site: Site, path: str, data: bytes) -> Standing | None:
         return PROVEN if maker and _HOOK_LINE.fullmatch(data) else None
     if path == "_virtualenv.py" and maker:
         is_known = digests.compute("sha256", data.replace(b"\r\n", b"\n")).hex() in _KNOWN_HOOKS
-        return PROVEN if is_known else Standing("gap", f"is a start-up hook, but none that {maker} is known to write")
+        return (
+            PROVEN
+            if is_known
+            else Standing("gap", f"is a start-up hook, but none that {maker} is known to write")
+        )
     if path == "README.txt":
         is_pythons = site.tree.node("../os.py") is Node.FILE
         return Standing("gap", "is the note that Python itself puts in site-packages") if is_pythons else None

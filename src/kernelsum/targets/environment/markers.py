@@ -36,5 +36,7 @@ def find(tree: Tree, nodes: Mapping[str, Node]) -> tuple[dict[str, str], dict[st
         elif folder not in sites and (
             paths.base_name(folder or tree.real("")) in SITE_NAMES or tree.node(paths.join(path, INSTALLER))
         ):
-            sites[folder] = paths.join(path, "METADATA" if path.endswith(record.FOLDER_SUFFIX) else "PKG-INFO")
+            sites[folder] = paths.join(
+                path, "METADATA" if path.endswith(record.FOLDER_SUFFIX) else "PKG-INFO"
+            )
     return sites, prefixes

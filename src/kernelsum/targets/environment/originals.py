@@ -54,7 +54,9 @@ def take(loaded: Loaded, label: str, policy: Policy) -> Original:
     )
 
 
-def hold(site: Site, pairs: Sequence[tuple[Distribution, Original]]) -> tuple[list[Distribution], list[Finding]]:
+def hold(
+    site: Site, pairs: Sequence[tuple[Distribution, Original]]
+) -> tuple[list[Distribution], list[Finding]]:
     """Each distribution with its wheel's RECORD placed in the site, and the faults that no digest shows."""
     scheme, tree = site.scheme, site.tree
     plans = [_Plan(scheme, installed, original) for installed, original in pairs]
@@ -90,7 +92,8 @@ class _Plan:
         self.launchers = {
             f"{scheme.scripts}/{name}": entry_point
             for name in names
-            if paths.is_normal(name) and (entry_point := launchers.entry_point_of(name, original.entry_points))
+            if paths.is_normal(name)
+            and (entry_point := launchers.entry_point_of(name, original.entry_points))
         }
 
     def _destination(self, path: str) -> str | None:
@@ -121,7 +124,10 @@ class _Plan:
                 bare.append(FileDigest(path, None, None))
             elif path not in shipped:
                 expected[path] = launchers.plainest(entry_point)
-        made = [FileDigest(p, "sha256", digests.compute("sha256", d), None, "urlsafe") for p, d in expected.items()]
+        made = [
+            FileDigest(p, "sha256", digests.compute("sha256", d), None, "urlsafe")
+            for p, d in expected.items()
+        ]
         return [entry for entry in self.placed.files if entry.path not in expected] + made + bare
 
 

@@ -25,7 +25,9 @@ def repairs(site: Site, chosen: Sequence[Distribution], damage: Damage) -> list[
     if site.tree.locate("") is None:
         return [Repair("Build the image again, without the step that changed these files.", ())]
     read = site.tree.read([f"{each.info}/{markers.INSTALLER}" for each in damaged], launchers.LONGEST)
-    by_uv = {paths.parent(path) for path, data in read if isinstance(data, bytes) and data.split()[:1] == [b"uv"]}
+    by_uv = {
+        paths.parent(path) for path, data in read if isinstance(data, bytes) and data.split()[:1] == [b"uv"]
+    }
     groups = defaultdict(list)
     for each in damaged:
         if each.is_conda or each.requirement:
@@ -39,7 +41,9 @@ def _python(site: Site) -> str | None:
     scheme = site.scheme
     names = [f"{scheme.scripts}/{name}" for name in ("python", "python3", "python.exe")]
     found = next(iter(site.tree.look([*names, paths.join(scheme.to_prefix, "python.exe")])), names[0])
-    is_environment = scheme.to_prefix and (site.tree.node(found) or markers.is_prefix(site.tree, scheme.to_prefix))
+    is_environment = scheme.to_prefix and (
+        site.tree.node(found) or markers.is_prefix(site.tree, scheme.to_prefix)
+    )
     return site.tree.locate(found) if is_environment else None
 
 
@@ -69,9 +73,15 @@ def _pip(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
     options = ["install", "--force-reinstall", "--no-deps", "--no-cache-dir"]
     if python is None:
         # pip replaces whole top-level folders there, which other distributions may share.
-        everything = [each for each in site.all() if each.requirement and each.info not in {d.info for d in group}]
+        everything = [
+            each for each in site.all() if each.requirement and each.info not in {d.info for d in group}
+        ]
         place = f"--target={site.tree.locate('')}"
-        return (shell.command("python3", "-m", "pip", *options, "--upgrade", place, *_sources([*group, *everything])),)
+        return (
+            shell.command(
+                "python3", "-m", "pip", *options, "--upgrade", place, *_sources([*group, *everything])
+            ),
+        )
     has_pip = "pip" in site.names() and all(each.name != "pip" for each in group)
     pip = [python, "-m", "pip"] if has_pip else ["python3", "-m", "pip", "--python", python]
     return (shell.command(*pip, *options, *_sources(group)),)
@@ -93,9 +103,17 @@ def _conda(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
     if site.tree.node(f"{folder}/pixi"):
         return ("pixi clean cache --conda --yes", "pixi reinstall")
     ((_, history),) = site.tree.read([f"{folder}/history"], launchers.LONGEST)
-    used = re.search(rb"# cmd: \S*?((?:micro)?mamba)(?:\.exe)? ", history) if isinstance(history, bytes) else None
+    used = (
+        re.search(rb"# cmd: \S*?((?:micro)?mamba)(?:\.exe)? ", history)
+        if isinstance(history, bytes)
+        else None
+    )
     tool = used[1].decode() if used else "conda"
-    specs = ["=".join(found.groups()) for each in group if (found := _CONDA_SPEC.fullmatch(paths.base_name(each.info)))]
+    specs = [
+        "=".join(found.groups())
+        for each in group
+        if (found := _CONDA_SPEC.fullmatch(paths.base_name(each.info)))
+    ]
     prefix = f"--prefix={site.tree.locate(site.scheme.to_prefix)}"
     return (
         shell.command(tool, "clean", "--force-pkgs-dirs", "--yes"),
@@ -108,8 +126,12 @@ def _only_first_lines(site: Site, damaged: Sequence[Distribution], damage: Damag
     files = {item.path for findings in damage.values() for item in findings}
     if any(paths.parent(path) != site.scheme.scripts for path in files):
         return False
-    read = site.tree.read([f"{each.info}/{launchers.ENTRY_POINTS}" for each in damaged], limits.SIGNATURE_BYTES)
-    declared = {k: v for _, data in read if isinstance(data, bytes) for k, v in launchers.declared(data).items()}
+    read = site.tree.read(
+        [f"{each.info}/{launchers.ENTRY_POINTS}" for each in damaged], limits.SIGNATURE_BYTES
+    )
+    declared = {
+        k: v for _, data in read if isinstance(data, bytes) for k, v in launchers.declared(data).items()
+    }
     return all(
         isinstance(data, bytes)
         and (entry_point := launchers.entry_point_of(paths.base_name(path), declared))

@@ -14,7 +14,9 @@ from kernelsum.targets.environment.site import Distribution, Site
 from kernelsum.targets.placement import PlacedManifest
 
 
-def settled(site: Site, chosen: Sequence[Distribution], engine: Engine) -> tuple[list[Distribution], list[Finding]]:
+def settled(
+    site: Site, chosen: Sequence[Distribution], engine: Engine
+) -> tuple[list[Distribution], list[Finding]]:
     """One conflict for each such name. A stale record keeps only its claims on files that it left behind."""
     by_name: dict[str, list[tuple[Distribution, PlacedManifest]]] = defaultdict(list)
     for each in chosen:
@@ -22,12 +24,18 @@ def settled(site: Site, chosen: Sequence[Distribution], engine: Engine) -> tuple
             by_name[canonical_name(each.name) if not each.is_conda else each.info].append((each, each.record))
     kept, found = {each.info: each for each in chosen}, []
     for rivals in (rivals for rivals in by_name.values() if len(rivals) > 1):
-        rows = {each.info: [e for e in placed.files if e.algorithm in digests.STRONG] for each, placed in rivals}
+        rows = {
+            each.info: [e for e in placed.files if e.algorithm in digests.STRONG] for each, placed in rivals
+        }
         listed = [entry for entries in rows.values() for entry in entries]
         algorithms = tuple({str(entry.algorithm) for entry in listed})
-        hashed = site.tree.measure(dict.fromkeys(site.tree.status(e.path for e in listed), algorithms), engine).hashed
+        hashed = site.tree.measure(
+            dict.fromkeys(site.tree.status(e.path for e in listed), algorithms), engine
+        ).hashed
         wrong = {
-            info: sum(e.path not in hashed or hashed[e.path].digests[str(e.algorithm)] != e.digest for e in entries)
+            info: sum(
+                e.path not in hashed or hashed[e.path].digests[str(e.algorithm)] != e.digest for e in entries
+            )
             for info, entries in rows.items()
         }
         rivals.sort(key=lambda rival: _numbers(rival[0].version), reverse=True)
@@ -58,7 +66,9 @@ def _numbers(version: str | None) -> list[tuple[int, str]]:
 
 
 def _removal(site: Site, stale: Distribution, left: Sequence[str]) -> str:
-    shared = {e.path for each in site.all() if each.record and each.info != stale.info for e in each.record.files}
+    shared = {
+        e.path for each in site.all() if each.record and each.info != stale.info for e in each.record.files
+    }
     own = [path for path in left if path not in shared and not path.startswith(f"{stale.info}/")]
     places = list(filter(None, map(site.tree.locate, [stale.info, *own])))
     advice = f"Remove what is left of version {stale.version}."

@@ -11,7 +11,9 @@ from kernelsum.targets.environment import markers
 from kernelsum.trees.base import FOLDERS, Tree
 
 # The last form is a user's site on Windows, such as Python313t or Python313-arm64.
-_BELOW_PREFIX = re.compile(r"/((?:lib\w*/(?:python|pypy)[^/]*|Lib|Python3\d+t?(?:-\w+)?)/(?:site|dist)-packages)$")
+_BELOW_PREFIX = re.compile(
+    r"/((?:lib\w*/(?:python|pypy)[^/]*|Lib|Python3\d+t?(?:-\w+)?)/(?:site|dist)-packages)$"
+)
 # pip --target writes rows for the home scheme, then moves everything into the one folder.
 _HOME_SCHEME = "../../"
 _CONFIGURATION_BYTES = 1 << 16
@@ -38,7 +40,9 @@ class Scheme:
             data = self.tree.head(paths.join(self.to_prefix, markers.VENV_FILE), _CONFIGURATION_BYTES)
         except OSError:
             return {}
-        return dict(re.findall(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(\S*)", data.decode("utf-8-sig", "replace"), re.M))
+        return dict(
+            re.findall(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(\S*)", data.decode("utf-8-sig", "replace"), re.M)
+        )
 
     @cached_property
     def scripts(self) -> str:
@@ -81,13 +85,17 @@ class Scheme:
         """A --target folder may be named like a prefix's site-packages, as in an AWS Lambda layer."""
         if not self.to_prefix:
             return True
-        return self.tree.look([moved, row]).keys() == {moved} and not markers.is_prefix(self.tree, self.to_prefix)
+        return self.tree.look([moved, row]).keys() == {moved} and not markers.is_prefix(
+            self.tree, self.to_prefix
+        )
 
 
 def of_environment(folder: Tree) -> list[Scheme]:
     """One for each real site-packages of a prefix, or one for the folder itself."""
     if folder.node("") not in FOLDERS:
-        raise TargetError(f"the environment {folder.location} is not a folder; give its prefix or its site-packages")
+        raise TargetError(
+            f"the environment {folder.location} is not a folder; give its prefix or its site-packages"
+        )
     is_prefix = markers.is_prefix(folder)
     if not is_prefix and markers.is_site(folder):
         return [Scheme(folder)]
@@ -95,7 +103,9 @@ def of_environment(folder: Tree) -> list[Scheme]:
     inner = [path for path, node in folder.list(libraries, deep=False).nodes.items() if node in FOLDERS]
     found = folder.look(paths.join(above, name) for above in inner for name in markers.SITE_NAMES)
     root = posixpath.join(folder.real(""), "")
-    sites = sorted((folder.real(site) != root + site, site) for site, node in found.items() if node in FOLDERS)
+    sites = sorted(
+        (folder.real(site) != root + site, site) for site, node in found.items() if node in FOLDERS
+    )
     return distinct(folder.at(site) for _, site in sites) or [Scheme(folder, has_site=not is_prefix)]
 
 

@@ -49,7 +49,11 @@ def of_site(site: Site, chosen: Sequence[Distribution], prefix: Prefix | None) -
         if scheme.has_site and not path.startswith("../"):
             return _in_site(node)
         real = scheme.real_of(path)
-        if prefix is None or prefix.is_elsewhere(real) or any(_owns(other, real) for other in prefix.other_sites):
+        if (
+            prefix is None
+            or prefix.is_elsewhere(real)
+            or any(_owns(other, real) for other in prefix.other_sites)
+        ):
             return OUTSIDE
         return _STORE if path in stores else _IN_PREFIX
 
@@ -120,7 +124,9 @@ def _scope(
     def standings(nodes: Mapping[str, Node]) -> Mapping[str, Standing]:
         bare = undigested.owners(chosen)
         found = {path: STRAY if path in bare else unlisted(path, node) for path, node in nodes.items()}
-        ours = {p: nodes[p] for p, standing in found.items() if standing != OUTSIDE and not p.endswith(".pyc")}
+        ours = {
+            p: nodes[p] for p, standing in found.items() if standing != OUTSIDE and not p.endswith(".pyc")
+        }
         found |= undigested.standings(site, {path: bare[path] for path in ours if path in bare})
         known = leftovers.standings(site, ours)
         found |= {path: standing for path, standing in known.items() if found[path].kind != "proven"}

@@ -1,7 +1,6 @@
 """Choose what to verify of an installation: all of it, some distributions, or one part."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from functools import partial
 
 from kernelsum.core import paths
@@ -14,7 +13,6 @@ from kernelsum.targets.environment.site import Distribution, Installation, Site
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.targets.target import Context, Runtime, Target, only_listed
 from kernelsum.trees.base import Tree
-from kernelsum.trees.folder import FolderTree
 
 # The kernel's own folders in an unpacked root.
 _NO_FILES = frozenset(("proc", "sys", "dev"))
@@ -29,7 +27,9 @@ def of_environment(folder: Tree, context: Context) -> list[Target]:
         given = named.kept_elsewhere(settings.manifest, context)[0]
         if found := against_baseline(folder, given, context):
             return found
-        raise UsageError(f"{settings.manifest} is no baseline of {folder.location}; for a wheel, give --dist once")
+        raise UsageError(
+            f"{settings.manifest} is no baseline of {folder.location}; for a wheel, give --dist once"
+        )
     if not any(site.is_debians or site.all() for site in installation.sites):
         raise TargetError(f"{folder.location} holds no manifest: no distribution is installed there")
     return of_installation(installation, context)
@@ -38,8 +38,7 @@ def of_environment(folder: Tree, context: Context) -> list[Target]:
 def against_baseline(folder: Tree, given: PlacedManifest, context: Context) -> list[Target]:
     """Nothing if the manifest is no baseline, or the folder no installation."""
     installation = Installation(folder)
-    is_installed = markers.is_prefix(folder) or any(markers.is_site(site.tree) for site in installation.sites)
-    if is_installed and baseline.describes(given, installation.sites):
+    if installation.exists and baseline.describes(given, installation.sites):
         return of_installation(installation, context, given=given)
     return []
 
@@ -49,14 +48,17 @@ def of_installation(
     context: Context,
     is_elsewhere: Callable[[str], bool] = lambda _: False,
     given: PlacedManifest | None = None,
+    whole_prefix: bool = False,
 ) -> list[Target]:
     sites, top = installation.sites, installation.top
     real = top.real("")
     # Deleting pyvenv.cfg must not take the rest of the prefix out of an anchored run.
     has_prefix = all(real != site.scheme.site or not site.scheme.has_site for site in sites)
     keeper = None
-    if has_prefix and (context.settings.is_anchored or markers.is_prefix(top)):
-        keeper = next((site for site in sites if site.scheme.prefix == real), None) or Site(Scheme(top, has_site=False))
+    if has_prefix and (whole_prefix or context.settings.is_anchored or markers.is_prefix(top)):
+        keeper = next((site for site in sites if site.scheme.prefix == real), None) or Site(
+            Scheme(top, has_site=False)
+        )
     prefix = scope.Prefix(
         [site for site in sites if site is not keeper],
         lambda real: (path := installation.path_of(real)) is not None and is_elsewhere(path),
@@ -66,10 +68,14 @@ def of_installation(
     return _with_absent(found, sites, context)
 
 
-def _of_site(site: Site, context: Context, prefix: scope.Prefix | None, given: PlacedManifest | None) -> Target:
+def _of_site(
+    site: Site, context: Context, prefix: scope.Prefix | None, given: PlacedManifest | None
+) -> Target:
     if site.is_debians:
         runtime = Runtime(site.scheme.prefix, None)
-        return Target(site.tree.location, site.tree, (), only_listed(site.tree), [assemble.DEBIAN], runtime=runtime)
+        return Target(
+            site.tree.location, site.tree, (), only_listed(site.tree), [assemble.DEBIAN], runtime=runtime
+        )
     held = assemble.to_wheels(site, site.all(), context)
     held = assemble.to_baseline(site, held, given) if given else held
     return assemble.target(site, held, partial(scope.of_site, site, prefix=prefix))
@@ -108,10 +114,12 @@ def in_image(image: Tree, context: Context) -> list[Target]:
 
 
 def of_record(root: Tree, placed: PlacedManifest, context: Context) -> list[Target]:
-    """The distribution that an installed RECORD or conda record belongs to. Nothing for any other manifest."""
+    """The distribution that an installed RECORD or conda record belongs to. Nothing for another manifest."""
     if placed.manifest.format == "conda":
         if paths.base_name(root.real("")) != conda.FOLDER:
-            raise TargetError(f"{placed.label} is a conda record outside its environment; give --env and --dist")
+            raise TargetError(
+                f"{placed.label} is a conda record outside its environment; give --env and --dist"
+            )
         root = root.at("..")
     # Its own rows decide, since anyone can add a file that makes a folder look installed.
     elif record.root_of(placed.label) is None or not (
@@ -138,9 +146,15 @@ def part_of_installation(label: str, folder: Tree, name: str, context: Context) 
             owners = [each for each in site.all() if _part(each, part).record] if part else []
             if part and owners and not paths.is_under(site.scheme.site, real):
                 held = assemble.to_wheels(site, owners, context)
-                notes = [note for note in held.notes if note.path.endswith(markers.INFO_SUFFIXES) or _is_in(note.path, part)]
+                notes = [
+                    note
+                    for note in held.notes
+                    if note.path.endswith(markers.INFO_SUFFIXES) or _is_in(note.path, part)
+                ]
                 held = assemble.Held([_part(each, part) for each in held.distributions], notes)
-                return [assemble.target(site, held, partial(scope.of_part, site, part=part))._replace(label=label)]
+                return [
+                    assemble.target(site, held, partial(scope.of_part, site, part=part))._replace(label=label)
+                ]
     return []
 
 

@@ -63,12 +63,16 @@ class Site:
     def __init__(self, scheme: Scheme) -> None:
         self.scheme, self.tree = scheme, scheme.tree
         self.is_debians = scheme.site == _DEBIAN_SITE
-        names = discovery.ending_with(self.tree.children(""), markers.INFO_SUFFIXES) if scheme.has_site else []
+        names = (
+            discovery.ending_with(self.tree.children(""), markers.INFO_SUFFIXES) if scheme.has_site else []
+        )
         self._infos = {n: record.name_and_version(n) for n in names if not n.startswith(LEFTOVER_MARK)}
         self._read: dict[str, Distribution] = {}
 
     def all(self) -> list[Distribution]:
-        return self._load([info for info in self._infos if info not in self._conda_infos]) + self._conda_packages
+        return (
+            self._load([info for info in self._infos if info not in self._conda_infos]) + self._conda_packages
+        )
 
     def named(self, name: str) -> list[Distribution]:
         wanted = canonical_name(name)
@@ -92,11 +96,15 @@ class Site:
     @cached_property
     def python_version(self) -> str | None:
         of_conda = (package.version for package in self._conda_packages if package.name == "python")
-        return next(filter(None, [*map(self.scheme.configuration.get, ("version_info", "version")), *of_conda]), None)
+        return next(
+            filter(None, [*map(self.scheme.configuration.get, ("version_info", "version")), *of_conda]), None
+        )
 
     def _load(self, infos: Sequence[str]) -> list[Distribution]:
         new = [info for info in infos if info not in self._read]
-        present = self.tree.look(f"{info}/{record.FILE_NAME}" for info in new if info.endswith(record.FOLDER_SUFFIX))
+        present = self.tree.look(
+            f"{info}/{record.FILE_NAME}" for info in new if info.endswith(record.FOLDER_SUFFIX)
+        )
         records = {
             paths.parent(placed.label): placement.mapped(placed, self.tree, self.scheme.from_site)
             for placed in placement.read(self.tree, [Candidate(path, "record", "") for path in present])
@@ -120,7 +128,12 @@ class Site:
     def _conda_packages(self) -> list[Distribution]:
         """A metapackage installs no files, so there is nothing to check."""
         return [
-            Distribution(placed.label, placed.manifest.provenance.name or "", placed.manifest.provenance.version, placed)
+            Distribution(
+                placed.label,
+                placed.manifest.provenance.name or "",
+                placed.manifest.provenance.version,
+                placed,
+            )
             for placed in self.conda_records
             if placed.manifest.files or placed.manifest.problem or placed.failure
         ]
@@ -144,6 +157,11 @@ class Installation:
         self.sites = [Site(scheme) for scheme in schemes.of_environment(self.top)]
         self._root = posixpath.join(tree.real(""), "")
 
+    @property
+    def exists(self) -> bool:
+        """Any folder can be taken for a site, but this one shows signs of it."""
+        return markers.is_prefix(self.top) or any(markers.is_site(site.tree) for site in self.sites)
+
     def path_of(self, real: str) -> str | None:
         return real[len(self._root) :] if real.startswith(self._root) else None
 
@@ -153,7 +171,9 @@ class Installation:
 
     def holds(self, path: str) -> bool:
         """Whether it lies in a site-packages."""
-        return any(site.scheme.has_site and not place.startswith("../") for site, place in self._in_sites(path))
+        return any(
+            site.scheme.has_site and not place.startswith("../") for site, place in self._in_sites(path)
+        )
 
     def lists(self, path: str) -> bool:
         """Whether a record has a digest for it."""

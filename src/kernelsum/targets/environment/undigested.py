@@ -30,12 +30,18 @@ def standings(site: Site, rows: Mapping[str, Distribution]) -> dict[str, Standin
             found[path] = Standing("gap", why, each.info)
         elif paths.is_under(path, each.info):
             found[path] = _IN_DIST_INFO
-    return found | _launchers(site, {p: each for p, each in rows.items() if paths.parent(p) == site.scheme.scripts})
+    return found | _launchers(
+        site, {p: each for p, each in rows.items() if paths.parent(p) == site.scheme.scripts}
+    )
 
 
 def _launchers(site: Site, rows: Mapping[str, Distribution]) -> dict[str, Standing]:
-    files = site.tree.read({f"{each.info}/{launchers.ENTRY_POINTS}" for each in rows.values()}, limits.SIGNATURE_BYTES)
-    declared = {paths.parent(path): launchers.declared(data) for path, data in files if isinstance(data, bytes)}
+    files = site.tree.read(
+        {f"{each.info}/{launchers.ENTRY_POINTS}" for each in rows.values()}, limits.SIGNATURE_BYTES
+    )
+    declared = {
+        paths.parent(path): launchers.declared(data) for path, data in files if isinstance(data, bytes)
+    }
     calls = {
         path: entry_point
         for path, each in rows.items()

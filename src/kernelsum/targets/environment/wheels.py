@@ -68,14 +68,18 @@ class Wheelhouse:
 
         def work(stop: threading.Event) -> None:
             for each in threads.drain(pending, stop):
-                attempts[each.info] = self._try(self._by_file_name.get(canonical_name(each.name), ()), each, tags)
+                attempts[each.info] = self._try(
+                    self._by_file_name.get(canonical_name(each.name), ()), each, tags
+                )
                 engine.meter.advance(1)
 
         engine.meter.start("reading wheels", len(pending))
         threads.run(work, min(engine.jobs, len(pending)))
         for each in installed:
             if not each.is_editable and all(attempt.refusal for attempt in attempts[each.info]):
-                attempts[each.info] += self._try(self._misnamed.get(canonical_name(each.name), ()), each, tags)
+                attempts[each.info] += self._try(
+                    self._misnamed.get(canonical_name(each.name), ()), each, tags
+                )
         return {each.info: self._choose(each, attempts[each.info]) for each in installed}
 
     @cached_property
@@ -113,7 +117,10 @@ class Wheelhouse:
         if accepted := [original for original, refusal in attempts if original and not refusal]:
             # Two builds may share a name, a version and tags.
             rows = {e.digest for e in installed.record.files} if installed.record and accepted[1:] else set()
-            return max(accepted, key=lambda each: len(rows.intersection(e.digest for e in each.record.manifest.files)))
+            return max(
+                accepted,
+                key=lambda each: len(rows.intersection(e.digest for e in each.record.manifest.files)),
+            )
         own = (installed.record.label,) if installed.record else ()
         if self._context.policy.locks and (unlocked := self._unlocked(installed, own)):
             return unlocked
@@ -130,22 +137,35 @@ class Wheelhouse:
         version = installed.version or ""
         # A requirement without a local version takes a wheel with any.
         spellings = (version, version.partition("+")[0])
-        same = [e for e in entries if not e.version or any(locks.same_version(e.version, v) for v in spellings)]
+        same = [
+            e for e in entries if not e.version or any(locks.same_version(e.version, v) for v in spellings)
+        ]
         if any(entry.hashes for entry in same):
             return None
         if same:
-            remedy = "Install it from a wheel that you built, put that in --wheels and give its --pin, or waive it."
-            return finding("unlocked", installed.info, "is locked without the hash of a wheel", own, remedy=remedy)
+            remedy = "Install it from a wheel that is in --wheels and has a --pin, or waive it."
+            return finding(
+                "unlocked", installed.info, "is locked without the hash of a wheel", own, remedy=remedy
+            )
         remedy = "Install the environment from the lock again, or update the lock."
         if entries:
-            message = f"is version {version}, and the lock has {' or '.join(sorted({str(e.version) for e in entries}))}"
+            locked = " or ".join(sorted({str(entry.version) for entry in entries}))
+            message = f"is version {version}, and the lock has {locked}"
             return finding("unlocked", installed.info, message, own, cause="other-version", remedy=remedy)
         return finding("unlocked", installed.info, "is installed, and is not in the lock", own, remedy=remedy)
 
     def _fetch(self, installed: Distribution) -> str:
-        words = ["pip", "download", "--no-deps", "--only-binary=:all:", f"--dest={self._context.settings.wheels[0]}"]
+        words = [
+            "pip",
+            "download",
+            "--no-deps",
+            "--only-binary=:all:",
+            f"--dest={self._context.settings.wheels[0]}",
+        ]
         commands = (shell.command(*words, installed.requirement),) if installed.requirement else ()
-        return shell.sentence(Repair("Download the wheel that was installed, on the same platform.", commands))
+        return shell.sentence(
+            Repair("Download the wheel that was installed, on the same platform.", commands)
+        )
 
 
 def absent(context: Context, is_installed: Callable[[str], bool]) -> list[Finding]:
@@ -153,7 +173,12 @@ def absent(context: Context, is_installed: Callable[[str], bool]) -> list[Findin
     required = {p.name: p for lock in context.policy.locks for p in lock.packages if p.is_required}
     remedy = "Install the environment from the lock again."
     return [
-        finding("missing", f"{'-'.join(filter(None, package[:2]))}.dist-info", "is locked, and is not installed", remedy=remedy)
+        finding(
+            "missing",
+            f"{'-'.join(filter(None, package[:2]))}.dist-info",
+            "is locked, and is not installed",
+            remedy=remedy,
+        )
         for name, package in required.items()
         if not is_installed(name)
     ]

@@ -109,9 +109,7 @@ def headers(cursor: Cursor, *, needs_end: bool = True) -> Iterator[tarfile.TarIn
 def _check_start(head: bytes, needs_end: bool) -> None:
     if not (magic.is_tar(head) or head.startswith(_END) or not (head or needs_end)):
         lookalike = lookalikes.recognise(head)
-        why = (
-            f"it {lookalike[1]}" if lookalike else "it has no header; if it was cut short, download it again"
-        )
+        why = f"it {lookalike}" if lookalike else "it has no header; if it was cut short, download it again"
         raise Damage(f"does not open as a tar archive: {why}")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from kernelsum.core.digests import Hashed, Hasher, hash_chunks
 from kernelsum.errors import LimitError
-from kernelsum.hashing.engine import Engine, _read_ahead
+from kernelsum.hashing.engine import Engine, read_ahead
 from kernelsum.trees.base import Node
 from kernelsum.trees.members import place
 from kernelsum.trees.source import changed
@@ -133,7 +133,7 @@ def _overlapped(chunks: Iterable[bytes], part: Part, engine: Engine) -> Iterator
 
 def _ahead(chunks: Iterable[bytes], part: Part, engine: Engine) -> Iterable[bytes]:
     is_worth_it = engine.jobs > 1 and part.size >= _BYTES_WORTH_A_THREAD
-    return cast(Iterable[bytes], _read_ahead(chunks)) if is_worth_it else chunks
+    return cast(Iterable[bytes], read_ahead(chunks)) if is_worth_it else chunks
 
 
 def _tapped(

@@ -37,7 +37,7 @@ class ZipTree(SeekableTree):
         except (BadZip, OSError, UnicodeDecodeError) as error:
             lookalike = lookalikes.recognise(source.head(lookalikes.HEAD_BYTES))
             why = f"{reason(error)}; if it was cut short, download it again"
-            why = f"it {lookalike[1]}" if lookalike else why
+            why = f"it {lookalike}" if lookalike else why
             raise TargetError(f"{self.location} does not open as a zip archive: {why}") from None
         self._nodes = dict.fromkeys(self._members, Node.FILE) | self._faults.nodes
 
@@ -123,7 +123,8 @@ class ZipTree(SeekableTree):
 
     def status(self, paths: Iterable[str]) -> Mapping[str, Status]:
         records = ((path, self._members[path][0]) for path in paths if path in self._members)
-        return {path: Status(record.size, bool(record.mode & 0o111)) for path, record in records}
+        # pip honours the execute bits only of a member whose mode says that it is a regular file.
+        return {p: Status(r.size, stat.S_ISREG(r.mode) and bool(r.mode & 0o111)) for p, r in records}
 
     def real(self, path: str) -> str:
         return f"/{path}"
