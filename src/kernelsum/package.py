@@ -66,14 +66,13 @@ class Package:
         # An archive's faults are known once it is open. A folder's are met as each file is read.
         faults = target.scope.inventory(claimed.listed.keys()).faults if target.tree.container else ()
         notes = [note for note in target.notes if isinstance(note, Finding)]
-        omitted = [compare.omitted(*pair) for pair in claimed.must_also_list.items()]
-        errors = [item for item in (*omitted, *claimed.findings, *notes, *faults) if item.severity == "error"]
+        errors = [item for item in (*claimed.findings, *notes, *faults) if item.severity == "error"]
         if refusals := [
             item for item in errors if item.kind in ("malformed", "untrusted") or item.path == "."
         ]:
             raise self._failure(refusals)
         self._refused = {item.path: item for item in errors}
-        self._algorithms = claimed.listed
+        self._algorithms, self._omitted = claimed.listed, claimed.must_also_list
         self._claims = compare.claims_on(claimed.manifests)
         self._is_entered = cache(self._can_enter)
 
@@ -103,6 +102,8 @@ class Package:
         data, found = self._read(path, claims) if claims else (b"", None)
         if problems := compare.judge_read(path, claims, found):
             raise self._failure(problems[:1])
+        if path in self._omitted:
+            raise self._failure([compare.omitted(path, self._omitted[path])])
         return data
 
     def _path(self, name: StrPath) -> str:

@@ -13,7 +13,7 @@ from kernelsum.formats.builder import Builder
 _SPARE_KEYS = 10_000
 _VALUES_PER_ENTRY = 4
 # An object, perhaps in a code fence or behind the margin of a table or a diff.
-_START = re.compile(r"\s*(?P<fence>(?:```|~~~)\w*)?[\s|+\d]*\{")
+_START = re.compile(r"(?:\s*(?P<fence>```|~~~)[A-Za-z]*)?[\s|+\d]*\{")
 
 
 class Repeats(dict[str, Any]):
