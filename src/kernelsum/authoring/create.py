@@ -16,7 +16,7 @@ from kernelsum.hashing.engine import Plan
 from kernelsum.hashing.progress import Progress
 from kernelsum.settings.options import Settings
 from kernelsum.targets import contents, named
-from kernelsum.targets.environment import select
+from kernelsum.targets.environment import part
 from kernelsum.targets.environment.site import Installation
 from kernelsum.targets.target import BOOKKEEPING, Context
 from kernelsum.trees.base import Node, Tree
@@ -72,7 +72,7 @@ def create(order: Order, progress: Progress | None = None) -> list[Written]:
 
 def _in_place(tree: Tree, order: Order, context: Context) -> list[Draft]:
     held = contents.of_folder(tree)
-    if held.installations or select.part_of_installation(tree.location, tree, "", context):
+    if held.installations or part.targets(tree.location, tree, "", context):
         raise UsageError(
             f"{tree.location} holds an installation or lies in one, and its records are its installer's; "
             "reinstall what is damaged, or write a baseline of the environment with --output"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kernelsum import formats, locks, reports
+from kernelsum import formats, reports
 from kernelsum.authoring import atomic
 from kernelsum.core import limits
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
@@ -70,6 +70,8 @@ def refuse_to_destroy(settings: Settings) -> None:
 
 
 def _worth(location: str, sample: bytes) -> str | None:
+    from kernelsum.locks import is_lock
+
     if not sample or _REPORT.search(sample):
         return None
     if b"\0" in sample or "\ufffd" in sample[:_SAMPLE_BYTES].decode(errors="replace")[:-1]:
@@ -84,7 +86,7 @@ def _worth(location: str, sample: bytes) -> str | None:
         if not any(formats.find([real_name(location)])) and not (
             manifest and (manifest.has_digests or manifest.lacks_digest)
         ):
-            return "a lock" if locks.is_lock(formats.text_of(data)) else None
+            return "a lock" if is_lock(formats.text_of(data)) else None
     return "a manifest"
 
 

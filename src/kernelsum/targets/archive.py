@@ -30,23 +30,17 @@ def is_worth_keeping(path: str) -> bool:
     return named or any(reader.root_of(path) is not None for reader in formats.READERS.values())
 
 
-def open_tree(folder: Tree, name: str, label: str, engine: Engine) -> Tree:
-    tree = trees.open_archive(folder, name, label, is_worth_keeping, engine)
-    if not is_wheel(name) and trees.holds_image(tree):
-        tree.close()
-        raise TargetError(f"{label} is a container image; give it with --image")
-    return tree
-
-
 def target(folder: Tree, name: str, label: str, engine: Engine) -> Target:
     """The archive that is the file `name` of a folder. It may hold no manifest, unless it is a wheel."""
-    tree = open_tree(folder, name, label, engine)
+    tree = trees.open_archive(folder, name, label, is_worth_keeping, engine)
     try:
         nodes = tree.list([""], deep=True).nodes
         found = _wheel_record(tree, name, nodes)
         if is_wheel(name) and not found:
             raise TargetError(f"{label} holds no manifest: a wheel needs *.dist-info/RECORD; build it again")
         found = found or discovery.outermost(tree, discovery.candidates(nodes))
+        if not found and trees.holds_image(tree):
+            raise TargetError(f"{label} is a container image; give it with --image")
     except BaseException:
         tree.close()
         raise

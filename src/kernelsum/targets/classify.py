@@ -10,10 +10,10 @@ from typing import NamedTuple
 from kernelsum import trees
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats import record
-from kernelsum.targets import archive, elsewhere, file, folder, named, wheelhouse
-from kernelsum.targets.environment import distributions, select
+from kernelsum.targets import archive, file, folder, named, wheelhouse
 from kernelsum.targets.named import Opener
 from kernelsum.targets.target import Context, Target
+from kernelsum.trees.base import Tree
 from kernelsum.trees.folder import FolderTree
 
 
@@ -30,26 +30,36 @@ def selections(context: Context) -> Iterator[Selection]:
     if settings.image:
         for image in trees.open_images(settings.image, archive.is_worth_keeping, context.engine):
             with closing(image):
-                yield from _named(image.at, context, partial(select.in_image, image, context))
+                yield from _named(image, context)
     elif settings.targets or settings.dist or settings.env:
-        yield from _named(FolderTree, context, partial(distributions.of_running_python, context))
+        yield from _named(None, context)
     else:
         raise UsageError(
             "nothing to verify; name a folder, archive or manifest, or give --dist, --env or --image"
         )
 
 
-def _named(at: Opener, context: Context, default: Callable[[], Sequence[Target]]) -> Iterator[Selection]:
+def _named(image: Tree | None, context: Context) -> Iterator[Selection]:
     settings = context.settings
+    at: Opener = image.at if image else FolderTree
     distinct: dict[tuple[str, str], str] = {}
     for location in settings.targets:
-        distinct.setdefault(_identity(at, location), location)
+        distinct.setdefault(_identity(at, location) if settings.targets[1:] else ("", ""), location)
     for location in distinct.values():
         yield Selection(location, partial(classify, at, location, context))
-    if settings.env:
-        yield Selection(settings.env, partial(select.of_environment, at(settings.env), context))
-    elif settings.dist or not settings.targets:
-        yield Selection(settings.image or ", ".join(settings.dist), default)
+    if settings.env or settings.dist or not settings.targets:
+        label = settings.env or settings.image or ", ".join(settings.dist)
+        yield Selection(label, partial(_installed, at, image, context))
+
+
+def _installed(at: Opener, image: Tree | None, context: Context) -> Sequence[Target]:
+    # The rules for installations take a while to import, and a kernel's folder needs none of them.
+    from kernelsum.targets.environment import distributions, select
+    from kernelsum.targets.environment import image as in_image
+
+    if context.settings.env:
+        return select.of_environment(at(context.settings.env), context)
+    return in_image.targets(image, context) if image else distributions.of_running_python(context)
 
 
 def _identity(at: Opener, location: str) -> tuple[str, str]:
@@ -64,6 +74,8 @@ def _identity(at: Opener, location: str) -> tuple[str, str]:
 def classify(at: Opener, location: str, context: Context) -> Sequence[Target]:
     path = named.look_up(at, location)
     if context.settings.manifest:
+        from kernelsum.targets import elsewhere
+
         return elsewhere.targets(at, path, context.settings.manifest, context)
     if not path.is_folder:
         return file.targets(path, context)

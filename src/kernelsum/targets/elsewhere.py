@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from kernelsum import formats
+from kernelsum import formats, trees
 from kernelsum.core import paths
 from kernelsum.errors import UsageError
-from kernelsum.targets import archive, file, folder, named, placement, wheelhouse
-from kernelsum.targets.environment import select
+from kernelsum.formats import conda, record
+from kernelsum.targets import archive, file, folder, named, placement
 from kernelsum.targets.named import Loaded, Named, Opener
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.targets.target import EXEMPT, Context, Scope, Standing, Target, only_listed
@@ -19,20 +19,24 @@ def targets(at: Opener, path: Named, location: str, context: Context) -> list[Ta
         return _of_folder(at(path.location), loaded, given, context)
     if listed := _name_in_list(path, loaded):
         placed = placement.mapped(given, path.folder, lambda name: path.name if name == listed else None)
-        target = file.some_files(path.location, path, placed._replace(unsafe=()), [path.name])
-        lists = wheelhouse.under_lock(target.outermost, target.wheels())
-        return [target._replace(outermost=lists) if context.policy.locks else target]
+        return [file.listed_only(path, placed._replace(unsafe=()), context)]
     if not path.is_archive:
         raise UsageError(f"{location} does not list {path.name}, and that is no folder or archive")
-    tree = archive.open_tree(path.folder, path.name, path.location, context.engine)
+    tree = trees.open_archive(path.folder, path.name, path.location, archive.is_worth_keeping, context.engine)
     scope = _with_copies(tree, loaded.placed, archive.scope(tree, path.name))
     conflicts = archive.merge_conflicts(tree.list([""], deep=True).nodes)
     return [Target(path.location, tree, [placement.under_root(given, tree)], scope, conflicts)]
 
 
 def _of_folder(tree: Tree, loaded: Loaded, given: PlacedManifest, context: Context) -> list[Target]:
-    if installed := select.against_baseline(tree, given, context):
-        return installed
+    if any(
+        record.root_of(entry.path) is not None or conda.root_of(entry.path) == ""
+        for entry in given.manifest.files
+    ):
+        from kernelsum.targets.environment import select
+
+        if installed := select.against_baseline(tree, given, context):
+            return installed
     placed = placement.under_root(given, tree)
     if given.manifest.is_sidecar:
         return [Target(tree.location, tree, [placed], only_listed(tree))]

@@ -1,6 +1,5 @@
 """One file as the target: an archive, a manifest, or a download that is checked alone."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -10,8 +9,7 @@ from kernelsum.core.digests import Hashed
 from kernelsum.core.manifest import FileDigest
 from kernelsum.errors import LimitError, TargetError, reason
 from kernelsum.formats import checksums
-from kernelsum.targets import archive, discovery, folder, named
-from kernelsum.targets.environment import select
+from kernelsum.targets import archive, discovery, folder, named, wheelhouse
 from kernelsum.targets.named import Named, NotAManifestError
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.targets.target import Context, Target, only_listed
@@ -37,7 +35,9 @@ def targets(file: Named, context: Context) -> list[Target]:
 
 
 def _owners(file: Named, context: Context) -> list[Target]:
-    return select.part_of_installation(file.location, file.folder, file.name, context)
+    from kernelsum.targets.environment import part
+
+    return part.targets(file.location, file.folder, file.name, context)
 
 
 def _of_archive(file: Named, context: Context, may_be_alone: bool) -> Target:
@@ -54,9 +54,12 @@ def _of_manifest(file: Named, placed: PlacedManifest, context: Context) -> list[
     """A manifest stands for its root."""
     tree = file.folder
     if placed.manifest.is_sidecar:
-        return [some_files(file.location, file, placed, [entry.path for entry in placed.files])]
-    if installed := select.of_record(tree, placed, context):
-        return installed
+        return [listed_only(file, placed, context)]
+    if placed.manifest.format in ("record", "conda"):
+        from kernelsum.targets.environment import part
+
+        if installed := part.of_record(tree, placed, context):
+            return installed
     if placed.manifest.format == "conda-package" and paths.base_name(tree.real("")) == "info":
         return folder.targets(tree.at(".."), context)
     equals = []
@@ -68,11 +71,11 @@ def _of_manifest(file: Named, placed: PlacedManifest, context: Context) -> list[
     return [folder.of_manifests(file.location, tree, [placed, *equals], context)]
 
 
-def some_files(label: str, file: Named, placed: PlacedManifest, names: Iterable[str]) -> Target:
+def listed_only(file: Named, placed: PlacedManifest, context: Context) -> Target:
     """Only what a manifest lists is checked, in the folder of `file`. A wheel among it is opened too."""
-    present = file.folder.status(names)
-    wheels = sorted(filter(archive.is_wheel, present))
-    return Target(label, file.folder, [placed], only_listed(file.folder), wheels=lambda: wheels)
+    wheels = sorted(file.folder.status(entry.path for entry in placed.files if archive.is_wheel(entry.path)))
+    target = Target(file.location, file.folder, [placed], only_listed(file.folder))
+    return wheelhouse.attached(target, lambda: wheels, context)
 
 
 def _alone(file: Named, context: Context) -> Target:

@@ -1,31 +1,18 @@
-"""A folder as targets. Kinds of folder combine: each part keeps its own rules, and no file is left out."""
+"""A folder as targets: one package if a manifest has its root there, and otherwise all that it holds."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Sequence
 from functools import cache, partial
 
-from kernelsum import trees
-from kernelsum.core import paths
 from kernelsum.errors import TargetError
-from kernelsum.formats import Candidate
-from kernelsum.targets import contents, discovery, hub, packages, placement, repository, wheelhouse
-from kernelsum.targets.contents import Contents
-from kernelsum.targets.environment import markers, select
+from kernelsum.targets import discovery, packages, wheelhouse
+from kernelsum.targets.environment import markers
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.targets.target import (
-    BOOKKEEPING,
-    EXEMPT,
-    OUTSIDE,
-    STRAY,
     Context,
-    Scope,
-    Standing,
     Target,
     whole,
 )
-from kernelsum.trees.base import Inventory, Node, Tree
-
-# What the files under a folder are, unless a folder further in says otherwise.
-Zones = Mapping[str, Standing]
+from kernelsum.trees.base import Tree
 
 
 def targets(tree: Tree, context: Context) -> list[Target]:
@@ -35,109 +22,13 @@ def targets(tree: Tree, context: Context) -> list[Target]:
     at_top = [] if markers.is_site(tree) else discovery.at_top(tree)
     if any(placed.manifest.has_digests for placed in at_top):
         return [of_manifests(tree.location, tree, at_top, context)]
-    if trees.holds_image(tree):
-        raise TargetError(f"{tree.location} is a container image; give it with --image")
-    # Someone who pins the manifests of an installed folder means those, not the installer's records.
-    is_pinned = context.settings.is_anchored and not context.settings.wheels
-    if not is_pinned and (owners := select.part_of_installation(tree.location, tree, "", context)):
-        return owners
-    found = _combined(tree, contents.of_folder(tree), context)
-    if any(target.outermost or target.notes or target.wheels() for target in found):
-        return found
-    return select.part_of_installation(tree.location, tree, "", context) or _refuse(tree, found)
+    from kernelsum.targets import combined
+
+    return combined.targets(tree, context)
 
 
 def of_manifests(label: str, tree: Tree, outermost: Sequence[PlacedManifest], context: Context) -> Target:
     """A folder whose root has these manifests. Nothing below the root is listed before it is needed."""
     wheels = cache(partial(wheelhouse.under_lists, tree, outermost))
     scope = whole(tree)._replace(standings=lambda nodes: wheelhouse.companions(tree, nodes, wheels()))
-    return _with_wheels(packages.target(label, tree, outermost, scope), wheels, context)
-
-
-def _with_wheels(target: Target, wheels: Callable[[], Sequence[str]], context: Context) -> Target:
-    outermost = (
-        wheelhouse.under_lock(target.outermost, wheels()) if context.policy.locks else target.outermost
-    )
-    return target._replace(outermost=outermost, wheels=wheels, mend=partial(hub.repairs, target.tree))
-
-
-def _combined(tree: Tree, held: Contents, context: Context) -> list[Target]:
-    nodes = held.inventory.nodes
-    others = {path: node for path, node in nodes.items() if node is not Node.FILE and held.is_open(path)}
-    built = repository.find(others, held.packages, held.caches.kernel_snapshots)
-    unfetched = held.caches.unfetched(nodes, held.packages)
-    outermost = [placed for placed in held.packages if placed.root not in unfetched]
-    outermost += _absent_metadata(tree, nodes, built.variants)
-    zones = {**_zones(held, built), **dict.fromkeys(unfetched, OUTSIDE)}
-    wheels = [
-        path
-        for path in wheelhouse.find(tree, nodes, built.variants)
-        if not held.is_installed(path) and not _zone(path, zones).circumstance
-    ]
-    if wheels:
-        zones = {**wheelhouse.zones(wheels, held.packages), **zones}
-    loose = {path for path in wheels if paths.enclosing(path, held.covered) is None}
-
-    def inventory(listed: Set[str]) -> Inventory:
-        found, faults = tree.list(held.entered, deep=True, also=listed, skip=BOOKKEEPING)
-        return Inventory(
-            found, tuple(f for f in faults if f.path in listed or _zone(f.path, zones) != OUTSIDE)
-        )
-
-    def standings(asked: Mapping[str, Node]) -> Mapping[str, Standing]:
-        found = {path: _zone(path, zones) for path in asked}
-        found |= {
-            p: EXEMPT for p, zone in found.items() if zone.kind == "gap" and held.caches.is_bookkeeping(p)
-        }
-        return {**found, **wheelhouse.companions(tree, asked, wheels), **dict.fromkeys(loose, OUTSIDE)}
-
-    own = packages.target(tree.location, tree, outermost, Scope(inventory, standings))
-    files = {path: node for path, node in nodes.items() if node is not Node.FOLDER} if not outermost else {}
-    is_vacant = not (outermost or unfetched) and set(standings(files).values()) <= {OUTSIDE, EXEMPT}
-    found = [
-        _with_wheels(own, lambda: wheels, context)._replace(notes=[*unfetched.values()], is_vacant=is_vacant)
-    ]
-    for folder, installation in held.installations.items():
-
-        def is_elsewhere(path: str, folder: str = folder) -> bool:
-            return path in loose or paths.enclosing(path, zones) != folder
-
-        found += select.of_installation(installation, context, is_elsewhere)
-    return found
-
-
-def _zones(held: Contents, built: repository.Repositories) -> Zones:
-    """Where two kinds share a folder, the later one here decides."""
-    roots = {placed.root for placed in held.packages}
-    zones = dict.fromkeys(roots, STRAY)
-    zones |= held.caches.zones(roots | built.variants)
-    zones |= {top: Standing("gap", "lies outside every variant", top or ".") for top in built.tops}
-    zones |= dict.fromkeys(held.installations, OUTSIDE)
-    described = (c.root for c in discovery.candidates(held.inventory.nodes) if c.format == "kernel-builder")
-    named = {root for root in described if repository.is_variant_name(root) and held.is_open(root)}
-    return zones | dict.fromkeys(held.covered | built.variants | named, STRAY)
-
-
-def _zone(path: str, zones: Zones) -> Standing:
-    folder = paths.enclosing(path, zones)
-    return STRAY if folder is None else zones[folder]
-
-
-def _absent_metadata(tree: Tree, nodes: Mapping[str, Node], variants: Set[str]) -> list[PlacedManifest]:
-    """Each is a manifest with a failure, so that it cannot be waived into trust."""
-    bare = [v for v in variants if nodes[v] is Node.FOLDER and repository.metadata_of(v) not in nodes]
-    return placement.read(tree, [Candidate(repository.metadata_of(v), "kernel-builder", v) for v in bare])
-
-
-def _refuse(tree: Tree, found: Sequence[Target]) -> list[Target]:
-    if tree.list([""], deep=True, skip=BOOKKEEPING).faults:
-        # The manifest may lie in the folder that cannot be read.
-        return list(found)
-    if any(target.runtime for target in found):
-        raise TargetError(f"{tree.location} holds no manifest: no distribution is installed there")
-    if described := discovery.above(tree):
-        raise TargetError(f"{tree.location} holds no manifest, and {described} lies above it; verify that")
-    raise TargetError(
-        f"{tree.location} holds no manifest (metadata.json, *.dist-info/RECORD or checksums.txt); "
-        "give one with --manifest or, if these are your own files, write one with `kernelsum create`"
-    )
+    return wheelhouse.attached(packages.target(label, tree, outermost, scope), wheels, context)

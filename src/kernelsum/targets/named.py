@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from kernelsum import formats, locks, trees
+from kernelsum import formats, trees
 from kernelsum.core import paths
 from kernelsum.core.manifest import Manifest
 from kernelsum.errors import TargetError, reason
@@ -123,7 +123,9 @@ def parse(data: bytes, name: str, location: str) -> Manifest:
     manifest = formats.parse(data, name, formats.detect(data, name))
     if manifest and ((manifest.has_digests and not manifest.problem) or any(formats.find([name]))):
         return manifest
-    if locks.is_lock(formats.text_of(data)):
+    from kernelsum.locks import is_lock
+
+    if is_lock(formats.text_of(data)):
         raise NotAManifestError(
             f"{location} is a lock or a requirements file, not a manifest; give it with --lock"
         )

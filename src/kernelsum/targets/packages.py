@@ -2,19 +2,22 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence, Set
+from functools import partial
 
 from kernelsum.core import digests, paths
+from kernelsum.core.report import Repair
 from kernelsum.formats import conda_package
 from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import EXEMPT, Scope, Standing, Target
+from kernelsum.targets.target import EXEMPT, Damage, Scope, Standing, Target
 from kernelsum.trees.base import Inventory, Node, Tree
 
 
 def target(label: str, tree: Tree, packages: Sequence[PlacedManifest], scope: Scope) -> Target:
     """conda's packages keep their description in `info/`, and may link to files of other packages."""
     conda = [placed for placed in packages if placed.manifest.format == "conda-package"]
+    whole = Target(label, tree, packages, scope, mend=partial(_repairs, tree))
     if not conda:
-        return Target(label, tree, packages, scope)
+        return whole
     infos = {paths.join(placed.root, conda_package.FOLDER) for placed in conda}
     links = {link for placed in conda for link in _links_without_bytes(tree, placed)}
 
@@ -27,7 +30,13 @@ def target(label: str, tree: Tree, packages: Sequence[PlacedManifest], scope: Sc
         return {**scope.standings(nodes), **dict.fromkeys(exempt, EXEMPT)}
 
     kept = [placed._replace(files=[e for e in placed.files if e.path not in links]) for placed in packages]
-    return Target(label, tree, kept, Scope(inventory, standings))
+    return whole._replace(outermost=kept, scope=Scope(inventory, standings))
+
+
+def _repairs(tree: Tree, damage: Damage) -> Sequence[Repair]:
+    from kernelsum.targets import hub
+
+    return hub.repairs(tree, damage)
 
 
 def _links_without_bytes(tree: Tree, placed: PlacedManifest) -> list[str]:

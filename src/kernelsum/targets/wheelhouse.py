@@ -1,7 +1,7 @@
 """Wheels that lie in a folder, each of which is opened as a target of its own."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 from kernelsum.core import paths
 from kernelsum.core.findings import finding
@@ -10,7 +10,7 @@ from kernelsum.errors import LimitError, TargetError
 from kernelsum.hashing.engine import Engine
 from kernelsum.targets import archive, discovery
 from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import BOOKKEEPING, EXEMPT, Standing, Target, only_listed
+from kernelsum.targets.target import BOOKKEEPING, EXEMPT, Context, Standing, Target, only_listed
 from kernelsum.trees.base import Node, Tree
 
 
@@ -48,7 +48,12 @@ def companions(tree: Tree, nodes: Mapping[str, Node], wheels: Sequence[str]) -> 
     return {path: EXEMPT for path in beside if path in exempt or paths.base_name(path) == ".gitignore"}
 
 
-def under_lock(outermost: Sequence[PlacedManifest], wheels: Sequence[str]) -> list[PlacedManifest]:
+def attached(target: Target, wheels: Callable[[], Sequence[str]], context: Context) -> Target:
+    outermost = _under_lock(target.outermost, wheels()) if context.policy.locks else target.outermost
+    return target._replace(outermost=outermost, wheels=wheels)
+
+
+def _under_lock(outermost: Sequence[PlacedManifest], wheels: Sequence[str]) -> list[PlacedManifest]:
     """A lock knows no list of wheels. Such a list may go without trust, as each wheel must earn its own."""
     opened = set(wheels)
     return [

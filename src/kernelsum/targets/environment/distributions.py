@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from kernelsum import locks
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding, finding
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats.record import canonical_name
 from kernelsum.targets import named
-from kernelsum.targets.environment import assemble, markers, originals, scheme, scope, shadows
+from kernelsum.targets.environment import assemble, markers, scheme, scope, shadows
 from kernelsum.targets.environment.assemble import Held
 from kernelsum.targets.environment.site import Distribution, Site
 from kernelsum.targets.target import Context, Target
@@ -74,6 +73,9 @@ def _target(site: Site, chosen: list[Distribution], context: Context) -> Target:
 
 def _to_wheel(site: Site, chosen: list[Distribution], location: str, context: Context) -> Held:
     """`--manifest THE.whl`, which is `--wheels` with the choice already made."""
+    from kernelsum import locks
+    from kernelsum.targets.environment import originals
+
     loaded = named.load(FolderTree, location, context.engine)
     with closing(loaded.home):
         manifest, installed = loaded.placed.manifest, chosen[0]

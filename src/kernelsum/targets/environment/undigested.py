@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from kernelsum.core import limits, paths
-from kernelsum.targets.environment import launchers
 from kernelsum.targets.environment.site import Distribution, Site
 from kernelsum.targets.target import PROVEN, Standing
 
@@ -36,6 +35,10 @@ def standings(site: Site, rows: Mapping[str, Distribution]) -> dict[str, Standin
 
 
 def _launchers(site: Site, rows: Mapping[str, Distribution]) -> dict[str, Standing]:
+    if not rows:
+        return {}
+    from kernelsum.targets.environment import launchers
+
     files = site.tree.read(
         {f"{each.info}/{launchers.ENTRY_POINTS}" for each in rows.values()}, limits.SIGNATURE_BYTES
     )
