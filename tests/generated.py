@@ -4,7 +4,17 @@ import os
 
 from hypothesis import strategies as st
 
-from tests.builders import archive, distribution, install, kernel_variant, listed_folder, put, under
+from tests import archives
+from tests.builders import (
+    archive,
+    checksums_text,
+    distribution,
+    install,
+    kernel_variant,
+    listed_folder,
+    put,
+    under,
+)
 
 PART = st.text("abAB01 ,=[]()é中#*-_.", min_size=1, max_size=6).map(lambda text: f"x{text}x")
 NAMES = st.tuples(st.lists(st.sampled_from(["lib", "a b", "é"]), max_size=2), PART).map(
@@ -42,6 +52,15 @@ def build(kind, folder, files, after):
     if kind == "wheel":
         info = {name: data for name, data in distribution(files).items() if name not in files}
         return archive(folder, {**after, **info}), {}, ""
+    if kind == "tar":
+        members = {**after, "checksums.txt": checksums_text(files).encode()}
+        return put(folder, {"a.tar.gz": archives.tar(members, "gz")}) / "a.tar.gz", {}, ""
+    if kind == "image":
+        gone = {"{}/.wh.{}".format(*name.rsplit("/", 1)): b"" for name in files.keys() - after.keys()}
+        layers = [
+            under("usr/lib/python3.12/site-packages", layer) for layer in (distribution(files), after | gone)
+        ]
+        return [], {"image": put(folder, archives.image(layers))}, ""
     lead = {
         "repository": "build/cuda/",
         "hub": "kernels--a--b/snapshots/c/build/cuda/",
@@ -49,6 +68,8 @@ def build(kind, folder, files, after):
     }.get(kind, "")
     if kind in ("environment", "dist"):
         root = install(folder, files)
+    elif kind == "conda":
+        root = put(folder, {**files, **archives.conda_info(files)})
     elif kind == "record":
         root = put(folder, distribution(files))
     else:
@@ -72,4 +93,7 @@ KINDS = [
     "manifest",
     "environment",
     "dist",
+    "tar",
+    "conda",
+    "image",
 ]

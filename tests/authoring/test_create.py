@@ -154,7 +154,7 @@ def test_a_linked_folder_is_never_written(tmp_path):
     ("files", "options", "says"),
     [
         ({}, {}, "no files"),
-        ({"a": ""}, {"format": "conda"}, "unknown format"),
+        ({"a": ""}, {"format": "conda"}, "cannot write the format"),
         ({"a": ""}, {"format": "record"}, "dist-info"),
         ({"a": ""}, {"algorithm": "md5"}, "not md5"),
         ({"a\\b": ""}, {"format": "kernel-builder"}, "backslash"),

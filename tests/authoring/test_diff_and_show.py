@@ -62,7 +62,7 @@ def test_a_conflict_equals_neither_digest(tmp_path):
     "files",
     [
         {"checksums.txt": ""},
-        {"metadata.json": '{"backend": {}}'},
+        {"metadata.json": '{"backend": {"type": "cpu"}}'},
         {"checksums.txt": checksums_text({"/a": b""})},
     ],
 )

@@ -17,11 +17,10 @@ from tests.builders import FIXTURES, archive, distribution, in_hex, install, lis
         (["absent\x1b"], "absent\\x1b does not exist"),
         ([""], "empty path"),
         (["empty"], "kernelsum create"),
-        (["wheels"], "*.whl"),
         (["t/relu.so"], "not a manifest"),
         (["fifo"], "not a regular file"),
         (["t", "--manifest", "absent"], "absent"),
-        (["t/checksums.txt", "--manifest", "t/checksums.txt"], "folder, wheel or zip"),
+        (["empty/file", "--manifest", "t/checksums.txt"], "does not list file"),
         (["t", "--allow", "mising"], "no kind"),
         (["t", "--allow", "missing:"], "empty glob"),
         (["t", "--jobs", "0"], "--jobs"),
@@ -32,7 +31,7 @@ from tests.builders import FIXTURES, archive, distribution, in_hex, install, lis
     ],
 )
 def test_what_cannot_be_done_exits_2_with_the_cause(tmp_path, cli, monkeypatch, words, says):
-    monkeypatch.chdir(put(tmp_path, {"empty/file": "", "wheels/a.whl": ""}))
+    monkeypatch.chdir(put(tmp_path, {"empty/file": ""}))
     listed_folder(tmp_path / "t")
     os.mkfifo("fifo")
     status, out, err = cli("verify", *words)
@@ -139,10 +138,9 @@ def test_colour_on_a_terminal_only(cli):
 
 
 def test_a_progress_bar_on_long_work():
-    slow = """import time, kernelsum.verification.hashing as hashing
-cli.terminal._SECONDS_BEFORE_A_BAR, real = 0, hashing.hash_chunks
-hashing.hash_chunks = lambda *arguments: time.sleep(0.3) or real(*arguments)"""
-    assert "hashing" in on_a_terminal("verify", FIXTURES / "cubins", code=slow)
+    at_once = "cli.terminal._SECONDS_BEFORE_A_BAR = 0"
+    assert "hashing" in on_a_terminal("verify", FIXTURES / "cubins", code=at_once)
+    assert "hashing" not in on_a_terminal("verify", FIXTURES / "cubins", code=at_once.replace("0", "600"))
 
 
 def test_a_converted_manifest_is_escaped_on_a_terminal(tmp_path):

@@ -171,7 +171,7 @@ def test_record_spellings(tmp_path, change, untidy):
         "alone",
         "path,hash,size",
         "a,nodigest,1",
-        "a,sha256=,1",
+        "a,=abc,1",
         "a,sha256=abc,1",
         '"unclosed,,',
         "a,,-1",
@@ -266,7 +266,7 @@ def test_load_manifest_gives_one_model_for_every_format(tmp_path):
     ("content", "error"),
     [
         (f"{CLEAN}junk\n", kernelsum.ManifestError),
-        ('{"backend": {}}', kernelsum.ManifestError),
+        ('{"backend": {"type": "cpu"}}', kernelsum.ManifestError),
         (json.dumps({"title": "x"}), kernelsum.TargetError),
         (b"\x7fELF\0\0", kernelsum.TargetError),
     ],

@@ -6,7 +6,7 @@ import pytest
 from kernelsum.errors import UsageError
 from kernelsum.locks import files, is_lock, read_lock, same_version
 from tests.builders import CORPUS, PROJECT, needs_corpus, put
-from tests.fuzz_locks import locks, seeds
+from tests.fuzzing.locks import locks, seeds
 from tests.locks.samples import HOST, LOCKS, PIPFILE, REQUIREMENTS, TORCH, WHEEL, A, B, sha256
 
 SAVED = {

@@ -79,10 +79,10 @@ def test_flashinfers_own_pin(tmp_path):
 
 @pytest.mark.download
 def test_diff_of_two_flashinfer_releases(cli, monkeypatch):
-    from kernelsum.trees.zip.directory import ArchiveTree
+    from kernelsum.trees.zip.tree import ZipTree
 
-    read, real = [], ArchiveTree.chunks
-    monkeypatch.setattr(ArchiveTree, "chunks", lambda tree, path: read.append(path) or real(tree, path))
+    read, real = [], ZipTree.chunks
+    monkeypatch.setattr(ZipTree, "chunks", lambda tree, path: read.append(path) or real(tree, path))
     wheels = inputs.wheel("flashinfer-cubin==0.4.0"), inputs.wheel(SMALL)
     result = json.loads(cli("diff", *wheels, "--format", "json").out)
     cubins = {

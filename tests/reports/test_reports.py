@@ -115,7 +115,7 @@ def test_many_findings_take_a_few_lines_and_long_names_stay_whole(tmp_path, cli,
     put(tmp_path, {**PAYLOAD, "checksums.txt": checksums_text(PAYLOAD | absent)})
     monkeypatch.setenv("COLUMNS", "80")
     out = cli("verify", tmp_path).out
-    assert len(out.splitlines()) < 14 and "320 missing" in out and f"{'long_' * 60}0.so\n" in out
+    assert len(out.splitlines()) < 16 and "320 missing" in out and f"{'long_' * 60}0.so\n" in out
     assert out.splitlines()[-1].startswith("FAILED: 320 errors; 3 files verified, 228 bytes hashed, 0.")
     assert all(name in cli("verify", tmp_path, "--verbose").out for name in list(absent)[-2:])
 

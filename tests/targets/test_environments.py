@@ -5,6 +5,7 @@ import pytest
 
 import kernelsum
 from tests.builders import (
+    FIXTURES,
     INFO,
     PAYLOAD,
     archive,
@@ -127,7 +128,7 @@ def test_pythons_own_readme(tmp_path):
     [
         ({"env": "absent"}, "not a folder"),
         ({"env": "."}, "no distribution"),
-        ({"env": ".", "manifest": "x"}, "--dist once"),
+        ({"env": ".", "manifest": FIXTURES / "cubins"}, "--dist once"),
     ],
 )
 def test_nothing_installed(tmp_path, monkeypatch, options, says):
@@ -189,7 +190,10 @@ def test_conda_links(tmp_path):
     for path, (destination, _) in links.items():
         (tmp_path / path).symlink_to(destination)
     report = kernelsum.verify(tmp_path)
-    assert (found(report), found(report, "warning")) == ([], ["uncovered lib/folder", "uncovered lib/stale"])
+    assert (found(report), found(report, "warning")) == (
+        [],
+        [f"uncovered lib/{name}" for name in ("folder", "foreign", "stale")],
+    )
     (tmp_path / "lib/stale").unlink()
     (tmp_path / "lib/stale").symlink_to("foreign")
     assert errors(tmp_path) == ["modified lib/stale"]

@@ -11,9 +11,9 @@ def pointer(data):
 @pytest.mark.parametrize(
     ("name", "content", "cause", "says"),
     [
-        ("relu.so", pointer(LIBRARY), "lfs-pointer", "will fetch the listed bytes"),
+        ("relu.so", pointer(LIBRARY), "lfs-pointer", "`git lfs pull`"),
         ("relu.so", pointer(b"other"), "lfs-pointer", "pulling will not help"),
-        ("relu.so", "\n<HTML><body>Sign in", "html-page", "download"),
+        ("relu.so", "\n<HTML><body>Sign in", "html-page", "Download the raw file"),
         ("relu.so", LIBRARY[:9], "truncated", "9 of 205 bytes"),
         ("relu.so", b"", "truncated", "is empty"),
         ("relu.so", PAYLOAD["__init__.py"], "swapped", "__init__.py"),
@@ -28,8 +28,8 @@ def pointer(data):
 def test_why_a_file_differs(tmp_path, name, content, cause, says):
     put(tmp_path, distribution({**PAYLOAD, "run.bat": b"a\r\nb\r\n", "page.html": b"<html>", "empty": b""}))
     item = only(kernelsum.verify(put(tmp_path, {name: content})), "modified")
-    assert item.cause == cause and says in item.message
-    assert "create" not in item.message
+    assert item.cause == cause and says in f"{item.message} {item.remedy}"
+    assert "create" not in item.remedy
 
 
 def test_a_rename_prefers_the_same_base_name(tmp_path):

@@ -1,12 +1,12 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernelsum.formats.listing import Listing
 
 import kernelsum
 from kernelsum import formats
 from kernelsum.core import digests
 from kernelsum.core.manifest import FileDigest
+from kernelsum.formats.builder import Builder
 from tests.builders import found, listed_folder, put
 from tests.generated import CHANGES, FILES, KINDS, build, changed
 
@@ -25,8 +25,12 @@ def test_parse_undoes_write(name, data):
     names = ANY_PATH.filter(lambda path: name == "checksums" or "\\" not in path)
     files = data.draw(st.dictionaries(names, st.tuples(digest, size), min_size=1))
     entries = sorted((path, algorithm, *rest) for path, rest in files.items())
-    listing = formats.parse(formats.write(name, [FileDigest(*entry) for entry in entries]), "any name", name)
-    assert ([entry[:4] for entry in listing.entries], listing.problems, listing.oddities) == (entries, [], {})
+    manifest = formats.parse(formats.write(name, [FileDigest(*entry) for entry in entries]), "any name", name)
+    assert ([entry[:4] for entry in manifest.files], manifest.problem, manifest.oddity) == (
+        entries,
+        None,
+        None,
+    )
 
 
 @pytest.mark.parametrize("name", formats.WRITERS)
@@ -45,7 +49,7 @@ def test_the_bulk_path_agrees_with_the_careful_one(name, files, edits):
         text = text[: at % len(text)] + new + text[at % len(text) + 1 :]
     bulk = formats.parse(text.encode(), "any name", name)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Listing, "add_tidy", lambda *_: False)
+        patch.setattr(Builder, "add_tidy", lambda *_: False)
         assert formats.parse(text.encode(), "any name", name) == bulk
 
 
@@ -66,7 +70,9 @@ def test_a_folder_and_its_wheel_agree(tmp_path_factory, files, change, pick):
         kernelsum.verify(build(kind, tmp_path_factory.mktemp(kind), files, after)[0])
         for kind in ("record", "wheel")
     ]
-    folder, wheel = ([item.model_dump(exclude={"target"}) for item in report.findings] for report in reports)
+    folder, wheel = (
+        [item.model_dump(exclude={"target", "remedy"}) for item in report.findings] for report in reports
+    )
     assert folder == wheel and reports[0].files_verified == reports[1].files_verified
 
 

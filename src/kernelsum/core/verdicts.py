@@ -42,7 +42,8 @@ def verdicts(report: Report) -> list[PackageVerdict]:
         owners = {outermost[key] for path in item.manifests if (key := (item.target, path)) in outermost}
         for owner in owners:
             own[item.target, owner].append(item)
-        if not owners:
+        # A waived note on the run as a whole says nothing of any package.
+        if not owners and (item.target or item.severity != "waived"):
             unowned[item.target].append(item)
     found = []
     for label, of_target in packages.items():

@@ -1,27 +1,21 @@
-"""Fuzz with atheris: `python -m tests.fuzz parsers|archives|signatures CORPUS_FOLDER -max_total_time=600`.
-
-Anything but a finding or a KernelsumError is a fault. Keep its input in tests/data/fuzz/TARGET/.
-"""
+"""Fuzz targets for manifests, zips and signatures."""
 
 import io
-import sys
-import tempfile
 import zipfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-PROJECT = Path(__file__).parent.parent
+PROJECT = Path(__file__).parents[2]
 
 
 def _run(*locations, **options):
-    from kernelsum.verification.run import run
-
     from kernelsum import KernelsumError, reports
-    from kernelsum.settings.options import REPORT_FORMATS
+    from kernelsum.settings.options import REPORT_FORMATS, settle
+    from kernelsum.verification.pipeline import run
 
     with suppress(KernelsumError):
-        report = run([str(location) for location in locations], options)
+        report = run(settle(map(str, locations), options)).report
         for name in REPORT_FORMATS:
             reports.render(name, report).encode()
 
@@ -32,11 +26,11 @@ def parsers(data, folder):
 
     for name in formats.READERS:
         with suppress(KernelsumError):
-            listing = formats.parse(data, "a-1.dist-info/RECORD", name)
-            if listing and not listing.problems and name in formats.WRITERS:
-                formats.write(name, [entry for entry in listing.entries if entry.digest], data)
+            manifest = formats.parse(data, "a-1.dist-info/RECORD", name)
+            if manifest and not manifest.problem and name in formats.WRITERS:
+                formats.write(name, [entry for entry in manifest.files if entry.digest], data)
                 for other in formats.WRITERS:
-                    convert(listing, other)
+                    convert(manifest, other)
     (folder / "list").write_bytes(data)
     _run(folder / "list")
 
@@ -68,14 +62,11 @@ def _checkers(folder):
 
 
 def signatures(data, folder):
-    from kernelsum.trees.folder import FolderTree
-    from kernelsum.trust.subject import Refusal, Subject
+    from kernelsum.trust.subject import Refusal, of_bytes
 
     for checker in _checkers(folder):
         with suppress(Refusal):
-            signer = checker.verify(
-                Subject(FolderTree(str(folder)), "a", lambda: [b"signed by nobody"]), data
-            )
+            signer = checker.verify(of_bytes(b"signed by nobody", "a"), data)
             raise AssertionError(f"accepted as signed by {signer}")
 
 
@@ -110,21 +101,3 @@ def seeds(name):
     else:
         yield from (b'{"base64Signature": "MAYCAQECAQE=", "cert": "AA=="}', b"0\6\2\1\1\2\1\1", bytes(64))
         yield b'{"verificationMaterial":{"certificate":{"rawBytes":""}},"messageSignature":{"signature":""}}'
-
-
-def main():
-    import atheris
-
-    name, corpus = sys.argv.pop(1), Path(sys.argv[1])
-    corpus.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
-        with atheris.instrument_imports(include=["kernelsum", "zipfile"]):
-            for number, seed in enumerate(seeds(name)):
-                (corpus / f"seed{number}").write_bytes(seed)
-                TARGETS[name](seed, Path(folder))
-        atheris.Setup(sys.argv, lambda data: TARGETS[name](data, Path(folder)))
-        atheris.Fuzz()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,12 +1,6 @@
-"""Fuzz the lock readers with atheris: `python -m tests.fuzz_locks CORPUS_FOLDER -max_total_time=600`.
+"""Fuzz targets for the lock readers."""
 
-Anything but a lock or a UsageError is a fault.
-"""
-
-import sys
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from tests.locks.samples import HOST, LOCKS, WHEEL, A
 
@@ -26,7 +20,10 @@ def locks(data, folder):
             )
 
 
-def seeds():
+TARGETS = {"locks": locks}
+
+
+def seeds(name="locks"):
     yield from (text.encode() for text in LOCKS.values())
     yield f"./{WHEEL}[a] --hash 'sha256:{A}'\n-e git+{HOST}/a#egg=a\nb>=1,<2\n-c lock\n".encode()
     yield f"{HOST}/{WHEEL}#sha256={A}\n".encode("utf-16")
@@ -34,21 +31,3 @@ def seeds():
         '[[package]]\nname = "a"\nversion = "1"\n[metadata]\ncontent-hash = "1"\n'
         f'[metadata.files]\na = [{{file = "{WHEEL}", hash = "sha256:{A}"}}]\n'
     ).encode()
-
-
-def main():
-    import atheris
-
-    corpus = Path(sys.argv[1])
-    corpus.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
-        with atheris.instrument_imports(include=["kernelsum", "packaging", "tomllib"]):
-            for number, seed in enumerate(seeds()):
-                (corpus / f"seed{number}").write_bytes(seed)
-                locks(seed, Path(folder))
-        atheris.Setup(sys.argv, lambda data: locks(data, Path(folder)))
-        atheris.Fuzz()
-
-
-if __name__ == "__main__":
-    main()

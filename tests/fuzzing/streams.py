@@ -1,14 +1,7 @@
-"""Fuzz with atheris: `python -m tests.fuzz_streams tars|condas|images CORPUS_FOLDER -max_total_time=600`.
+"""Fuzz targets for tars, conda packages and images."""
 
-Anything but a tree or a KernelsumError is a fault. Checksums and digests would stop nearly every mutant,
-so each input is also tried with those made right.
-"""
-
-import sys
 import tarfile
-import tempfile
 from contextlib import closing, suppress
-from pathlib import Path
 
 _SEPARATOR = b"\n--\n"
 
@@ -115,25 +108,3 @@ def seeds(name):
         yield short(members) + _SEPARATOR + short({"l/b": b"3", "d/.wh..wh..opq": b"", ".wh.h": b""})
         yield tar(files := image([{"a": b"1"}], "gz"))
         yield from (data for data in (files | image([{"a": b"1"}], "")).values() if data[:1] in b"{[")
-
-
-def main():
-    import atheris
-
-    name, corpus = sys.argv.pop(1), Path(sys.argv[1])
-    corpus.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
-        with atheris.instrument_imports(include=["kernelsum"]):
-            from kernelsum.core import limits
-
-            # A sparse file of a few bytes can rightly take half a minute to hash.
-            limits.ARCHIVE_BYTES = limits.IMAGE_BYTES = 16 << 20
-            for number, seed in enumerate(seeds(name)):
-                (corpus / f"seed{number}").write_bytes(seed)
-                TARGETS[name](seed, Path(folder))
-        atheris.Setup(sys.argv, lambda data: TARGETS[name](data, Path(folder)))
-        atheris.Fuzz()
-
-
-if __name__ == "__main__":
-    main()
