@@ -14,28 +14,9 @@ import pytest
 import kernelsum
 from benchmarks import inputs
 from tests.builders import FIXTURES, PROJECT, errors, listed_folder, put
+from tests.real.tools import conda_forge, program, require, run, tool
 
 pytestmark = pytest.mark.download
-
-
-def require(tool):
-    if not shutil.which(tool):
-        pytest.skip(f"{tool} is not installed")
-
-
-def run(*words, **options):
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
-def conda_forge(prefix, *packages):
-    require("micromamba")
-    run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--channel", "conda-forge", *packages)
-    return prefix / "bin"
-
-
-@inputs.stored
-def program(folder, name):
-    conda_forge(folder / "env", name)
 
 
 @inputs.stored
@@ -54,9 +35,9 @@ def test_sarif_validates(tmp_path, cli):
     assert {result["level"] for result in document["runs"][0]["results"]} == {"error", "warning", "note"}
 
 
-def test_the_documented_workflow_passes_actionlint():
+def test_the_documented_workflow_passes_actionlint(tmp_path):
     (workflow,) = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/ci.md").read_text(), re.S)
-    assert run(program("actionlint") / "env/bin/actionlint", "-", input=workflow) == ""
+    assert run(program("actionlint") / "actionlint", put(tmp_path, {"w.yaml": workflow}) / "w.yaml") == ""
 
 
 def test_the_documented_cosign_recipe(tmp_path):
@@ -65,13 +46,13 @@ def test_the_documented_cosign_recipe(tmp_path):
         pytest.skip("cannot make a network namespace")
     (recipe,) = re.findall(r"```sh\n(cosign generate.*?)```", (PROJECT / "docs/trust.md").read_text(), re.S)
     shutil.copytree(FIXTURES, tmp_path / "fixtures")
-    path = [str(program("cosign") / "env/bin"), os.path.dirname(sys.executable), os.environ["PATH"]]
-    variables = {**os.environ, "PATH": os.pathsep.join(path), "HOME": str(tmp_path), "COSIGN_PASSWORD": ""}
-    assert "by key cosign.pub" in run("unshare", "-n", "sh", "-ec", recipe, cwd=tmp_path, env=variables)
+    path = [str(program("cosign")), os.path.dirname(sys.executable), os.environ["PATH"]]
+    variables = {"PATH": os.pathsep.join(path), "HOME": str(tmp_path), "COSIGN_PASSWORD": ""}
+    assert "by key cosign.pub" in run("unshare", "-n", "sh", "-ec", recipe, cwd=tmp_path, **variables)
 
 
 def test_an_environment_made_by_micromamba(tmp_path):
-    python = conda_forge(tmp_path / "env", "python=3.12", "numpy", "pip", "setuptools") / "python"
+    python = conda_forge(tmp_path / "env", "python=3.12", "numpy", "pip", "setuptools") / "bin/python"
     env, ways = tmp_path / "env", [{"python": python}, {"python": python, "dist": "numpy"}]
     assert [errors(env=env, **way) for way in ways] == [[], []]
     run(python, "-I", "-c", "import numpy, pip, setuptools")
@@ -104,3 +85,19 @@ def test_installed_outside_the_checkout(tmp_path, origin):
     for words in checks + [["--dist", "kernelsum", "--manifest", wheel]] * (origin == "wheel"):
         assert "OK: " in run(tmp_path / "env/bin/kernelsum", "verify", *words, cwd=tmp_path)
     assert kernelsum.__version__ in wheel.name
+
+
+def test_the_pre_commit_hook(tmp_path):
+    if not (PROJECT / ".git").exists():
+        pytest.skip("not a git checkout")
+    root = put(tmp_path / "project", {"pyproject.toml": '[tool.kernelsum]\ntargets = ["kernels/*"]\n'})
+    listed_folder(root / "kernels/relu")
+    run("git", "init", cwd=root), run("git", "add", ".", cwd=root)
+    words, home = (
+        [tool("pre-commit"), "try-repo", PROJECT, "kernelsum"],
+        {"PRE_COMMIT_HOME": tmp_path / "home"},
+    )
+    assert "Passed" in run(*words, cwd=root, **home)
+    run("git", "rm", "-f", "kernels/relu/relu.so", cwd=root)
+    with pytest.raises(AssertionError, match="1 missing"):
+        run(*words, cwd=root, **home)

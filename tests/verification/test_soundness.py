@@ -159,7 +159,7 @@ def test_an_anchored_pass_leaves_no_file_unaccounted(tmp_path_factory, kind, fil
         os.path.realpath(f"{roots[f.target]}/{f.path}") for f in report.findings if f.severity == "error"
     }
     is_in_a_model = "models--a--b" in stray.parts and kind in ("repository", "hub", "searched", "environment")
-    is_condas_own = kind == "conda" and stray.is_relative_to(root / "info")
+    is_condas_own = any(above.name == "info" and (above / "paths.json").exists() for above in stray.parents)
     assert str(stray) in failing or is_in_a_model or is_condas_own
 
 
@@ -204,9 +204,16 @@ def mutations():
     yield lambda root: put(root, {f"{variant}/ops/__init__.py": EVIL})
     yield lambda root: compiled(root / variant / "ops.py", EVIL)
     yield lambda root: compiled(root / variant / "ops.py", EVIL, "UNCHECKED_HASH")
-    yield lambda root: (root / variant / "__init__.pyc").symlink_to(compiled(put(root.with_name(f"{root.name}-c"), {"a.py": EVIL}) / "a.py"))
-    yield lambda root: (root / variant / "ops").exists() or (root / variant / "ops").symlink_to(
-        put(root.with_name(f"{root.name}-out"), {"__init__.py": EVIL})
+    yield lambda root: (root / variant / "__init__.pyc").symlink_to(
+        compiled(put(root.with_name(f"{root.name}-c"), {"a.py": EVIL}) / "a.py")
+    )
+    yield (
+        lambda root: (
+            (root / variant / "ops").exists()
+            or (root / variant / "ops").symlink_to(
+                put(root.with_name(f"{root.name}-out"), {"__init__.py": EVIL})
+            )
+        )
     )
     yield lambda root: kernel_variant(root / "torch-cpu", {"__init__.py": EVIL.encode()}, **names)
     yield lambda root: put(root, {"torch-cpu/metadata.json": as_array, "torch-cpu/__init__.py": EVIL})

@@ -33,7 +33,7 @@ class Standing(NamedTuple):
         "outside",
         # It needs no digest.
         "exempt",
-        # Its content was shown to be right in another way than by hashing it.
+        # It is listed, and was verified in another way than by its digest.
         "proven",
         # It cannot be checked.
         "gap",

@@ -11,7 +11,7 @@ from kernelsum.core.manifest import Claim
 from kernelsum.formats import record
 from kernelsum.hashing.engine import Measurements
 from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import EXEMPT, STRAY, Standing
+from kernelsum.targets.target import EXEMPT, PROVEN, STRAY, Standing
 from kernelsum.trees.base import Node
 from kernelsum.verification import compare
 from kernelsum.verification.catalog import Catalog
@@ -54,7 +54,7 @@ def judge(claimed: Catalog, present: Survey, measured: Measurements, is_anchored
                 caches += [path] if node else []
             continue
         problems = compare.judge_file(path, claims, node, measured.errors.get(path) or found)
-        if problems or not found:
+        if (problems or not found) and standing != PROVEN:
             unproven.add(path)
         if any(claim.entry.algorithm for claim in claims) or path in measured.errors:
             findings += problems

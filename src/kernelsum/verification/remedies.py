@@ -23,6 +23,7 @@ _ADVICE: dict[Kind, str] = {
     "unverified": "Ask the publisher for sha256 digests, or waive it.",
     "unlisted": "Remove it if you did not put it there, or else waive it.",
     "nonstandard": "Ask the publisher for a tidy release, or waive it.",
+    "uncovered": "Check what is uncovered in another way, and then waive it.",
     "dirty": "Build it again from a clean checkout.",
 }
 _LEFTOVER = "Delete what pip left behind."
@@ -33,7 +34,7 @@ def prescribe(
     findings: Sequence[Finding], target: Target, claimed: Catalog, strict: bool
 ) -> tuple[list[Finding], list[Repair]]:
     """The findings with their remedies, and the steps for those that fail."""
-    open_ = [item for item in findings if item.severity != "waived" and item.remedy is None]
+    open_ = [item for item in findings if fails(item, strict) and item.remedy is None]
     damage: dict[str, list[Finding]] = defaultdict(list)
     for item in open_:
         for owner in _owners(item, claimed) if item.kind in _DAMAGE else ():
@@ -58,7 +59,7 @@ def prescribe(
             removals[advice, is_folder].append(place)
         elif item.kind in _ADVICE or item.kind in _DAMAGE:
             remedies[item] = _ADVICE.get(item.kind, _NEW_COPY)
-            steps += [Repair(remedies[item], ())] if fails(item, strict) else []
+            steps.append(Repair(remedies[item], ()))
     steps += [shell.repair(item.remedy) for item in findings if item.remedy and fails(item, strict)]
     steps += [
         Repair(advice, shell.removal(places, folders=folders))

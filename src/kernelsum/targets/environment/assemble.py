@@ -97,7 +97,7 @@ def target(
         site.tree.location,
         site.tree,
         outermost,
-        Scope(lambda listed: scope.inventory(listed | of_links.keys() if of_links else listed), with_links),
+        scope._replace(standings=with_links),
         [*held.notes, *(errors if is_named else gaps)],
         mend=partial(_repairs, site, held.distributions),
         runtime=Runtime(site.scheme.prefix, site.python_version),

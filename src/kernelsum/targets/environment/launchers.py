@@ -71,11 +71,7 @@ def only_calls(data: bytes, entry_point: tuple[str, str]) -> bool:
     shebang = _SHEBANG.match(data)
     if shebang is None or (shebang["flags"] or b"").strip() or re.search(rb"coding[:=]", shebang[0]):
         return False
-    return has_body(data[shebang.end() :], entry_point)
-
-
-def has_body(body: bytes, entry_point: tuple[str, str]) -> bool:
-    found = _BODY.fullmatch(body.decode("utf-8", "replace").replace('"', "'"))
+    found = _BODY.fullmatch(data[shebang.end() :].decode("utf-8", "replace").replace('"', "'"))
     if found is None or bool(found["re"]) < ("re.sub" in found["fix"]):
         return False
     module, call = entry_point

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from kernelsum.core import digests, limits, paths
 from kernelsum.formats import record
 from kernelsum.targets.environment.site import Site
-from kernelsum.targets.target import EXEMPT, PROVEN, Standing
+from kernelsum.targets.target import EXEMPT, Standing
 from kernelsum.trees.base import Node
 
 # As seen from the prefix. None of it is on Python's path, and the interpreter is not ours to prove.
@@ -88,11 +88,11 @@ def _by_content(site: Site, path: str, data: bytes) -> Standing | None:
         shape = _BOOKKEEPING[paths.base_name(path)]
         return EXEMPT if (shape.fullmatch(data) if shape else _is_json_object(data)) else None
     if path == "_virtualenv.pth":
-        return PROVEN if maker and _HOOK_LINE.fullmatch(data) else None
+        return EXEMPT if maker and _HOOK_LINE.fullmatch(data) else None
     if path == "_virtualenv.py" and maker:
         is_known = digests.compute("sha256", data.replace(b"\r\n", b"\n")).hex() in _KNOWN_HOOKS
         return (
-            PROVEN
+            EXEMPT
             if is_known
             else Standing("gap", f"is a start-up hook, but none that {maker} is known to write")
         )

@@ -12,12 +12,13 @@ _WHY = "is a link for which conda records no usable digest"
 
 
 def settled(site: Site, placed: PlacedManifest) -> tuple[PlacedManifest, dict[str, Standing]]:
-    """The manifest without the links that cannot be hashed as files, and what those are instead."""
+    """The manifest with no digest for links that cannot be hashed as files, and what those are instead."""
     if not placed.manifest.links:
         return placed, {}
     links = set(map(site.scheme.from_prefix, placed.manifest.links))
     found = {e.path: standing for e in placed.files if e.path in links and (standing := _standing(site, e))}
-    return placed._replace(files=[entry for entry in placed.files if entry.path not in found]), found
+    files = [FileDigest(entry.path, None, None) if entry.path in found else entry for entry in placed.files]
+    return placed._replace(files=files), found
 
 
 def _standing(site: Site, link: FileDigest) -> Standing | None:

@@ -85,7 +85,13 @@ class _Plan:
         self._rows = [entry.path for entry in installed.record.files] if installed.record else []
         self.placed = placement.mapped(original.record, scheme.tree, self._destination)
         self.scripts = {self._destination(path) or "": data for path, data in original.scripts.items()}
-        self.executables = list(filter(None, map(self._destination, original.executables)))
+        # virtualenv unpacks the wheels that it seeds without their modes.
+        is_seeded = "virtualenv" in scheme.configuration and any(
+            p.endswith(".virtualenv") for p in self._rows
+        )
+        self.executables = (
+            [] if is_seeded else list(filter(None, map(self._destination, original.executables)))
+        )
         names = {paths.base_name(path) for path in self._rows if paths.parent(path) == scheme.scripts}
         if not scheme.scripts.endswith("Scripts"):
             names.update(name for name in original.entry_points if not launchers.is_optional(name))

@@ -1,30 +1,33 @@
 """The commands that reinstall damaged distributions, for the installer that made them."""
 
+import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
-from kernelsum.core import limits, paths, shell
+from kernelsum import formats
+from kernelsum.core import paths, shell
 from kernelsum.core.report import Repair
 from kernelsum.formats import conda
 from kernelsum.formats.json_document import text_at
-from kernelsum.targets.environment import launchers, markers
+from kernelsum.targets.environment import markers
 from kernelsum.targets.environment.site import Distribution, Site
 from kernelsum.targets.target import Damage
 
 _REINSTALL = "Reinstall what is damaged, with any index options that you first used."
-_MOVED = "Only the #! line was rewritten, as when an environment is moved. Reinstalling writes it anew."
+_MOVED = "Reinstall these scripts. If the environment was moved, that also writes their #! line anew."
 _SAFE_URL = re.compile(r"(?:\w+\+)?(?:https?|ssh|file)://[^\s`]+")
-_CONDA_SPEC = re.compile(r"(\w[\w.+-]*)-([\w.+!]+)-([\w.+]+)\.json", re.A)
+_HEAD_BYTES = 4096
 
 
 def repairs(site: Site, chosen: Sequence[Distribution], damage: Damage) -> list[Repair]:
     damaged = [each for each in chosen if each.held_to and each.held_to.label in damage]
     if site.tree.locate("") is None:
         return [Repair("Build the image again, without the step that changed these files.", ())]
-    read = site.tree.read([f"{each.info}/{markers.INSTALLER}" for each in damaged], launchers.LONGEST)
+    read = site.tree.read([f"{each.info}/{markers.INSTALLER}" for each in damaged], _HEAD_BYTES)
     by_uv = {
         paths.parent(path) for path, data in read if isinstance(data, bytes) and data.split()[:1] == [b"uv"]
     }
@@ -32,7 +35,7 @@ def repairs(site: Site, chosen: Sequence[Distribution], damage: Damage) -> list[
     for each in damaged:
         if each.is_conda or each.requirement:
             groups[_conda if each.is_conda else _uv if each.info in by_uv else _pip].append(each)
-    advice = _MOVED if _only_first_lines(site, damaged, damage) else _REINSTALL
+    advice = _MOVED if _are_scripts(site, damage) else _REINSTALL
     return [Repair(advice, commands(site, group)) for commands, group in groups.items()]
 
 
@@ -58,7 +61,9 @@ def _sources(group: Sequence[Distribution]) -> list[str]:
         if each.original and each.original.label.endswith(".whl"):
             sources.append(os.path.abspath(each.original.label))
         elif url.startswith("file://") and url.endswith(".whl"):
-            folders += ["--no-index"] * (len(group) == 1) + [f"--find-links={unquote(urlsplit(url).path)}"]
+            folders += ["--no-index"] * (len(group) == 1) + [
+                f"--find-links={os.path.dirname(url2pathname(urlsplit(url).path))}"
+            ]
             sources.append(str(each.requirement))
         elif _SAFE_URL.fullmatch(url):
             sources += ["--editable", url] if each.is_editable else [f"{each.name} @ {url}"]
@@ -98,43 +103,39 @@ def _uv(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
 
 
 def _conda(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
-    """conda links files from its unpacked packages, so those go first."""
+    """conda links files from its unpacked packages, so those go first.
+
+    With that cache gone, micromamba's --force-reinstall removes a package and then fails. A URL works.
+    """
     folder = paths.join(site.scheme.to_prefix, conda.FOLDER)
     if site.tree.node(f"{folder}/pixi"):
         return ("pixi clean cache --conda --yes", "pixi reinstall")
-    ((_, history),) = site.tree.read([f"{folder}/history"], launchers.LONGEST)
+    ((_, history),) = site.tree.read([f"{folder}/history"], _HEAD_BYTES)
     used = (
         re.search(rb"# cmd: \S*?((?:micro)?mamba)(?:\.exe)? ", history)
         if isinstance(history, bytes)
         else None
     )
-    tool = used[1].decode() if used else "conda"
-    specs = [
-        "=".join(found.groups())
+    tool, prefix = (
+        used[1].decode() if used else "conda",
+        f"--prefix={site.tree.locate(site.scheme.to_prefix)}",
+    )
+    urls = {
+        each.name: url
         for each in group
-        if (found := _CONDA_SPEC.fullmatch(paths.base_name(each.info)))
-    ]
-    prefix = f"--prefix={site.tree.locate(site.scheme.to_prefix)}"
-    return (
-        shell.command(tool, "clean", "--force-pkgs-dirs", "--yes"),
-        shell.command(tool, "install", prefix, "--force-reinstall", "--yes", *specs),
-    )
-
-
-def _only_first_lines(site: Site, damaged: Sequence[Distribution], damage: Damage) -> bool:
-    """Whether all the damage is to launchers that still do only what they should."""
-    files = {item.path for findings in damage.values() for item in findings}
-    if any(paths.parent(path) != site.scheme.scripts for path in files):
-        return False
-    read = site.tree.read(
-        [f"{each.info}/{launchers.ENTRY_POINTS}" for each in damaged], limits.SIGNATURE_BYTES
-    )
-    declared = {
-        k: v for _, data in read if isinstance(data, bytes) for k, v in launchers.declared(data).items()
+        if each.record and each.requirement and not each.record.manifest.problem
+        if _SAFE_URL.fullmatch(url := text_at(json.loads(formats.text_of(each.record.data)), "url") or "")
     }
-    return all(
-        isinstance(data, bytes)
-        and (entry_point := launchers.entry_point_of(paths.base_name(path), declared))
-        and launchers.has_body(data.partition(b"\n")[2], entry_point)
-        for path, data in site.tree.read(files, launchers.LONGEST)
+    commands = (
+        shell.command(tool, "clean", "--force-pkgs-dirs", "--yes"),
+        shell.command(tool, "remove", prefix, "--force", "--yes", *urls),
+        shell.command(tool, "install", prefix, "--yes", *urls.values()),
+    )
+    return commands if urls else ()
+
+
+def _are_scripts(site: Site, damage: Damage) -> bool:
+    files = {item.path for findings in damage.values() for item in findings}
+    return all(paths.parent(path) == site.scheme.scripts for path in files) and all(
+        isinstance(head, bytes) and head == b"#!" for _, head in site.tree.read(files, 2)
     )
