@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from kernelsum.model import Diff, FileDigest, Finding, Manifest, Report
     from kernelsum.package import Package, open_package
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Diff",
     "FileDigest",

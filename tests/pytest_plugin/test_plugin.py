@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.builders import install, kernel_variant, listed_folder, put
+from tests.builders import archive, distribution, in_hex, install, kernel_variant, listed_folder, put
 
 IDS = ["kernelsum::build/cuda/metadata.json", "kernelsum::build/rocm/metadata.json"]
 
@@ -122,3 +122,73 @@ def test_dormant_until_asked_for(pytester):
         """
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+WRONG_PIN = f'[tool.kernelsum]\npin = "{"0" * 64}"\n'
+
+
+@pytest.mark.parametrize(
+    ("files", "folder", "words"),
+    [
+        ({}, ".", ["--kernelsum=."]),
+        ({"tests/pytest.ini": "[pytest]"}, ".", ["--kernelsum=build/cuda", "tests"]),
+        (
+            {"other.toml": "[tool.kernelsum]"},
+            ".",
+            ["--kernelsum=build/cuda", "--kernelsum-config=other.toml"],
+        ),
+        ({"build/pyproject.toml": ""}, "build", ["--kernelsum=cuda"]),
+        ({"build/pyproject.toml": '[tool.kernelsum]\npin = "PIN"'}, "build", ["--kernelsum=."]),
+    ],
+)
+def test_the_projects_trust_options_always_apply(project, monkeypatch, files, folder, words):
+    pin = in_hex((project.path / "build/cuda/metadata.json").read_bytes())
+    put(
+        project.path,
+        {"pyproject.toml": WRONG_PIN, **{name: text.replace("PIN", pin) for name, text in files.items()}},
+    )
+    monkeypatch.chdir(folder)
+    result = project.runpytest(*words, "-k", "cuda")
+    assert result.parseoutcomes()["failed"] == 1 and "untrusted" in result.stdout.str()
+
+
+@pytest.mark.parametrize(
+    "line", ['kernelsum_config = "pyproject.toml"', 'addopts = "--kernelsum-config=pyproject.toml"']
+)
+def test_ini_keys_in_the_target_bring_no_waiver(project, monkeypatch, line):
+    table = f'[tool.pytest.ini_options]\n{line}\n[tool.kernelsum]\nallow = ["modified", "unlisted"]\n'
+    monkeypatch.chdir(put(project.path / "build/rocm", {"pyproject.toml": table}))
+    project.runpytest("--kernelsum=metadata.json").assert_outcomes(failed=1)
+    project.runpytest("--kernelsum=metadata.json", "--kernelsum-config=pyproject.toml").assert_outcomes(
+        passed=1
+    )
+
+
+def test_globs_and_a_test_for_each_wheel(project):
+    archive(put(project.path / "dist", {".gitignore": "*"}), distribution())
+    for pattern in ("dist/*.whl", "dist"):
+        lines = project.runpytest(
+            f"--kernelsum={pattern}", "--kernelsum=b*/c*", "--collect-only", "-q"
+        ).outlines
+        assert lines[:2] == ["kernelsum::dist/relu-1.0-py3-none-any.whl", IDS[0]]
+    assert "matches nothing" in project.runpytest("--kernelsum=x*").stderr.str()
+
+
+def test_under_xdist_the_targets_are_verified_once(project):
+    for number in range(8):
+        kernel_variant(project.path / f"build/v{number}")
+    project.makeconftest(
+        """
+        from kernelsum.verification import pipeline
+
+        def counted(settings, run=pipeline.run):
+            print(file=open("runs", "a"), flush=True)
+            return run(settings)
+
+        pipeline.run = counted
+        """
+    )
+    result = project.runpytest_subprocess("--kernelsum=build", "-n2", "-v")
+    result.assert_outcomes(passed=9, failed=1)
+    assert "[gw0]" in result.stdout.str() and "[gw1]" in result.stdout.str()
+    assert (project.path / "runs").read_text() == "\n"

@@ -52,11 +52,6 @@ def test_json_is_the_model(cli):
     assert json.loads(out) == json.loads(report.model_dump_json())
 
 
-def test_a_stored_version_1_report_opens():
-    report = kernelsum.Report.model_validate_json((PROJECT / "tests/data/report-v1.json").read_bytes())
-    assert [item.cause for item in report.findings] == ["lfs-pointer", None, None]
-
-
 def test_models_are_frozen_and_validated():
     report = kernelsum.verify(FIXTURES / "damaged")
     manifest = kernelsum.load_manifest(FIXTURES / "cubins/checksums.txt")

@@ -127,7 +127,7 @@ def test_sizes():
 
 @pytest.mark.parametrize("name", ["text", "json", "junit", "sarif", "github", "markdown"])
 def test_a_stored_report_without_packages_renders(name):
-    stored = kernelsum.Report.model_validate_json((PROJECT / "tests/data/report-v1.json").read_bytes())
+    stored = kernelsum.Report.model_validate_json((PROJECT / "tests/data/stored/report.json").read_bytes())
     assert "debug_hook.py" in reports.render(name, stored)
 
 

@@ -35,8 +35,8 @@ class Caches:
     def __init__(self, tree: Tree, folders: Iterable[str]) -> None:
         self._root = tree.real("").rstrip("/")
         inside = {f: found for f in ("", *folders) if "--" in self._real(f) and (found := self._match(f))}
-        # Each repository's folder, or the root if that lies inside it.
-        self.repositories = {paths.parent(f) for f, found in inside.items() if not (f and found["commit"])}
+        # A snapshot that the user names is a folder like any other, so then there are none.
+        self.repositories = {paths.parent(f) for f, found in inside.items() if not found["commit"]}
         self.kernel_snapshots = {
             folder
             for folder, found in inside.items()
@@ -52,7 +52,7 @@ class Caches:
 
     def may_be_package(self, candidate: Candidate) -> bool:
         """A model's or a dataset's own manifests are its business, unless it holds a kernel."""
-        found = self._match(candidate.root) if self._caches else None
+        found = self._match(candidate.root) if self.repositories else None
         if found is None or found["type"] == "kernel":
             return True
         folder = found["path"] or ""

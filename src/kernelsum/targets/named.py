@@ -58,7 +58,8 @@ def look_up(at: Opener, location: str) -> Named:
     folder, name = at(above or "."), paths.from_native(name)
     node = folder.node(name) if location else None
     if node in FOLDERS:
-        if any(formats.find([name])) or f"/{location}".endswith(f"{record.FOLDER_SUFFIX}/{record.FILE_NAME}"):
+        # People do call folders `checksums`.
+        if any(formats.find([location.replace(os.sep, "/")])) and not name.lower().endswith("checksums"):
             raise TargetError(
                 f"{location} is named as a manifest, and is a folder; end it with / to mean that"
             )

@@ -1,5 +1,6 @@
 """The stages of a verification, in order. Each returns a value, and changes none that it was given."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ from kernelsum.verification.waivers import Waivers
 def check(target: Target, context: Context, waivers: Waivers) -> Outcome:
     """Verify one target."""
     tree, settings = target.tree, context.settings
+    _log("checking %r", target.label)
     claimed = catalog(target, context.policy)
     present = survey(target, claimed, settings)
     measured = measure(target, claimed.listed, claimed.contents, present.nodes, context.engine)
@@ -38,6 +40,7 @@ def check(target: Target, context: Context, waivers: Waivers) -> Outcome:
     compiled = caches.check(target, claimed, judged.caches, waivers.standing(found), context)
     found += gaps.weigh([*compiled.findings, *compiled.gaps], tree, settings.is_anchored)
     settled = waivers.settle(target.label, [located(tree, item) for item in found])
+    _log("%r has %d listed files and %d findings", target.label, len(claimed.listed), len(settled.findings))
     return outcomes.of_target(target, claimed, judged, measured, compiled, settled, settings)
 
 
@@ -85,6 +88,12 @@ def _selected(context: Context, waivers: Waivers) -> Iterator[tuple[list[Outcome
             yield [*group, check(unopened, context, Waivers(()))], failure
         else:
             yield group, None
+
+
+def _log(message: str, *values: object) -> None:
+    # Nobody can be listening before logging has been imported, and importing it would slow the command.
+    if logging := sys.modules.get("logging"):
+        logging.getLogger("kernelsum").info(message, *values)
 
 
 def located(tree: Tree, item: Finding) -> Finding:
