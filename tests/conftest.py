@@ -13,6 +13,8 @@ settings.register_profile(
     max_examples=60,
     suppress_health_check=list(HealthCheck),
 )
+# For a longer search by hand: `pytest --hypothesis-profile=thorough`.
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=600)
 settings.load_profile("seeded")
 
 

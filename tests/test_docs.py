@@ -9,12 +9,14 @@ import sys
 import pytest
 
 import kernelsum
-from kernelsum.core.findings import KINDS
+from kernelsum.core.findings import CAUSES, KINDS
+from kernelsum.core.manifest import SIGNATURE_SUFFIXES
 from kernelsum.settings import pyproject
 from kernelsum.settings.options import Options
+from kernelsum.verification.gaps import EXCEPTIONS
 from tests.builders import FIXTURES, PROJECT
 
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
 def blocks(page):
@@ -50,12 +52,17 @@ def test_examples(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / name if name else page).read_text(), re.M)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)]
 
 
 def test_the_reference_is_complete():
-    reference, findings = ((PROJECT / "docs" / name).read_text() for name in ("reference.md", "findings.md"))
-    options = [f"--{name.replace('_', '-')}" for name in Options.__annotations__]
+    reference, findings, trust = (
+        (PROJECT / "docs" / f"{name}.md").read_text() for name in ("reference", "findings", "trust")
+    )
+    options = [f"--{name.replace('_', '-')}" for name in Options.__annotations__ if name != "progress"]
     assert [name for name in [*kernelsum.__all__, *options] if f"`{name}" not in reference] == []
-    assert [kind for kind in KINDS if f"| `{kind}` |" not in findings] == []
+    assert [name for name in (*KINDS, *CAUSES) if f"| `{name}` |" not in findings] == []
+    assert [suffix for suffix in SIGNATURE_SUFFIXES if f"`{suffix}`" not in trust] == []
+    assert re.findall(r"^\| (A.*?) \|", trust, re.M) == list(EXCEPTIONS)

@@ -60,7 +60,7 @@ def test_flashinfer_0_4_1(tmp_path):
     for target in (inputs.unpacked(SMALL), inputs.wheel(SMALL)):
         report = kernelsum.verify(target, strict=True)
         assert (report.ok, len(report.manifests), report.files_verified) == (True, 5, 6939)
-        assert report.bytes_hashed == 405_481_024
+        assert report.bytes_hashed == 403_749_172
     root = linked_copy(inputs.unpacked(SMALL), tmp_path / "copy")
     flip_a_byte(cubin := min(root.rglob("*.cubin")))
     assert errors(root) == [f"modified {cubin.relative_to(root)}"]

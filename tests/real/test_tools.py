@@ -32,7 +32,7 @@ def test_sarif_validates(tmp_path, cli):
     words = [FIXTURES / "damaged", odd, "--allow", "missing", "--allow", "dirty", "--format", "sarif"]
     document = json.loads(cli("verify", *words).out)
     jsonschema.validate(document, json.loads((sarif_schema() / "schema.json").read_bytes()))
-    assert {result["level"] for result in document["runs"][0]["results"]} == {"error", "warning", "note"}
+    assert {result["level"] for result in document["runs"][0]["results"]} == {"error", "warning"}
 
 
 def test_the_documented_workflow_passes_actionlint(tmp_path):

@@ -119,6 +119,16 @@ def test_a_models_snapshot_that_is_named_is_a_folder_like_any_other(tmp_path):
     assert errors(cached(tmp_path, "models--a--b", {**under("sm90", listed), "x": b"1"})) == ["unlisted x"]
 
 
+@pytest.mark.parametrize(
+    "marker", ["models--a--b/snapshots/c/x.py", "a/build/b/metadata.json", "a/a-1-py3-none-any.whl"]
+)
+@pytest.mark.parametrize("make", [kernel_variant, listed_folder])
+def test_nothing_inside_a_package_loosens_its_check(tmp_path, make, marker):
+    beside = f"{marker.partition('/')[0]}/README.md"
+    put(make(tmp_path / "p"), {marker: VARIANT["metadata.json"], beside: "1"})
+    assert {f"unlisted p/{marker}", f"unlisted p/{beside}"} <= set(errors(tmp_path))
+
+
 def test_a_linked_hub_repository(tmp_path):
     put(cached(tmp_path / "disk", "kernels--a--b", under("build/cuda", VARIANT)), {"build/cuda/new": "1"})
     (tmp_path / "hub").mkdir()

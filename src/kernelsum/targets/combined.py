@@ -50,9 +50,9 @@ def _parts(tree: Tree, held: Contents, context: Context) -> list[Target]:
         for path in wheelhouse.find(tree, nodes, built.variants)
         if not held.is_installed(path) and not _zone(path, zones).circumstance
     ]
-    if wheels:
-        zones = {**wheelhouse.zones(wheels, held.packages), **zones}
     loose = {path for path in wheels if paths.enclosing(path, held.covered) is None}
+    if loose:
+        zones = {**wheelhouse.zones(loose, held.packages), **zones}
 
     def inventory(listed: Set[str]) -> Inventory:
         found, faults = tree.list(held.entered, deep=True, also=listed, skip=BOOKKEEPING)
@@ -94,7 +94,10 @@ def _zones(held: Contents, built: repository.Repositories) -> Zones:
     zones |= dict.fromkeys(held.installations, OUTSIDE)
     described = (c.root for c in discovery.candidates(held.inventory.nodes) if c.format == "kernel-builder")
     named = {root for root in described if repository.is_variant_name(root) and held.is_open(root)}
-    return zones | dict.fromkeys(held.covered | built.variants | named, STRAY)
+    closed = held.covered | built.variants | named
+    # Nothing that lies inside a package can loosen its check.
+    outside = {folder: zone for folder, zone in zones.items() if paths.enclosing(folder, closed) is None}
+    return outside | dict.fromkeys(closed, STRAY)
 
 
 def _zone(path: str, zones: Zones) -> Standing:

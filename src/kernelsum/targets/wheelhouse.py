@@ -32,7 +32,7 @@ def under_lists(tree: Tree, outermost: Sequence[PlacedManifest]) -> list[str]:
     return find(tree, tree.list([""], deep=True, skip=BOOKKEEPING).nodes)
 
 
-def zones(wheels: Sequence[str], packages: Sequence[PlacedManifest]) -> dict[str, Standing]:
+def zones(wheels: Set[str], packages: Sequence[PlacedManifest]) -> dict[str, Standing]:
     """With no list, what lies beside the wheels cannot be checked."""
     folders = set(map(paths.parent, wheels)) if packages else {""}
     return dict.fromkeys(folders, Standing("gap", "lies among wheels, and no manifest lists it"))
