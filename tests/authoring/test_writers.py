@@ -69,6 +69,11 @@ def test_a_manifest_can_be_kept_outside(tmp_path, name):
     assert kernelsum.verify(root, manifest=tmp_path / "out/list", strict=True).ok
 
 
+def test_a_new_list_may_cover_a_bundle_that_holds_an_installation(tmp_path):
+    install(tmp_path / "python")
+    assert len(kernelsum.create_manifest(tmp_path).files) == 8 and errors(tmp_path) == []
+
+
 def test_what_output_does_not_replace(tmp_path):
     root, output = put(tmp_path / "t", PAYLOAD), tmp_path / "t/list"
     kernelsum.create_manifest(root, output=output)

@@ -37,6 +37,7 @@ def by_project_tool(folder, packages, name):
     # The pip that Poetry and Pipenv seed is in no lock.
     run(sys.executable, "-m", "venv", "--without-pip", folder / ".venv")
     if name == "Pipfile.lock":
+        (folder / "Pipfile").write_text("[packages]\n")
         run(tool("pipenv"), "install", *packages, cwd=folder, PIPENV_VENV_IN_PROJECT=1)
     else:
         run(tool(name.partition(".")[0]), "install", cwd=project(folder, *packages))

@@ -203,6 +203,11 @@ def test_an_images_other_sites(tmp_path):
     assert errors(image=tmp_path, dist="old") == ["modified old/relu.so"]
 
 
+def test_a_site_with_no_distribution_is_checked_too(tmp_path):
+    layer = {"root/.local/lib/python3.12/site-packages/start.pth": b"import os"}
+    assert errors(image=image(tmp_path, layer)) == ["unlisted start.pth"]
+
+
 def test_what_is_named_inside_an_image(tmp_path):
     wheels = {f"wheels/{WHEEL}": archives.zipped(BROKEN), **under("kernel", PAYLOAD)}
     path = image(tmp_path / "oci", wheels, under(SITE, {"relu/new.py": b"1"}))

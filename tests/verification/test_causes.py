@@ -1,7 +1,17 @@
 import pytest
 
 import kernelsum
-from tests.builders import LIBRARY, PAYLOAD, distribution, in_hex, kernel_variant, listed_folder, only, put
+from tests.builders import (
+    LIBRARY,
+    PAYLOAD,
+    compiled,
+    distribution,
+    in_hex,
+    kernel_variant,
+    listed_folder,
+    only,
+    put,
+)
 
 
 def pointer(data):
@@ -36,6 +46,12 @@ def test_a_rename_prefers_the_same_base_name(tmp_path):
     (kernel_variant(tmp_path) / "relu.so").unlink()
     item = only(kernelsum.verify(put(tmp_path, {"a.so": LIBRARY, "lib/relu.so": LIBRARY})), "missing")
     assert item.cause == "renamed" and "lib/relu.so" in item.message
+
+
+def test_a_cache_under_a_prefix_is_to_be_deleted_where_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.pycache_prefix", str(tmp_path / "prefix"))
+    cache = compiled(kernel_variant(tmp_path / "v") / "__init__.py", "import os")
+    assert kernelsum.verify(tmp_path / "v").repairs[0].commands == (f"rm -f {cache}",)
 
 
 def test_empty_files_are_not_renames(tmp_path):

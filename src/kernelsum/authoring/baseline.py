@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kernelsum.authoring.convert import require_parsed
-from kernelsum.core import pycache
+from kernelsum.core import paths, pycache
 from kernelsum.errors import TargetError
 from kernelsum.targets.environment import select
 from kernelsum.targets.environment.site import Installation
@@ -28,7 +28,7 @@ def of(folder: Tree, context: Context) -> Baseline:
     for site in installation.sites:
         for placed in (*site.conda_records, *site.records()):
             require_parsed(placed, placed.label)
-            found.records.add(first.in_prefix(site.scheme.real_of(placed.label)))
+            found.records.add(paths.seen_from(first.prefix, site.scheme.real_of(placed.label)))
     if not found.records:
         raise TargetError(f"{folder.location} holds no manifest: no distribution is installed there")
     # A baseline is for anchored runs, which look through the whole prefix.
@@ -36,7 +36,7 @@ def of(folder: Tree, context: Context) -> Baseline:
         claimed = catalog(target, context.policy)
         present = survey(target, claimed, context.settings)
         found.others.update(
-            first.in_prefix(f"{target.tree.real('')}/{path}")
+            paths.seen_from(first.prefix, f"{target.tree.real('')}/{path}")
             for path, standing in present.standing.items()
             if standing.kind in ("gap", "doubt") or (standing == STRAY and path in claimed.listed)
             if present.nodes[path] is Node.FILE and pycache.FOLDER not in path.split("/")

@@ -72,7 +72,8 @@ def create(order: Order, progress: Progress | None = None) -> list[Written]:
 
 def _in_place(tree: Tree, order: Order, context: Context) -> list[Draft]:
     held = contents.of_folder(tree)
-    if held.installations or part.targets(tree.location, tree, "", context):
+    is_installed = "" in held.installations or (order.update and held.installations)
+    if is_installed or part.targets(tree.location, tree, "", context):
         raise UsageError(
             f"{tree.location} holds an installation or lies in one, and its records are its installer's; "
             "reinstall what is damaged, or write a baseline of the environment with --output"

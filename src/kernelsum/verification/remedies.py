@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from kernelsum.core import shell
+from kernelsum.core import paths, shell
 from kernelsum.core.findings import Finding, Kind, fails
 from kernelsum.core.report import Repair
 from kernelsum.targets.target import Target
@@ -45,7 +45,7 @@ def prescribe(
     removals: dict[tuple[str, bool], list[str]] = defaultdict(list)
     remedies, steps = {}, []
     for item in open_:
-        place = target.tree.locate(item.path) if item.kind in ("unlisted", "bytecode") else None
+        place = _place(item, target) if item.kind in ("unlisted", "bytecode") else None
         mend = [step for owner in _owners(item, claimed) for step in mends.get(owner, ())]
         if item.kind in _DAMAGE and mend:
             remedies[item] = " ".join(map(shell.sentence, mend))
@@ -71,6 +71,11 @@ def prescribe(
         else []
     )
     return [replace(item, remedy=remedies[item]) if item in remedies else item for item in findings], steps
+
+
+def _place(item: Finding, target: Target) -> str | None:
+    """A cache under PYTHONPYCACHEPREFIX is named by its absolute path."""
+    return item.path if paths.is_absolute(item.path) else target.tree.locate(item.path)
 
 
 def _owners(item: Finding, claimed: Catalog) -> Iterable[str]:

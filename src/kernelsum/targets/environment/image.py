@@ -3,10 +3,10 @@
 from kernelsum.core import paths
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats import conda
-from kernelsum.targets.environment import distributions, markers, select
+from kernelsum.targets.environment import distributions, markers, scheme, select
 from kernelsum.targets.environment.site import Installation
 from kernelsum.targets.target import Context, Target
-from kernelsum.trees.base import Tree
+from kernelsum.trees.base import Node, Tree
 
 # The kernel's own folders in an unpacked root.
 _NO_FILES = frozenset(("proc", "sys", "dev"))
@@ -16,6 +16,17 @@ def targets(image: Tree, context: Context) -> list[Target]:
     """Every installation, or the named distributions of them."""
     nodes = image.list([""], deep=True, skip=_NO_FILES).nodes
     sites, prefixes = markers.find(image, nodes)
+    # One with no distribution can still hold a .pth file.
+    named = (
+        path
+        for path in nodes
+        if path.endswith(markers.SITE_NAMES) and scheme.is_where_python_looks(f"/{path}")
+    )
+    sites = {
+        folder: min(inside)
+        for folder in named
+        if nodes[folder] is Node.FOLDER and (inside := image.children(folder))
+    } | sites
     found: dict[str, Installation] = {}
     for folder, marker in sorted({**sites, **prefixes}.items()):
         # conda's downloads hold site-packages whose records were never meant to match.

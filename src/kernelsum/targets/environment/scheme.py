@@ -90,6 +90,11 @@ class Scheme:
         )
 
 
+def is_where_python_looks(real: str) -> bool:
+    """Whether a folder is named as the site-packages of some prefix."""
+    return _BELOW_PREFIX.search(real) is not None
+
+
 def of_environment(folder: Tree) -> list[Scheme]:
     """One for each real site-packages of a prefix, or one for the folder itself."""
     if folder.node("") not in FOLDERS:
