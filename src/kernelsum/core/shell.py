@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from kernelsum.core.report import Repair
 
 _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.A)
+_TAKES_MANY = re.compile(r"(?:rm -r?f|del|rmdir /s /q|pip download .*) ")
 _NAMES_IN_A_COMMAND = 200
 
 
@@ -33,12 +34,23 @@ def command(*words: str) -> str:
     return " ".join(map(quote, words))
 
 
-def removal(locations: Sequence[str], *, folders: bool = False) -> tuple[str, ...]:
-    """The locations are absolute, so none is read as an option."""
-    on_windows, elsewhere = ("rmdir /s /q", "rm -rf") if folders else ("del", "rm -f")
-    verb = (on_windows if os.name == "nt" else elsewhere).split()
-    starts = range(0, len(locations), _NAMES_IN_A_COMMAND)
-    return tuple(command(*verb, *locations[start : start + _NAMES_IN_A_COMMAND]) for start in starts)
+def removal(location: str, *, is_folder: bool = False) -> str:
+    """The location is absolute, so it is not read as an option."""
+    on_windows, elsewhere = ("rmdir /s /q", "rm -rf") if is_folder else ("del", "rm -f")
+    return f"{on_windows if os.name == 'nt' else elsewhere} {quote(location)}"
+
+
+def joined(commands: Iterable[str]) -> tuple[str, ...]:
+    """Without repeats, and with removals and downloads made in one go."""
+    names: dict[str, list[str]] = {}
+    for each in dict.fromkeys(commands):
+        start = found[0] if (found := _TAKES_MANY.match(each)) else each
+        names.setdefault(start, []).append(each[len(start) :])
+    return tuple(
+        start + " ".join(rest[at : at + _NAMES_IN_A_COMMAND])
+        for start, rest in names.items()
+        for at in range(0, len(rest), _NAMES_IN_A_COMMAND)
+    )
 
 
 def move(old: str, new: str, *, needs_folder: bool) -> tuple[str, ...]:

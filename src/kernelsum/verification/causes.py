@@ -51,8 +51,14 @@ def explain(
         if (entries := [c.entry for c in claims[item.path] if not compare.agrees(c.entry, hashed[item.path])])
     }
     strays = [item.path for item in findings if item.kind == "unlisted"]
-    absent = _renamed(missing, strays, target, context)
-    absent |= dict.fromkeys(claimed.never_shipped(missing), _NEVER_SHIPPED)
+    absent = dict.fromkeys(claimed.never_shipped(missing), _NEVER_SHIPPED)
+    moves = _renames(
+        {path: own for path, own in missing.items() if path not in absent}, strays, target, context
+    )
+    absent |= {
+        path: Explanation("renamed", f"is absent, and its bytes are at {name}", remedy)
+        for name, (path, remedy) in moves.items()
+    }
     changed = {path: cut for path, entries in differing.items() if (cut := _truncated(hashed[path], entries))}
     changed |= _by_content(differing, hashed, target)
     changed |= _swapped(differing, hashed, claimed)
@@ -60,6 +66,10 @@ def explain(
         found = overlaps.explain(differing.keys(), target, claimed, hashed, context.settings.is_anchored)
         changed |= {path: Explanation(*explanation) for path, explanation in found.items()}
     by_kind = {"missing": absent, "modified": changed}
+    findings = [
+        replace(item, remedy=moves[item.path][1]) if item.kind == "unlisted" and item.path in moves else item
+        for item in findings
+    ]
     return [
         replace(item, **explanation._asdict())
         if item.cause is None and (explanation := by_kind.get(item.kind, {}).get(item.path))
@@ -68,9 +78,10 @@ def explain(
     ]
 
 
-def _renamed(
+def _renames(
     missing: Mapping[str, Sequence[Claim]], strays: Sequence[str], target: Target, context: Context
-) -> dict[str, Explanation]:
+) -> dict[str, tuple[str, str]]:
+    """For each stray that has the bytes of a missing file: that file, and the remedy."""
     entries = [
         e for claims in missing.values() for _, e in claims if e.digest and e.digest not in digests.EMPTY
     ]
@@ -86,16 +97,15 @@ def _renamed(
     for path, found in sorted(measured.hashed.items(), reverse=True):
         for digest in found.digests.values():
             holders[digest][paths.base_name(path)] = path
-    explained = {}
-    for entry in entries:
-        if entry.path not in explained and (names := holders[entry.digest]):
+    moves = {}
+    for entry in {entry.path: entry for entry in entries}.values():
+        if names := holders[entry.digest]:
             name = names.pop(paths.base_name(entry.path), None) or names.popitem()[1]
             old, new = tree.locate(name), tree.locate(entry.path)
             needs_folder = tree.node(paths.parent(entry.path)) is None
             commands = shell.move(old, new, needs_folder=needs_folder) if old and new else ()
-            remedy = shell.sentence(Repair("Move the renamed file back.", commands))
-            explained[entry.path] = Explanation("renamed", f"is absent, and its bytes are at {name}", remedy)
-    return explained
+            moves[name] = entry.path, shell.sentence(Repair("Move the renamed file back.", commands))
+    return moves
 
 
 def _swapped(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from kernelsum.core import paths, shell
 from kernelsum.core.findings import Finding, Kind, fails
 from kernelsum.core.report import Repair
+from kernelsum.targets.environment import markers
 from kernelsum.targets.target import Target
 from kernelsum.verification.catalog import Catalog
 
@@ -27,81 +28,63 @@ _ADVICE: dict[Kind, str] = {
     "dirty": "Build it again from a clean checkout.",
 }
 _LEFTOVER = "Delete what pip left behind."
-_MEND_THE_MANIFEST = "Mend the manifest first, since it may be meant to list this."
+_KEEP = "Keep the unlisted files until the damaged or absent manifest is mended, as it may list them."
 
 
 def prescribe(
     findings: Sequence[Finding], target: Target, claimed: Catalog, strict: bool
 ) -> tuple[list[Finding], list[Repair]]:
     """The findings with their remedies, and the steps for those that fail."""
-    open_ = [item for item in findings if fails(item, strict) and item.remedy is None]
+    failing = [item for item in findings if fails(item, strict)]
     damage: dict[str, list[Finding]] = defaultdict(list)
-    for item in open_:
-        for owner in _owners(item, claimed) if item.kind in _DAMAGE else ():
-            damage[owner].append(item)
-    mends = {owner: target.mend({owner: items}) for owner, items in damage.items()}
-    doubts_the_manifests = any(_casts_doubt(item, claimed) for item in findings)
-    moved = {item.message.partition(" are at ")[2] for item in findings if item.cause == "renamed"}
-    removals: dict[tuple[str, bool], list[str]] = defaultdict(list)
-    remedies, steps = {}, []
-    for item in open_:
-        place = _place(item, target) if item.kind in ("unlisted", "bytecode") else None
-        mend = [step for owner in _owners(item, claimed) for step in mends.get(owner, ())]
-        if item.kind in _DAMAGE and mend:
-            remedies[item] = " ".join(map(shell.sentence, mend))
-        elif item.kind == "unlisted" and doubts_the_manifests and not item.cause:
-            remedies[item] = _MEND_THE_MANIFEST
-        elif item.kind == "unlisted" and item.path in moved:
-            remedies[item] = "Move the renamed file back."
-        elif place and (item.kind == "bytecode" or target.runtime):
-            advice, is_folder = (_LEFTOVER, True) if item.cause == "leftover" else (_ADVICE[item.kind], False)
-            remedies[item] = shell.sentence(Repair(advice, shell.removal([place], folders=is_folder)))
-            removals[advice, is_folder].append(place)
-        elif item.kind in _ADVICE or item.kind in _DAMAGE:
-            remedies[item] = _ADVICE.get(item.kind, _NEW_COPY)
-            steps.append(Repair(remedies[item], ()))
-    steps += [shell.repair(item.remedy) for item in findings if item.remedy and fails(item, strict)]
-    steps += [
-        Repair(advice, shell.removal(places, folders=folders))
-        for (advice, folders), places in removals.items()
+    for item in failing:
+        if item.kind in _DAMAGE and item.remedy is None:
+            for owner in {claimed.package_of[label] for label in item.manifests}:
+                damage[owner].append(item)
+    mends = {owner: steps for owner, items in damage.items() if (steps := target.mend({owner: items}))}
+    remedies: dict[Finding, Sequence[Repair]] = defaultdict(tuple)
+    for owner, steps in mends.items():
+        remedies |= {item: (*remedies[item], *steps) for item in damage[owner]}
+    is_in_doubt = any(_casts_doubt(item, claimed) for item in findings)
+    others = {item: _step(item, target, claimed, is_in_doubt) for item in failing if item not in remedies}
+    remedies |= {item: [step] for item, step in others.items()}
+    with_remedies = [
+        replace(item, remedy=" ".join(map(shell.sentence, remedies[item]))) if item in remedies else item
+        for item in findings
     ]
-    steps += (
-        target.mend({owner: items for owner, items in damage.items() if mends[owner]})
-        if any(mends.values())
-        else []
-    )
-    return [replace(item, remedy=remedies[item]) if item in remedies else item for item in findings], steps
+    # One command mends several packages, and comes last, so that it restores whatever was removed too.
+    together = target.mend({owner: damage[owner] for owner in mends}) if mends else ()
+    return with_remedies, [*others.values(), *together]
 
 
-def _place(item: Finding, target: Target) -> str | None:
-    """A cache under PYTHONPYCACHEPREFIX is named by its absolute path."""
-    return item.path if paths.is_absolute(item.path) else target.tree.locate(item.path)
-
-
-def _owners(item: Finding, claimed: Catalog) -> Iterable[str]:
-    return dict.fromkeys(claimed.package_of[label] for label in item.manifests if label in claimed.package_of)
+def _step(item: Finding, target: Target, claimed: Catalog, is_in_doubt: bool) -> Repair:
+    if item.remedy:
+        return shell.repair(item.remedy)
+    advice = _LEFTOVER if item.cause == "leftover" else _ADVICE.get(item.kind, _NEW_COPY)
+    if item.kind == "unlisted" and not item.cause:
+        if is_in_doubt:
+            return Repair(_KEEP, ())
+        # Outside an installation it may well be someone's work, and one that is listed is some package's.
+        if not target.runtime or item.path in claimed.listed:
+            return Repair(advice, ())
+    elif item.kind not in ("unlisted", "bytecode"):
+        return Repair(advice, ())
+    # A cache under PYTHONPYCACHEPREFIX is named by its absolute path.
+    place = item.path if paths.is_absolute(item.path) else target.tree.locate(item.path)
+    return Repair(advice, (shell.removal(place, is_folder=item.cause == "leftover"),) if place else ())
 
 
 def _casts_doubt(item: Finding, claimed: Catalog) -> bool:
-    """Whether unlisted files may be ones that a damaged or absent manifest should list, and so must stay."""
-    is_about_a_manifest = item.path in claimed.package_of or item.path.endswith((".dist-info", ".egg-info"))
-    return is_about_a_manifest and item.kind in (*_DAMAGE, "unverified", "uncovered")
+    """Whether a manifest is damaged, or a distribution has none."""
+    if item.path in claimed.package_of:
+        return item.kind in (*_DAMAGE, "unverified")
+    is_unchecked = item.kind in ("unverified", "uncovered") and not item.manifests
+    return is_unchecked and item.path.endswith(markers.INFO_SUFFIXES)
 
 
 def merged(steps: Iterable[Repair]) -> tuple[Repair, ...]:
-    """Steps with the same advice are one step, and downloads into one folder are one command."""
-    by_advice: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    """Steps with the same advice are one step, with as few commands as will do."""
+    by_advice: dict[str, list[str]] = defaultdict(list)
     for step in steps:
-        commands = by_advice[step.advice]
-        for command in step.commands:
-            start, _, last = (
-                command.rpartition(" ") if command.startswith("pip download ") else (command, "", "")
-            )
-            commands[start].append(last)
-    return tuple(
-        Repair(
-            advice,
-            tuple(" ".join([start, *filter(None, dict.fromkeys(ends))]) for start, ends in commands.items()),
-        )
-        for advice, commands in by_advice.items()
-    )
+        by_advice[step.advice] += step.commands
+    return tuple(Repair(advice, shell.joined(commands)) for advice, commands in by_advice.items())

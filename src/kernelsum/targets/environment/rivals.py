@@ -72,4 +72,8 @@ def _removal(site: Site, stale: Distribution, left: Sequence[str]) -> str:
     own = [path for path in left if path not in shared and not path.startswith(f"{stale.info}/")]
     places = list(filter(None, map(site.tree.locate, [stale.info, *own])))
     advice = f"Remove what is left of version {stale.version}."
-    return shell.sentence(Repair(advice.replace("`", "'"), shell.removal(places, folders=True)))
+    return shell.sentence(
+        Repair(
+            advice.replace("`", "'"), shell.joined(shell.removal(place, is_folder=True) for place in places)
+        )
+    )
