@@ -22,7 +22,7 @@ class Hasher(Protocol):
     def digest(self) -> bytes: ...
 
 
-def _constructor(name: str) -> Callable[[], Hasher]:
+def _constructor(name: str) -> Callable[..., Hasher]:
     new: Callable[..., Hasher] = getattr(hashlib, name, None) or partial(hashlib.new, name)
     return partial(new, usedforsecurity=False) if name in WEAK else new
 

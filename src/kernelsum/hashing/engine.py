@@ -1,29 +1,31 @@
-"""The hashing engine: every file once, streamed, on all cores."""
+"""The hashing engine: every file once, on all cores."""
 
-import queue
 import threading
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from kernelsum.core.digests import Hashed, hash_chunks
-from kernelsum.hashing import schedule, threads
+from kernelsum.core.digests import hash_chunks
+from kernelsum.hashing import lanes, schedule, threads, windows
+from kernelsum.hashing.ahead import Chunks, read_ahead
 from kernelsum.hashing.progress import Meter
-from kernelsum.hashing.schedule import Batch
+from kernelsum.hashing.results import Digests, Measurements
+from kernelsum.hashing.schedule import Batch, Plan
 
-Chunk = bytes | bytearray
-Chunks = Iterable[Chunk]
-# For each path, its algorithms: one pass over a file feeds them all. With none, it is only read.
-Plan = Mapping[str, tuple[str, ...]]
+if TYPE_CHECKING:
+    from kernelsum.hashing.processes import Child, Children
 
-# Less work than this is done before a thread has started.
+__all__ = ["Chunks", "Engine", "Files", "Measurements", "Plan", "hash_files"]
+
+# Less work than this is done before a thread, or a child, has started.
 _BYTES_WORTH_A_THREAD = 1 << 20
+_FILES_WORTH_A_CHILD = 6000
 # A file this large is read (or inflated) on one thread while another hashes it.
 _BYTES_WORTH_READING_AHEAD = 16 << 20
-_CHUNKS_AHEAD = 4
 # Tiny files are all Python and no hashing, so threads only fight for the GIL over them. A helper that
-# meets a batch of them pauses, which leaves most of them to the calling thread.
+# meets a batch of them pauses, which leaves most of them to the calling thread and the children.
 _TINY_BYTES = 8 << 10
-_PAUSE_SECONDS = 0.003
+_PAUSE_SECONDS_A_FILE = 0.0001
 
 
 class Engine(NamedTuple):
@@ -31,97 +33,122 @@ class Engine(NamedTuple):
 
     jobs: int
     meter: Meter
-
-
-class Measurements(NamedTuple):
-    hashed: Mapping[str, Hashed]
-    errors: Mapping[str, OSError]
+    # If not, every digest is hashlib's.
+    lanes: bool = True
 
 
 class Files(schedule.Sized, Protocol):
+    @property
+    def lead(self) -> str | None:
+        """What makes a path into a place that another process can open, if anything does."""
+
+    def whole(self, path: str) -> bytes | None: ...
     def chunks(self, path: str) -> Chunks: ...
 
 
 def hash_files(files: Files, plan: Plan, engine: Engine) -> Measurements:
     """The paths must be regular files. An error is kept for its file and stops no other."""
-    pending = schedule.batches(files, plan)
-    total = sum(batch.size for batch in pending)
-    engine.meter.start("hashing", total)
-    hashed: dict[str, Hashed] = {}
-    errors: dict[str, OSError] = {}
-    caller = threading.get_ident()
-
-    def work(stop: threading.Event) -> None:
-        is_helper = threading.get_ident() != caller
-        for batch in threads.drain(pending, stop):
-            measured = _hash_batch(files, batch, plan, engine, stop)
-            hashed.update(measured.hashed)
-            errors.update(measured.errors)
-            if is_helper and pending:
-                size = sum([found.size for found in measured.hashed.values()])
-                if size < _TINY_BYTES * len(batch.paths):
-                    stop.wait(_PAUSE_SECONDS)
-
-    threads.run(work, min(engine.jobs, len(pending), 1 + total // _BYTES_WORTH_A_THREAD))
-    return Measurements(hashed, errors)
+    pending = schedule.batches(files, plan, engine.jobs)
+    engine.meter.start("hashing", sum(batch.size for batch in pending))
+    run = _Run(files, engine._replace(lanes=engine.lanes and lanes.are_of_use(len(plan))))
+    run.share(pending, min(engine.jobs - 1, len(plan) // _FILES_WORTH_A_CHILD) if files.lead else 0)
+    # What was larger than it was thought to be, or could not be read, is streamed like any large file.
+    if run.left:
+        run.share(schedule.streamed({path: files.size(path) for path in run.left}, plan), 0)
+    return Measurements(run.hashed, run.errors)
 
 
-def _hash_batch(
-    files: Files, batch: Batch, plan: Plan, engine: Engine, stop: threading.Event
-) -> Measurements:
-    opened, hashed, errors = [], {}, {}
-    for path in batch.paths:
+class _Run:
+    """What the threads of one call share."""
+
+    def __init__(self, files: Files, engine: Engine) -> None:
+        self._files, self._engine = files, engine
+        self._caller = threading.get_ident()
+        self._adding = threading.Lock()
+        self.hashed = Digests()
+        self.errors: dict[str, OSError] = {}
+        self.left: list[str] = []
+
+    def share(self, pending: list[Batch], most_children: int) -> None:
+        children = self._children(most_children)
+
+        def work(stop: threading.Event) -> None:
+            is_helper = threading.get_ident() != self._caller
+            with children.one() if children and is_helper else nullcontext() as child:
+                for batch in threads.drain(pending, stop):
+                    if batch.is_streamed:
+                        self._stream(batch, stop)
+                    elif not (child and self._ask(child, batch)):
+                        size = self._hash_small(batch, stop)
+                        if is_helper and pending and size < _TINY_BYTES * len(batch.paths):
+                            over.wait(_PAUSE_SECONDS_A_FILE * len(batch.paths))
+            if not is_helper:
+                end(busy_too=False)
+
+        def end(*, busy_too: bool) -> None:
+            over.set()
+            if children:
+                children.dismiss(busy_too=busy_too)
+
+        over, total = threading.Event(), sum(batch.size for batch in pending)
+        count = min(self._engine.jobs, len(pending), 1 + total // _BYTES_WORTH_A_THREAD)
         try:
-            opened.append((path, files.chunks(path)))
+            threads.run(work, count, lambda: self._engine.meter.advance(0))
+        finally:
+            end(busy_too=True)
+
+    def _children(self, most: int) -> "Children | None":
+        if not most:
+            return None
+        from kernelsum.hashing.processes import Children
+
+        return Children(most, self._engine.lanes)
+
+    def _ask(self, child: "Child", batch: Batch) -> bool:
+        answer = child.ask(self._files.lead or "", batch.paths, batch.algorithms, self._engine.lanes)
+        if answer is not None:
+            self._keep(batch, answer)
+        return answer is not None
+
+    def _hash_small(self, batch: Batch, stop: threading.Event) -> int:
+        found = []
+        for window in windows.hash_small(
+            self._files.whole, batch.paths, batch.algorithms, self._engine.lanes
+        ):
+            found.append(window)
+            self._engine.meter.advance(0)
+            if stop.is_set():
+                break
+        self._keep(batch, found)
+        return sum([sum(sizes) for _, sizes, _ in found])
+
+    def _keep(self, batch: Batch, found: Iterable[windows.Window]) -> None:
+        count = 0
+        with self._adding:
+            for indexes, sizes, digests in found:
+                paths = [batch.paths[index] for index in indexes]
+                self.hashed.add_all(paths, sizes, dict(zip(batch.algorithms, digests, strict=True)))
+                count += len(paths)
+            if count < len(batch.paths):
+                self.left += [path for path in batch.paths if path not in self.hashed]
+        self._engine.meter.advance(batch.size)
+
+    def _stream(self, batch: Batch, stop: threading.Event) -> None:
+        (path,) = batch.paths
+        try:
+            chunks = self._files.chunks(path)
+            if batch.size >= _BYTES_WORTH_READING_AHEAD and self._engine.jobs > 1:
+                chunks = read_ahead(chunks)
+            found = hash_chunks(self._watch(chunks, stop), batch.algorithms)
         except OSError as error:
-            errors[path] = error.with_traceback(None)
-    if batch.size < _BYTES_WORTH_READING_AHEAD:
-        engine.meter.advance(batch.size)
-    else:
-        opened = [(path, _watch(chunks, engine, stop)) for path, chunks in opened]
-    for path, chunks in opened:
-        try:
-            hashed[path] = hash_chunks(chunks, plan[path])
-        except OSError as error:
-            errors[path] = error.with_traceback(None)
-    return Measurements(hashed, errors)
+            self.errors[path] = error.with_traceback(None)
+        else:
+            with self._adding:
+                self.hashed.add(path, found)
 
-
-def _watch(chunks: Chunks, engine: Engine, stop: threading.Event) -> Chunks:
-    for chunk in read_ahead(chunks) if engine.jobs > 1 else chunks:
-        if stop.is_set():
-            raise InterruptedError("the run was stopped")
-        engine.meter.advance(len(chunk))
-        yield chunk
-
-
-def read_ahead(chunks: Chunks) -> Chunks:
-    ready: queue.SimpleQueue[Chunk | BaseException | None] = queue.SimpleQueue()
-    room = threading.Semaphore(_CHUNKS_AHEAD)
-    abandoned = threading.Event()
-
-    def produce() -> None:
-        try:
-            for chunk in chunks:
-                ready.put(chunk)
-                room.acquire()
-                if abandoned.is_set():
-                    return
-            ready.put(None)
-        except BaseException as failure:
-            ready.put(failure)
-
-    try:
-        threading.Thread(target=produce, daemon=True).start()
-    except RuntimeError:
-        yield from chunks
-        return
-    try:
-        while (item := ready.get()) is not None:
-            if isinstance(item, BaseException):
-                raise item
-            room.release()
-            yield item
-    finally:
-        abandoned.set()
-        room.release()
+    def _watch(self, chunks: Chunks, stop: threading.Event) -> Chunks:
+        for chunk in chunks:
+            if stop.is_set():
+                raise InterruptedError("the run was stopped")
+            self._engine.meter.advance(len(chunk))
+            yield chunk

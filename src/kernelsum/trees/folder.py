@@ -7,15 +7,12 @@ from collections.abc import Iterable, Mapping
 
 from kernelsum.core import paths
 from kernelsum.core.findings import unreadable
+from kernelsum.hashing import disk
 from kernelsum.hashing.engine import Chunks
 from kernelsum.trees.base import Node, Status, Tree
 from kernelsum.trees.seekable import SeekableTree
 from kernelsum.trees.walk import Contents, WalkedTree
 
-# Small enough to stay in a core's cache between the read and the hash.
-_CHUNK = 256 << 10
-# O_NONBLOCK keeps a FIFO that replaces a file from blocking the open.
-OPEN_FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
@@ -23,6 +20,7 @@ class FolderTree(WalkedTree, SeekableTree):
     def __init__(self, location: str, *, reach: str = "") -> None:
         self.location = location
         self._prefix = os.path.join(os.path.realpath(location), "")
+        self.lead = self._prefix if paths.NATIVE_IS_UTF8 else None
         self._root = _spelt(self._prefix)
         self._boundary = self.real(reach) if reach else self._root
         self._listings: dict[str, Contents] = {}
@@ -46,43 +44,12 @@ class FolderTree(WalkedTree, SeekableTree):
     def link_text(self, path: str) -> str | None:
         return paths.from_native(os.readlink(place)) if _is_link(place := self._place(path)) else None
 
+    def whole(self, path: str) -> bytes | None:
+        return disk.whole(self.lead + path if self.lead else self._place(path))
+
     def chunks(self, path: str) -> Chunks:
-        descriptor, size = self._open(path)
-        try:
-            # Most files are one chunk, and asking for a byte more finds their end with no other call.
-            if size < _CHUNK and len(data := os.read(descriptor, size + 1)) == size:
-                return (data,)
-        finally:
-            os.close(descriptor)
-        return self._stream(path)
-
-    def _stream(self, path: str) -> Chunks:
-        descriptor, left = self._open(path)
-        try:
-            while chunk := os.read(descriptor, _CHUNK):
-                left -= len(chunk)
-                if left < 0:
-                    break
-                yield chunk
-            if left:
-                raise OSError("its size changed while it was being read")
-        finally:
-            os.close(descriptor)
-
-    def _open(self, path: str) -> tuple[int, int]:
-        """A regular file's descriptor and size."""
-        try:
-            descriptor = os.open(self._place(path), OPEN_FLAGS)
-        except ValueError:
-            raise FileNotFoundError(errno.ENOENT, "no file can have this name") from None
-        try:
-            status = os.fstat(descriptor)
-            if stat.S_ISREG(status.st_mode):
-                return descriptor, status.st_size
-            raise OSError("it is not a regular file")
-        except OSError:
-            os.close(descriptor)
-            raise
+        data = self.whole(path)
+        return disk.stream(self._place(path)) if data is None else (data,)
 
     def size(self, path: str) -> int:
         try:

@@ -10,6 +10,12 @@ from kernelsum.trees.base import Tree
 class SeekableTree(Tree):
     # Whether `size` costs no system call.
     knows_sizes = False
+    # What makes a path into a place that another process can open, if anything does.
+    lead: str | None = None
+
+    @abstractmethod
+    def whole(self, path: str) -> bytes | None:
+        """A small regular file's bytes, or None to leave it to `chunks`. Raises OSError."""
 
     @abstractmethod
     def chunks(self, path: str) -> Chunks:

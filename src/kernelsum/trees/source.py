@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from kernelsum.core import limits
 from kernelsum.core.digests import compute, hash_chunks
 from kernelsum.errors import TargetError, UsageError, reason
+from kernelsum.hashing.disk import OPEN_FLAGS
 from kernelsum.trees.base import Tree
-from kernelsum.trees.folder import OPEN_FLAGS
 
 _CHUNK = 1 << 20
 

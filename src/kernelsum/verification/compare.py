@@ -6,20 +6,25 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from kernelsum.core.digests import STRONG, Hashed
 from kernelsum.core.findings import Finding, finding, unreadable
 from kernelsum.core.manifest import Claim, FileDigest
+from kernelsum.hashing.results import Digests
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.trees.base import Node
 
 
-def suspects(manifests: Sequence[PlacedManifest], hashed: Mapping[str, Hashed]) -> set[str]:
+def suspects(manifests: Sequence[PlacedManifest], hashed: Digests) -> set[str]:
     """The listed paths that are not plainly intact."""
+    strong: dict[str | None, Mapping[str, bytes]] = {
+        name: column for name, column in hashed.by_algorithm.items() if name in STRONG
+    }
+    sizes = hashed.sizes
     return {
         path
         for placed in manifests
         for path, algorithm, digest, size, _ in placed.files
-        if (found := hashed.get(path)) is None
-        or algorithm not in STRONG
-        or found.digests[algorithm] != digest
-        or (size is not None and size != found.size)
+        if digest is None
+        or algorithm not in strong
+        or strong[algorithm].get(path) != digest
+        or (size is not None and size != sizes[path])
     }
 
 

@@ -90,11 +90,11 @@ def _totals(targets: Sequence[Files]) -> tuple[int, int]:
     for sharing in by_store.values():
         if len(sharing) == 1:
             verified += len(sharing[0].listed) - len(sharing[0].unproven)
-            size += sum([found.size for found in sharing[0].hashed.values() if found.digests])
+            size += sum(sharing[0].hashed.digested_sizes().values())
         else:
             verified += len({files.real(path) for files in sharing for path in files.listed - files.unproven})
             sizes = {
-                f.real(path): found.size for f in sharing for path, found in f.hashed.items() if found.digests
+                f.real(path): count for f in sharing for path, count in f.hashed.digested_sizes().items()
             }
             size += sum(sizes.values())
     return verified, size

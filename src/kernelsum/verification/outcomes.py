@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from kernelsum.core import paths
-from kernelsum.core.digests import STRONG, Hashed
+from kernelsum.core.digests import STRONG
 from kernelsum.core.findings import Finding
 from kernelsum.core.report import ManifestSummary, Repair, TargetSummary
-from kernelsum.hashing.engine import Measurements
+from kernelsum.hashing.results import Digests, Measurements
 from kernelsum.settings.options import Settings
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.targets.target import Target
@@ -28,7 +28,7 @@ class Files(NamedTuple):
     root: str
     listed: Set[str]
     unproven: Set[str]
-    hashed: Mapping[str, Hashed]
+    hashed: Digests
 
     def lists(self, real: str) -> bool:
         """Whether a file on this machine is among them."""

@@ -58,6 +58,9 @@ class UnpackedTree(RootedTree, SeekableTree):
         self._folder = FolderTree(location)
         super().__init__(_Disk(self._folder), location, os.path.realpath(location))
 
+    def whole(self, path: str) -> bytes | None:
+        return self._folder.whole(self._regular(path))
+
     def chunks(self, path: str) -> Chunks:
         return self._folder.chunks(self._regular(path))
 

@@ -7,7 +7,8 @@ from typing import NamedTuple, cast
 
 from kernelsum.core.digests import Hashed, Hasher, hash_chunks
 from kernelsum.errors import LimitError
-from kernelsum.hashing.engine import Engine, read_ahead
+from kernelsum.hashing.ahead import read_ahead
+from kernelsum.hashing.engine import Engine
 from kernelsum.trees.base import Node
 from kernelsum.trees.members import place
 from kernelsum.trees.source import changed

@@ -9,28 +9,12 @@ from typing import cast
 from kernelsum.core.digests import Hashed
 from kernelsum.errors import UsageError
 from kernelsum.hashing.engine import Engine, Measurements, Plan
+from kernelsum.hashing.results import Digests
 from kernelsum.trees.base import Status
 from kernelsum.trees.rooted import RootedTree
 from kernelsum.trees.source import Source
 from kernelsum.trees.stream.passes import Wanted, hash_member, revisit
 from kernelsum.trees.stream.table import File, Part, Table
-
-
-class _Digests(Mapping[str, Hashed]):
-    """Makes each value when it is asked for: all of them at once would take as much memory as the table."""
-
-    def __init__(self, known: Mapping[str, File | Hashed]) -> None:
-        self._known = known
-
-    def __getitem__(self, path: str) -> Hashed:
-        item = self._known[path]
-        return Hashed(item.size, {"sha256": item.sha256}) if isinstance(item, File) else item
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._known)
-
-    def __len__(self) -> int:
-        return len(self._known)
 
 
 class CapturedTree(RootedTree):
@@ -71,8 +55,7 @@ class CapturedTree(RootedTree):
 
     def measure(self, plan: Plan, engine: Engine) -> Measurements:
         self._check_open()
-        known: dict[str, File | Hashed] = {}
-        errors, unkept = {}, {}
+        known, errors, unkept = Digests(), {}, {}
         for path, algorithms in plan.items():
             try:
                 file = self._file(path)
@@ -80,19 +63,19 @@ class CapturedTree(RootedTree):
                 errors[path] = error.with_traceback(None)
                 continue
             if algorithms == ("sha256",):
-                known[path] = file
+                known.add(path, Hashed(file.size, {"sha256": file.sha256}))
             elif not algorithms:
-                known[path] = Hashed(file.size, {})
+                known.add(path, Hashed(file.size, {}))
             elif file.data is not None:
-                known[path] = hash_member((file.data,), algorithms)
+                known.add(path, hash_member((file.data,), algorithms))
             else:
                 unkept[path] = file
         if unkept:
             engine.meter.start("hashing", sum(file.size for file in unkept.values()))
         for path, hashed, _ in self._again(unkept, plan, 0, engine):
-            known[path] = Hashed(hashed.size, {name: hashed.digests[name] for name in plan[path]})
+            known.add(path, Hashed(hashed.size, {name: hashed.digests[name] for name in plan[path]}))
             engine.meter.advance(hashed.size)
-        return Measurements(_Digests(known), errors)
+        return Measurements(known, errors)
 
     def _again(
         self, files: Mapping[str, File], plan: Plan, limit: int, engine: Engine

@@ -8,6 +8,7 @@ from kernelsum.core import limits, lookalikes
 from kernelsum.core.findings import finding, unreadable
 from kernelsum.errors import LimitError, TargetError, reason
 from kernelsum.hashing.engine import Chunks
+from kernelsum.hashing.windows import SMALL_BYTES
 from kernelsum.trees import magic, members
 from kernelsum.trees.base import Inventory, Node, Status
 from kernelsum.trees.seekable import SeekableTree
@@ -106,6 +107,9 @@ class ZipTree(SeekableTree):
         return (
             len(self._nodes) <= 3 and re.fullmatch(_CONDA_MEMBERS, "/".join(sorted(self._nodes))) is not None
         )
+
+    def whole(self, path: str) -> bytes | None:
+        return b"".join(self.chunks(path)) if self.size(path) < SMALL_BYTES else None
 
     def chunks(self, path: str) -> Chunks:
         if path not in self._members:
