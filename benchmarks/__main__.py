@@ -9,11 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import inputs
+from benchmarks import images, inputs
+from benchmarks.growth import growth
 from benchmarks.inputs import FLASHINFER
-from benchmarks.timing import Command, medians
+from benchmarks.interfaces import interfaces
+from benchmarks.rows import KERNELSUM, kernelsum, race, row
+from benchmarks.timing import Command
 
-KERNELSUM = Path(sys.executable).with_name("kernelsum")
 ALL_CUBINS = 100_000
 WHEELS = [
     "xformers==0.0.32.post2",
@@ -28,26 +30,11 @@ WHEELS = [
 INSTALLER = """import sys
 from installer.sources import WheelFile
 with WheelFile.open(sys.argv[1]) as wheel: wheel.validate_record()"""
+UNPACK = 'umoci raw unpack --rootless --image "$1" "$2" && "$3" verify --env "$2/opt/venv"'
 KERNELS = """import sys
 from kernels._rust import Digest, Metadata
 digest = Metadata.read_from_file(sys.argv[1] + "/metadata.json").digest
 digest.validate(Digest.hash_variant(digest.algorithm, sys.argv[1]))"""
-
-
-def kernelsum(*words, **expected):
-    return Command([KERNELSUM, *words], **expected)
-
-
-def row(work, ours, peer="", theirs=None, peak=0):
-    times = [f"{t * 1e6:.0f} µs" if t < 1e-3 else f"{t:.3f} s" for t in (ours, theirs) if t] + [""]
-    cells = [work, times[0], peer, times[1], f"{theirs / ours:.2f}x" if theirs else ""]
-    print("|", " | ".join([*cells, f"{peak / 1e6:.0f} MB" if peak else ""]), "|", flush=True)
-
-
-def race(work, ours, peers, rounds):
-    mine, *theirs = medians([ours, *peers.values()], rounds)
-    for peer, seconds in list(zip(peers, theirs, strict=True)) or [("", None)]:
-        row(work, mine, peer, seconds, ours.peak_bytes)
 
 
 def call(name, folder, rounds):
@@ -77,9 +64,9 @@ def _tree_contenders(before=None):
 
 def trees(rounds):
     race("flashinfer-cubin 0.6.13 unpacked", *_tree_contenders(), rounds)
-    small = inputs.variant(20)
-    peers = {"kernels": Command([sys.executable, "-c", KERNELS, small])}
-    race("20-file variant", kernelsum("verify", small, says="20 files verified"), peers, rounds * 3)
+    few = inputs.variant(20)
+    peers = {"kernels": Command([sys.executable, "-c", KERNELS, few])}
+    race("20-file variant", kernelsum("verify", few, says="20 files verified"), peers, rounds * 3)
 
 
 def cold(rounds):
@@ -105,12 +92,14 @@ def wheels(rounds):
         race(work, ours, {"installer": Command([sys.executable, "-c", INSTALLER, wheel])}, rounds)
 
 
-def scaling(rounds):
-    few, many = (inputs.small_files(count) for count in (16_000, 160_000))
-    peers = {"rhash -c": Command(["rhash", "--sha256", "--skip-ok", "-c", "checksums.txt"], cwd=few)}
-    race("16,000 small files", kernelsum("verify", few, says="16,000 files"), peers, rounds)
-    peers = {"kernelsum on 16,000": kernelsum("verify", few, says="16,000 files")}
-    race("160,000 small files", kernelsum("verify", many, says="160,000 files"), peers, rounds)
+def small(rounds):
+    for count in (16_000, 160_000):
+        folder, says = inputs.small_files(count), f"{count:,} files"
+        peers = {
+            "rhash -c": Command(["rhash", "--sha256", "--skip-ok", "-c", "checksums.txt"], cwd=folder),
+            "`--jobs 1`": kernelsum("verify", folder, "--jobs", "1", says=says),
+        }
+        race(f"{count:,} small files", kernelsum("verify", folder, says=says), peers, rounds)
 
 
 def plugin(rounds):
@@ -146,16 +135,39 @@ def commands(rounds):
 def installed(rounds):
     verify = ["verify", "--env", inputs.environment(), "--allow", "missing:*/cute-dsl/*"]
     race("`--dist numpy`", kernelsum(*verify, "--dist", "numpy", says="OK:"), {}, rounds)
-    race("`--env`, 3 GB, `--bytecode skip`", kernelsum(*verify, "--bytecode", "skip", says="OK:"), {}, rounds)
-    race("`--env`, 3 GB", kernelsum(*verify, says="bytecode files checked"), {}, min(rounds, 3))
+    wheels = inputs.locked_wheels()
+    locked = ["--lock", wheels / "requirements.txt", "--wheels", wheels]
+    for bytecode, count in (("skip", rounds), ("check", min(rounds, 3))):
+        plain = [*verify, "--bytecode", bytecode]
+        peers = {"the same without": kernelsum(*plain, says="OK:")}
+        work = f"`--env`, 3 GB, `--bytecode {bytecode}`, with `--lock --wheels`"
+        race(work, kernelsum(*plain, *locked, says="OK:"), peers, count)
+
+
+def containers(rounds):
+    layout = inputs.cubin_image() / "image"
+    with tempfile.TemporaryDirectory(dir=inputs.STORE) as scratch:
+        root = Path(scratch, "root")
+        words = ["sh", "-c", UNPACK, "sh", f"{layout}:{images.TAG}", root, KERNELSUM]
+        unpack = Command(words, says="OK:", before=lambda: shutil.rmtree(root, ignore_errors=True))
+        ours = kernelsum("verify", "--image", layout, says="OK:")
+        race("gzip OCI image of flashinfer-cubin 0.4.1", ours, {"umoci, then `--env`": unpack}, rounds)
+    verify = ["verify", "--image", inputs.large_image() / "image", "--allow", "missing:*/cute-dsl/*"]
+    for bytecode in ("skip", "check"):
+        ours = kernelsum(*verify, "--bytecode", bytecode, "--python", sys.executable, says="OK:")
+        race(f"4 GB image, `--bytecode {bytecode}`", ours, {}, 1)
 
 
 def main():
-    groups = {f.__name__: f for f in (library, trees, wheels, scaling, plugin, commands, installed, cold)}
+    every = (library, trees, wheels, small, plugin, commands, installed, containers, growth, interfaces, cold)
+    groups = {group.__name__: group for group in every}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--no-avx512", action="store_true", help="hash as a CPU without AVX-512 does")
     arguments = parser.parse_args()
+    if arguments.no_avx512:
+        os.environ["PYTHONPATH"] = str(Path(__file__).with_name("no_avx512"))
     if unknown := set(arguments.groups) - groups.keys():
         parser.error(f"unknown group {unknown.pop()}")
     if not shutil.which("rhash"):

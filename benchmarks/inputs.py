@@ -12,6 +12,8 @@ from functools import wraps
 from hashlib import sha256
 from pathlib import Path
 
+from benchmarks import images
+
 STORE = Path(os.environ.get("KERNELSUM_DOWNLOADS", Path(__file__).parent.parent / ".downloads")).resolve()
 FLASHINFER = "flashinfer-cubin==0.6.13"
 ENVIRONMENT = [FLASHINFER, "triton==3.9.0", "numpy", "scipy", "sympy", "pandas", "matplotlib"]
@@ -100,3 +102,30 @@ def all_missing(folder, count):
 def environment(folder):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     pip("--python", folder / "bin/python", "install", *ENVIRONMENT)
+
+
+@stored
+def locked_wheels(folder):
+    """The environment's wheels, and a lock with their hashes."""
+    lines = []
+    for info in sorted(environment().glob("lib/*/site-packages/*.dist-info")):
+        original = wheel(pinned := info.stem.replace("-", "==").replace("_", "-"))
+        os.link(original, folder / original.name)
+        lines.append(f"{pinned} --hash=sha256:{sha256(original.read_bytes()).hexdigest()}\n")
+    (folder / "requirements.txt").write_text("".join(lines))
+
+
+@stored
+def cubin_image(folder):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    pip("--python", folder / "venv/bin/python", "install", wheel("flashinfer-cubin==0.4.1"))
+    images.oci_image(folder / "image", (folder / "venv", "/opt/venv"))
+    shutil.rmtree(folder / "venv")
+
+
+@stored
+def large_image(folder):
+    """The environment on a base of 0.7 GB in 23,000 files."""
+    base = [(unpacked("flashinfer-cubin==0.4.1") / "flashinfer_cubin", "/usr/share/cubins")]
+    base += [(small_files(16_000), "/usr/share/data"), (download("triton==3.9.0"), "/var/cache/wheels")]
+    images.oci_image(folder / "image", *base, (environment(), "/opt/venv"))
