@@ -1,7 +1,7 @@
 """Digest algorithms, and the ways a digest is spelt."""
 
 import hashlib
-from binascii import a2b_base64, b2a_base64
+from binascii import a2b_base64, a2b_hex, b2a_base64
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Literal, NamedTuple, Protocol
@@ -99,10 +99,12 @@ def decode_all(texts: Sequence[str], size: int, spelling: Spelling) -> list[byte
     """Many digests at once, or None unless every one has exactly this size and spelling."""
     try:
         if spelling == "hex":
-            raws = list(map(bytes.fromhex, texts))
+            raws = list(map(a2b_hex, texts))
+            is_exact = b"".join(raws).hex() == "".join(texts)
         else:
             padded = "==\n".join([*texts, ""]).encode("ascii").translate(_FROM_URLSAFE)
             raws = list(map(a2b_base64, padded.split()))
+            is_exact = list(map(SPELL[spelling], raws)) == list(texts)
     except ValueError:
         return None
-    return raws if set(map(len, raws)) == {size} and list(map(SPELL[spelling], raws)) == list(texts) else None
+    return raws if is_exact and set(map(len, raws)) == {size} else None

@@ -97,7 +97,7 @@ class Builder:
     def finish(self, *, may_be_empty: bool = False, quotes_names: bool = True) -> Manifest:
         """Repeated entries that agree count once."""
         limits.check_entries(len(self.entries))
-        names = {entry.path for entry in self.entries}
+        names = {entry[0] for entry in self.entries}
         if len(names) < len(self.entries):
             self.entries = list({entry[:4]: entry for entry in self.entries}.values())
         if not (self.entries or self.problems or may_be_empty):

@@ -48,10 +48,12 @@ def parse(text: str, path: str) -> Manifest:
         builder.reject(None, "holds JSON, not a list of checksums")
         return builder.finish()
     own_name = paths.base_name(path)
-    for batch in batches(_numbered_lines(text, builder)):
-        if not _add_tidy(builder, [body for _, _, body in batch], own_name):
-            for number, _, body in batch:
-                _read_line(builder, number, body, own_name)
+    number = 1
+    for batch in batches(_bodies(text, builder)):
+        if not _add_tidy(builder, batch, own_name):
+            for offset, body in enumerate(batch):
+                _read_line(builder, number + offset, body, own_name)
+        number += len(batch)
     return builder.finish(quotes_names=False)
 
 
@@ -65,28 +67,32 @@ def parse_sidecar(text: str, path: str) -> Manifest:
     return manifest._replace(is_sidecar=True)
 
 
-def _numbered_lines(text: str, builder: Builder) -> Iterator[tuple[int, str, str]]:
-    """Each line's number and text, and the part of the text that counts."""
+def _lines(text: str) -> Iterator[str]:
     if text.endswith("\0"):
-        return ((number, line, line) for number, line in enumerate(split_lines(text, "\0"), 1))
-    lines = enumerate(map(str.removesuffix, split_lines(text), repeat("\r")), 1)
-    return _pgp_body(lines, builder) if _PGP_MESSAGE in text else ((n, line, line) for n, line in lines)
+        return split_lines(text, "\0")
+    return map(str.removesuffix, split_lines(text), repeat("\r")) if "\r" in text else split_lines(text)
 
 
-def _pgp_body(lines: Iterator[tuple[int, str]], builder: Builder) -> Iterator[tuple[int, str, str]]:
+def _bodies(text: str, builder: Builder) -> Iterator[str]:
+    """The part of each line that counts."""
+    is_signed = _PGP_MESSAGE in text and not text.endswith("\0")
+    return _pgp_body(_lines(text), builder) if is_signed else _lines(text)
+
+
+def _pgp_body(lines: Iterator[str], builder: Builder) -> Iterator[str]:
     """Only what the signature covers counts."""
     builder.is_clear_signed = True
     builder.tolerate(None, "a PGP signature, which was not checked")
     steps = {("before", _PGP_MESSAGE): "header", ("header", ""): "body", ("body", _PGP_SIGNATURE): "after"}
     part = "before"
-    for number, line in lines:
+    for number, line in enumerate(lines, 1):
         if part == "body" and line.strip() != _PGP_SIGNATURE:
-            yield number, line, line.removeprefix("- ")
+            yield line.removeprefix("- ")
             continue
         if _HEX_RUN.search(line):
             builder.reject(number, "is an entry outside the PGP-signed text")
         part = steps.get((part, line.strip()), part)
-        yield number, line, ""
+        yield ""
 
 
 def _add_tidy(builder: Builder, lines: list[str], own_name: str) -> bool:
@@ -141,7 +147,8 @@ def _unescape(escape: re.Match[str]) -> str:
 def write(entries: Sequence[FileDigest], previous: str = "") -> str:
     """Lines of `previous` that are not entries stay where they are, and so do unchanged entries."""
     builder = Builder("checksums", RULES)
-    old = [(line, _read_line(builder, n, body, "")) for n, line, body in _numbered_lines(previous, builder)]
+    numbered = enumerate(zip(_lines(previous), _bodies(previous, builder), strict=True), 1)
+    old = [(line, _read_line(builder, number, body, "")) for number, (line, body) in numbered]
     pending = {(entry.path, entry.algorithm): entry for entry in entries}
     known = {(entry.path, entry.algorithm) for _, entry in old if entry}
     fresh = [entry for entry in reversed(entries) if (entry.path, entry.algorithm) not in known]

@@ -1,6 +1,7 @@
 """Read small files a window at a time, and hash each window. Threads and child processes both run this."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from operator import itemgetter
 
 from kernelsum.hashing import lanes
@@ -25,6 +26,8 @@ def hash_small(
     """A file that is not small, or that cannot be read, is left out."""
     use_lanes = use_lanes and lanes.ALGORITHM in algorithms
     step, room = (lanes.WIDTH, _WINDOW_BYTES) if use_lanes else (1, _PLAIN_WINDOW_BYTES)
+    if use_lanes:
+        _keep_memory()
     held: list[tuple[int, int, bytes]] = []
     total = 0
     for index, path in enumerate(paths):
@@ -40,6 +43,12 @@ def hash_small(
                 held, total = [], 0
     if held:
         yield _hashed(held, algorithms, use_lanes)
+
+
+@cache
+def _keep_memory() -> None:
+    """Until glibc has seen a block this large freed, it gives each window back and faults the next one in."""
+    bytes(2 * _WINDOW_BYTES)
 
 
 def _hashed(held: list[tuple[int, int, bytes]], algorithms: Sequence[str], use_lanes: bool) -> Window:

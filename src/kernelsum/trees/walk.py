@@ -3,6 +3,7 @@
 import posixpath
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import filterfalse
 from typing import NamedTuple
 
 from kernelsum.core import paths
@@ -39,7 +40,7 @@ class WalkedTree(Tree):
         for folder in sorted(folders, key=len):
             if not folder or walk.probe(folder) in FOLDERS:
                 walk.enter(folder, deep=deep)
-        for path in sorted([path for path in also if path not in walk.nodes]):
+        for path in sorted(filterfalse(walk.nodes.__contains__, also)):
             walk.reach(path)
         return Inventory(walk.nodes, tuple(walk.faults))
 

@@ -36,7 +36,9 @@ def measure(
         # Every member is read, listed or not: only then is its local header held to the directory.
         files = {path: wanted.get(path, ()) for path, node in nodes.items() if node is regular}
     else:
-        files = {path: algorithms for path, algorithms in wanted.items() if nodes.get(path) is regular}
+        files = dict(wanted)
+        for path in [path for path in wanted if nodes.get(path) is not regular]:
+            del files[path]
     known = {path: hash_chunks((data,), files.pop(path)) for path, data in contents.items() if path in files}
     known |= {path: found for path, found in target.hashed.items() if files.pop(path, None)}
     hashed, errors = target.tree.measure(files, engine)

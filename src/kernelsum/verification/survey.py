@@ -1,6 +1,7 @@
 """What is there, and what each path is that no digest speaks for. This is the last look at the tree."""
 
 from collections.abc import Mapping, Set
+from itertools import filterfalse
 from typing import NamedTuple
 
 from kernelsum.core import paths, pycache
@@ -30,7 +31,7 @@ class Survey(NamedTuple):
 def survey(target: Target, claimed: Catalog, settings: Settings) -> Survey:
     tree, listed = target.tree, claimed.listed
     nodes, faults = target.scope.inventory(listed.keys())
-    bare = {path: node for path, node in nodes.items() if not listed.get(path) and node is not Node.FOLDER}
+    bare = {path: nodes[path] for path in filterfalse(listed.get, nodes) if nodes[path] is not Node.FOLDER}
     given = target.scope.standings({path: node for path, node in bare.items() if node is not Node.FAULTY})
     standing = {path: given.get(path, STRAY) for path, node in bare.items() if node is not Node.FAULTY}
     files = {path for path in standing if bare[path] is Node.FILE}
