@@ -6,17 +6,22 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
 from itertools import pairwise
 from typing import NoReturn
 
 from kernelsum import __version__
-from kernelsum.cli import create, diff, show, terminal, verify
+from kernelsum.cli import terminal
 from kernelsum.errors import KernelsumError, UsageError, reason
 from kernelsum.reports import output
 from kernelsum.reports.escape import printable
 
 # A shell gives this plus the signal's number for a process that a signal ended.
 _SIGNALLED = 128
+_COMMANDS = ("verify", "show", "create", "diff")
+# argparse tries each argument on a formatter, which imports shutil and its compressors unless it has a width.
+_WHILE_BUILDING = partial(argparse.HelpFormatter, width=80)
 
 
 class _Terminated(BaseException):
@@ -93,7 +98,7 @@ def _report_named_in(words: Sequence[str]) -> str | None:
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = _parser()
+    parser = _parser(arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS)
     parsed, rest = parser.parse_known_args(arguments)
     # argparse stops taking targets at the first option.
     if "targets" in parsed and not any(word.startswith("-") for word in rest):
@@ -103,25 +108,28 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parsed
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kernelsum",
         description="Prove that a GPU-kernel package is exactly what its manifest says.",
         epilog="Exit status: 0 intact, 1 findings (diff: they differ), 2 could not do what was asked.",
+        formatter_class=_WHILE_BUILDING,
     )
     parser.add_argument("--version", action="version", version=f"kernelsum {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (verify, show, create, diff):
-        name, summary = module.__name__.rpartition(".")[2], module.SUMMARY
+    for name in names:
+        module = import_module(f"kernelsum.cli.{name}")
         command = commands.add_parser(
             name,
-            help=summary,
-            description=f"{summary.capitalize()}.",
+            help=module.SUMMARY,
+            description=f"{module.SUMMARY.capitalize()}.",
             epilog="examples:\n  " + module.EXAMPLES.replace("\n", "\n  "),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=_WHILE_BUILDING,
             allow_abbrev=False,
         )
         command.register("action", None, _Once)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
+        command.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.formatter_class = argparse.HelpFormatter
     return parser

@@ -9,7 +9,7 @@ from kernelsum.core import digests, limits, paths
 from kernelsum.core.digests import SIZES, Spelling
 from kernelsum.core.manifest import FileDigest, Format, FormatRules, Manifest, Provenance, make_entries
 
-_PASTED = re.compile(r"\s*(?:\||\+|@@|```|\d+(?:[:|\s\u2192]))")
+_PASTED = r"\s*(?:\||\+|@@|```|\d+(?:[:|\s\u2192]))"
 _PASTED_ADVICE = "it looks copied from a web page or a diff, so it is not the raw file"
 _SHOWN_PROBLEMS = 3
 
@@ -30,7 +30,7 @@ class Builder:
         self.is_clear_signed = False
 
     def reject(self, line: int | None, why: str, text: str = "") -> None:
-        advice = f"; {_PASTED_ADVICE}" if _PASTED.match(text) else ""
+        advice = f"; {_PASTED_ADVICE}" if re.match(_PASTED, text) else ""
         self.problems.append((f"has a bad line {line}, which " if line else "") + why + advice)
 
     def reject_entry(self, name: object, why: ValueError) -> None:
@@ -97,8 +97,8 @@ class Builder:
     def finish(self, *, may_be_empty: bool = False, quotes_names: bool = True) -> Manifest:
         """Repeated entries that agree count once."""
         limits.check_entries(len(self.entries))
-        names = {entry[0] for entry in self.entries}
-        if len(names) < len(self.entries):
+        names = [entry[0] for entry in self.entries]
+        if len(set(names)) < len(self.entries):
             self.entries = list({entry[:4]: entry for entry in self.entries}.values())
         if not (self.entries or self.problems or may_be_empty):
             self.reject(None, "lists no files")

@@ -16,10 +16,11 @@ ALGORITHMS = ("sha256", "sha384", "sha512")
 RULES = FormatRules(may_nest=True, exhaustive="never")
 
 _NAME = re.compile(r"(?:(?:.*_)?checksums|sha(?:256|512)sums)(?:\.txt)?", re.I | re.S)
-_SIDECAR = re.compile(r"(.+)\.sha(?:256|384|512)(?:sum)?", re.I | re.S)
-_TAGGED = re.compile(r"(?P<tag>[A-Za-z][\w/-]*) ?\((?P<name>.*)\) ?= ?(?P<digest>[\w+/=-]+)\s*", re.S | re.A)
-_PLAIN = re.compile(r"(?P<digest>[\w+/=-]+)(?: [ *]?|\t\*?)(?P<name>.+)", re.S | re.A)
-_HEX_RUN = re.compile(r"[0-9a-fA-F]{32}")
+# Compiled when they are first used, since every start would pay for it here.
+_SIDECAR = r"(?is)(.+)\.sha(?:256|384|512)(?:sum)?"
+_TAGGED = r"(?sa)(?P<tag>[A-Za-z][\w/-]*) ?\((?P<name>.*)\) ?= ?(?P<digest>[\w+/=-]+)\s*"
+_PLAIN = r"(?sa)(?P<digest>[\w+/=-]+)(?: [ *]?|\t\*?)(?P<name>.+)"
+_HEX_RUN = r"[0-9a-fA-F]{32}"
 _ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
 _ESCAPING = str.maketrans({raw: escape for escape, raw in _ESCAPES.items()})
 _HEX_LENGTHS = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
@@ -33,12 +34,12 @@ def root_of(path: str) -> str | None:
 
 
 def recognises(text: str) -> bool:
-    return _HEX_RUN.search(text) is not None
+    return re.search(_HEX_RUN, text) is not None
 
 
 def sidecar_subject(path: str) -> str | None:
     """NAME, if the path is a sidecar such as NAME.sha256."""
-    sidecar = _SIDECAR.fullmatch(paths.base_name(path))
+    sidecar = re.fullmatch(_SIDECAR, paths.base_name(path))
     return sidecar[1] if sidecar else None
 
 
@@ -89,7 +90,7 @@ def _pgp_body(lines: Iterator[str], builder: Builder) -> Iterator[str]:
         if part == "body" and line.strip() != _PGP_SIGNATURE:
             yield line.removeprefix("- ")
             continue
-        if _HEX_RUN.search(line):
+        if re.search(_HEX_RUN, line):
             builder.reject(number, "is an entry outside the PGP-signed text")
         part = steps.get((part, line.strip()), part)
         yield ""
@@ -108,7 +109,7 @@ def _read_line(builder: Builder, number: int, line: str, own_name: str) -> FileD
     try:
         _add_line(builder, number, line, own_name)
     except ValueError as error:
-        if count or _HEX_RUN.search(line):
+        if count or re.search(_HEX_RUN, line):
             builder.reject(number, str(error), line)
         else:
             builder.tolerate(number, "a title above the entries")
@@ -122,9 +123,9 @@ def _add_line(builder: Builder, number: int, line: str, own_name: str) -> None:
     escaped = text[0] == "\\"
     if escaped:
         text = text[1:]
-    match = _PLAIN.fullmatch(text)
+    match = re.fullmatch(_PLAIN, text)
     algorithm = _BY_LENGTH.get(len(match["digest"])) if match else None
-    if algorithm is None and (match := _TAGGED.fullmatch(text)) and len(match["digest"]) >= 22:
+    if algorithm is None and (match := re.fullmatch(_TAGGED, text)) and len(match["digest"]) >= 22:
         algorithm = digests.algorithm_named(match["tag"])
     if match is None or algorithm is None:
         raise ValueError("is not a digest followed by a file name")

@@ -13,7 +13,7 @@ from kernelsum.formats.builder import Builder
 _SPARE_KEYS = 10_000
 _VALUES_PER_ENTRY = 4
 # An object, perhaps in a code fence or behind the margin of a table or a diff.
-_START = re.compile(r"(?:\s*(?P<fence>```|~~~)[A-Za-z]*)?[\s|+\d]*\{")
+_START = r"(?:\s*(?P<fence>```|~~~)[A-Za-z]*)?[\s|+\d]*\{"
 
 
 class Repeats(dict[str, Any]):
@@ -29,7 +29,7 @@ class Repeats(dict[str, Any]):
 
 
 def starts_like_json(text: str) -> bool:
-    return _START.match(text) is not None
+    return re.match(_START, text) is not None
 
 
 def reject_repeats(builder: Builder, repeats: Iterable[Repeats]) -> None:
@@ -54,7 +54,7 @@ def load(text: str, builder: Builder, keys_per_entry: int = 1) -> tuple[Any, lis
         return json.loads(text, object_pairs_hook=build), repeats
     except json.JSONDecodeError as error:
         start = text.rfind("\n", 0, error.pos) + 1
-        if (opening := _START.match(text)) and opening["fence"]:
+        if (opening := re.match(_START, text)) and opening["fence"]:
             builder.reject(None, "is JSON in a code fence, so it is not the raw file")
         elif text.strip():
             why = f"is broken JSON (line {error.lineno}: {error.msg.lower()})"

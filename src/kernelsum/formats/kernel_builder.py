@@ -18,8 +18,8 @@ ENDINGS = ("json",)
 ALGORITHMS = ("sha256", "sha512")
 RULES = FormatRules(may_nest=True, exhaustive="always")
 
-_KERNEL_KEY = re.compile(r'"(?:digest|backend|python-depends)"')
-_ESCAPED_LETTER = re.compile(r"\\u00([2-7][0-9a-fA-F])")
+_KERNEL_KEY = r'"(?:digest|backend|python-depends)"'
+_ESCAPED_LETTER = r"\\u00([2-7][0-9a-fA-F])"
 # The loader joins the id to the variant's path.
 _PLAIN_ID = re.compile(r"[^/\\:\0]+")
 
@@ -39,7 +39,7 @@ def parse(text: str, path: str) -> Manifest | None:
         document, repeats = json_document.load(text, builder)
     except LimitError:
         # The limits are on manifests, and without one of these keys it is none.
-        if _KERNEL_KEY.search(_ESCAPED_LETTER.sub(lambda found: chr(int(found[1], 16)), text)):
+        if re.search(_KERNEL_KEY, re.sub(_ESCAPED_LETTER, lambda found: chr(int(found[1], 16)), text)):
             raise
         return None
     if builder.problems:

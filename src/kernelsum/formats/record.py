@@ -1,10 +1,9 @@
 """A wheel's or an installed distribution's `*.dist-info/RECORD`."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 
 from kernelsum.core import digests, paths, pycache
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
@@ -26,10 +25,13 @@ RULES = FormatRules(
 # A quoted name may hold line breaks, but an unclosed quote must not swallow the rows below it.
 _MOST_LINES_IN_A_ROW = 8
 _LONGEST_SIZE = 20
-_ROW = re.compile(r",\s*[\w-]+=[\w+/=-]{20,}\s*\"?,[\s\"\d]*$|/RECORD,,\s*$", re.M)
-_DATA = re.compile(r"[^/]+\.data/(purelib|platlib|scripts|data|headers)/(.+)", re.S)
+_FEWEST_TIDY_ROWS = 3
+_ROW = r"(?m),\s*[\w-]+=[\w+/=-]{20,}\s*\"?,[\s\"\d]*$|/RECORD,,\s*$"
+_DATA = r"(?s)[^/]+\.data/(purelib|platlib|scripts|data|headers)/(.+)"
 _OWN_FILE = re.compile(r"\.dist-info/RECORD(?:\.jws|\.p7s)?\Z")
-_MARGIN = re.compile(r"[+|]|\s*\d+[:|\s\u2192]")
+_MARGIN = r"[+|]|\s*\d+[:|\s\u2192]"
+
+_Row = tuple[int, list[str], str]
 
 
 def root_of(path: str) -> str | None:
@@ -37,7 +39,7 @@ def root_of(path: str) -> str | None:
 
 
 def recognises(text: str) -> bool:
-    return _ROW.search(text) is not None
+    return re.search(_ROW, text) is not None
 
 
 def canonical_name(name: str) -> str:
@@ -58,7 +60,7 @@ def needs_no_digest(path: str) -> bool:
 
 def data_path(path: str) -> tuple[str, str] | None:
     """The scheme and the name, if a wheel's member lies in its `.data` folder."""
-    found = _DATA.fullmatch(path) if ".data/" in path else None
+    found = re.fullmatch(_DATA, path) if ".data/" in path else None
     return (found[1], found[2]) if found else None
 
 
@@ -71,8 +73,8 @@ def parse(text: str, path: str) -> Manifest:
         builder.reject(1, "is not a RECORD row", "+")
         return builder.finish()
     own_path = f"{folder}/{FILE_NAME}"
-    for batch in batches(_rows(split_lines(text))):
-        if _add_tidy(builder, [row for _, row, _ in batch], own_path):
+    for batch in _runs(_rows(split_lines(text))):
+        if len(batch) >= _FEWEST_TIDY_ROWS and _add_tidy(builder, [row for _, row, _ in batch], own_path):
             continue
         for number, row, line in batch:
             try:
@@ -80,6 +82,12 @@ def parse(text: str, path: str) -> Manifest:
             except ValueError as error:
                 builder.reject(number, str(error), line)
     return builder.finish(quotes_names=False)
+
+
+def _runs(rows: Iterator[_Row]) -> Iterator[list[_Row]]:
+    """Every RECORD has rows without a size, which must not keep their neighbours from the bulk path."""
+    for _, run in groupby(rows, lambda row: row[1][2:] == [""]):
+        yield from batches(run)
 
 
 def _add_tidy(builder: Builder, rows: list[list[str]], own_path: str) -> bool:
@@ -97,10 +105,10 @@ def _add_tidy(builder: Builder, rows: list[list[str]], own_path: str) -> bool:
 def _has_margin(text: str) -> bool:
     """A diff's `+` or a line number on every row would otherwise pass for the start of each name."""
     rows = (line for line in split_lines(text) if "," in line and not line.startswith("@@"))
-    return all(map(_MARGIN.match, rows)) and "/RECORD," in text
+    return all(re.match(_MARGIN, row) for row in rows) and "/RECORD," in text
 
 
-def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str], str]]:
+def _rows(lines: Iterator[str]) -> Iterator[_Row]:
     """Each row with its line's number and text. An empty row is one that is not CSV."""
     ahead: list[str] = []
     number = 0
@@ -110,6 +118,8 @@ def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str], str]]:
             if line and not line.isspace():
                 yield number, line.removesuffix("\r").rsplit(",", 3), line
             continue
+        import csv
+
         ahead += islice(lines, _MOST_LINES_IN_A_ROW - len(ahead))
         reader = csv.reader((f"{part}\n" for part in (line, *ahead)), strict=True)
         try:
@@ -159,6 +169,8 @@ def _add_row(builder: Builder, number: int, row: list[str], own_path: str) -> No
 
 
 def write(entries: Sequence[FileDigest], previous: str = "") -> str:
+    import csv
+
     rows = []
     for entry in entries:
         digest = f"{entry.algorithm}={digests.SPELL['urlsafe'](entry.digest)}" if entry.digest else ""

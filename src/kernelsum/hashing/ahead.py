@@ -1,6 +1,5 @@
 """Read or inflate on one thread while another uses the bytes."""
 
-import queue
 import threading
 from collections.abc import Iterable
 
@@ -11,6 +10,8 @@ _CHUNKS_AHEAD = 4
 
 
 def read_ahead(chunks: Chunks) -> Chunks:
+    import queue
+
     ready: queue.SimpleQueue[Chunk | BaseException | None] = queue.SimpleQueue()
     room = threading.Semaphore(_CHUNKS_AHEAD)
     abandoned = threading.Event()

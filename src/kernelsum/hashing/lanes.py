@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from importlib import import_module
 from types import ModuleType
 
 from kernelsum.core.digests import HASHERS
@@ -18,7 +19,7 @@ _BYTES_A_CALL_COSTS = 512
 def library() -> ModuleType | None:
     """StringZilla, if it is installed and has AVX-512 to work with. Its AVX2 lanes lose to hashlib."""
     try:
-        import stringzilla
+        stringzilla = import_module("stringzilla")
     except ImportError:
         return None
     is_fast = hasattr(stringzilla, "Sha256s") and "skylake" in stringzilla.__capabilities__

@@ -39,8 +39,9 @@ class Digests(Mapping[str, Hashed]):
         copy = Digests()
         copy.sizes, copy._undigested = self.sizes.copy(), self._undigested.difference(found, without)
         copy.by_algorithm = {name: column.copy() for name, column in self.by_algorithm.items()}
-        for column in (copy.sizes, *copy.by_algorithm.values()):
-            for path in (*found, *without):
+        for path in (*found, *without):
+            copy.sizes.pop(path, None)
+            for column in copy.by_algorithm.values():
                 column.pop(path, None)
         for path, hashed in found.items():
             copy.add(path, hashed)

@@ -36,6 +36,8 @@ class FolderTree(WalkedTree, SeekableTree):
         return os.path.normpath(self._place(path))
 
     def real(self, path: str) -> str:
+        if not path:
+            return _spelt(os.path.dirname(self._prefix))
         try:
             return _spelt(os.path.realpath(self._place(path)))
         except ValueError:

@@ -1,6 +1,7 @@
 """Decide which digests to compute, and have the tree compute them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import filterfalse
 
 from kernelsum.core.digests import hash_chunks
 from kernelsum.hashing import lanes
@@ -9,6 +10,7 @@ from kernelsum.hashing.windows import SMALL_BYTES
 from kernelsum.targets.placement import PlacedManifest
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node, Tree
+from kernelsum.verification import compare
 
 
 def listed(manifests: Iterable[PlacedManifest]) -> Plan:
@@ -37,8 +39,9 @@ def measure(
         files = {path: wanted.get(path, ()) for path, node in nodes.items() if node is regular}
     else:
         files = dict(wanted)
-        for path in [path for path in wanted if nodes.get(path) is not regular]:
-            del files[path]
+        others = [path for path, node in nodes.items() if node is not regular]
+        for path in (*others, *filterfalse(nodes.__contains__, wanted)):
+            files.pop(path, None)
     known = {path: hash_chunks((data,), files.pop(path)) for path, data in contents.items() if path in files}
     known |= {path: found for path, found in target.hashed.items() if files.pop(path, None)}
     hashed, errors = target.tree.measure(files, engine)
@@ -46,22 +49,25 @@ def measure(
 
 
 def confirmed(
-    tree: Tree, manifests: Iterable[PlacedManifest], measured: Measurements, wanted: Plan, engine: Engine
-) -> Measurements:
-    """With hashlib's word on each file that may have been hashed in a lane, and seems to differ."""
+    tree: Tree, manifests: Sequence[PlacedManifest], measured: Measurements, engine: Engine
+) -> tuple[Measurements, set[str]]:
+    """The measurements, and the listed paths that are not plainly intact.
+
+    No difference is reported on the word of a lane: each file that may have had one goes to hashlib again.
+    """
     hashed, errors = measured
-    if not lanes.are_of_use(len(hashed)):
-        return measured
+    suspects = compare.suspects(manifests, hashed)
+    if not (suspects and lanes.are_of_use(len(hashed))):
+        return measured, suspects
     found = hashed.by_algorithm.get(lanes.ALGORITHM, {})
+    small = {path for path in suspects if path in found and hashed.sizes[path] < SMALL_BYTES}
     differing = {
-        path: wanted[path]
-        for placed in manifests
-        for path, algorithm, digest, _, _ in placed.files
-        if found.get(path, digest) != digest
-        and algorithm == lanes.ALGORITHM
-        and hashed.sizes[path] < SMALL_BYTES
+        path: tuple(hashed[path].digests)
+        for path, claims in compare.claims_on(manifests if small else (), small).items()
+        if any(entry.algorithm == lanes.ALGORITHM and entry.digest != found[path] for _, entry in claims)
     }
     if not differing:
-        return measured
+        return measured, suspects
     again = tree.measure(differing, engine._replace(lanes=False))
-    return Measurements(hashed.amended(again.hashed, list(again.errors)), {**errors, **again.errors})
+    hashed = hashed.amended(again.hashed, list(again.errors))
+    return Measurements(hashed, {**errors, **again.errors}), compare.suspects(manifests, hashed)
