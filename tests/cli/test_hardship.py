@@ -126,15 +126,15 @@ def test_a_file_that_keeps_shrinking_or_growing(tmp_path, monkeypatch, size, cha
 
 @pytest.mark.parametrize(("replace", "kind"), [(lambda path: None, "missing"), (os.mkfifo, "unreadable")])
 def test_a_file_that_goes_after_it_was_listed(tmp_path, monkeypatch, replace, kind):
-    real = FolderTree.chunks
+    real = FolderTree.measure
 
-    def chunks(tree, path):
-        if path == "relu.so":
-            (tmp_path / path).unlink()
-            replace(tmp_path / path)
-        return real(tree, path)
+    def measure(tree, plan, engine):
+        if "relu.so" in plan:
+            (tmp_path / "relu.so").unlink()
+            replace(tmp_path / "relu.so")
+        return real(tree, plan, engine)
 
-    monkeypatch.setattr(FolderTree, "chunks", chunks)
+    monkeypatch.setattr(FolderTree, "measure", measure)
     assert errors(listed_folder(tmp_path)) == [f"{kind} relu.so"]
 
 

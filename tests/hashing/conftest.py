@@ -1,0 +1,34 @@
+import hashlib
+from types import SimpleNamespace
+
+import pytest
+
+from kernelsum.hashing import lanes
+
+
+class StandIn:
+    """What kernelsum uses of `Sha256s`, for machines without StringZilla."""
+
+    def __init__(self, count):
+        self._count = count
+
+    def update(self, messages):
+        assert len(messages) == self._count
+        self._digests = [hashlib.sha256(message).digest() for message in messages]
+        return self
+
+    def digest(self):
+        return self._digests
+
+
+@pytest.fixture
+def groups(monkeypatch):
+    """Turn lanes on whatever the CPU, and collect the width of each group that goes through them."""
+    try:
+        from stringzilla import Sha256s
+    except ImportError:
+        Sha256s = StandIn
+    widths = []
+    library = SimpleNamespace(Sha256s=lambda count: widths.append(count) or Sha256s(count))
+    monkeypatch.setattr(lanes, "library", lambda: library)
+    return widths
