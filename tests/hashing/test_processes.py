@@ -1,4 +1,5 @@
 import hashlib
+import io
 import os
 import sys
 import threading
@@ -57,6 +58,18 @@ def test_a_child_answers_for_small_regular_files_only(tmp_path, use_lanes):
         paths[at]: digest for ats, _, (column,) in answer for at, digest in zip(ats, column, strict=True)
     }
     assert found == {name: hashlib.sha256(data).digest() for name, data in FILES.items()}
+
+
+def test_a_child_loads_the_modules_it_is_given_and_serves_until_its_input_ends(tmp_path, monkeypatch):
+    put(tmp_path, {"a": b"1", "given.py": "VALUE = 1"})
+    monkeypatch.setitem(sys.modules, "given", None)
+    child.send(questions := io.BytesIO(), (f"{tmp_path}/", ["a"], ("md5",), False))
+    questions.seek(0)
+    with pytest.raises(EOFError):
+        child._serve(questions, answers := io.BytesIO(), ["given", str(tmp_path / "given.py")])
+    answers.seek(0)
+    assert answers.read(len(child.READY)) == child.READY and sys.modules["given"].VALUE == 1
+    assert child.receive(answers) == [([0], [1], [[hashlib.md5(b"1").digest()]])]
 
 
 def test_children_find_what_threads_find(tmp_path, answers, started):

@@ -5,21 +5,20 @@ import gc
 import io
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from importlib import import_module
 from itertools import pairwise
 from typing import NoReturn
 
 from kernelsum import __version__
-from kernelsum.cli import terminal
+from kernelsum.cli import create, diff, show, terminal, verify
 from kernelsum.errors import KernelsumError, UsageError, reason
 from kernelsum.reports import output
 from kernelsum.reports.escape import printable
 
 # A shell gives this plus the signal's number for a process that a signal ended.
 _SIGNALLED = 128
-_COMMANDS = ("verify", "show", "create", "diff")
+_COMMANDS = {"verify": verify, "show": show, "create": create, "diff": diff}
 # argparse tries each argument on a formatter, which imports shutil and its compressors unless it has a width.
 _WHILE_BUILDING = partial(argparse.HelpFormatter, width=80)
 
@@ -108,7 +107,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parsed
 
 
-def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
+def _parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kernelsum",
         description="Prove that a GPU-kernel package is exactly what its manifest says.",
@@ -118,7 +117,7 @@ def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"kernelsum {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in names:
-        module = import_module(f"kernelsum.cli.{name}")
+        module = _COMMANDS[name]
         command = commands.add_parser(
             name,
             help=module.SUMMARY,

@@ -4,7 +4,6 @@ Its arguments are the modules that it may load, each as a name and a file. They 
 folder is added to sys.path, where the files under test could stand in for the standard library.
 """
 
-import gc
 import marshal
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
@@ -26,7 +25,6 @@ def receive(pipe: BufferedIOBase) -> object:
 
 
 def _serve(questions: BufferedIOBase, answers: BufferedIOBase, modules: list[str]) -> None:
-    gc.disable()
     for name, location in zip(modules[::2], modules[1::2], strict=True):
         spec = spec_from_file_location(name, location)
         assert spec and spec.loader
