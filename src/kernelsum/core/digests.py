@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Literal, NamedTuple, Protocol
 
 Spelling = Literal["hex", "upper-hex", "base64", "base64-unpadded", "urlsafe", "urlsafe-padded"]
+UsualSpelling = Literal["hex", "base64", "urlsafe"]
 
 STRONG = {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
 STRONG |= {"sha512_256"} & hashlib.algorithms_available
@@ -95,7 +96,7 @@ def decode(text: str, size: int, usual: Spelling) -> tuple[bytes, Spelling]:
     raise ValueError(f"not a digest of {size} bytes")
 
 
-def decode_all(texts: Sequence[str], size: int, spelling: Spelling) -> list[bytes] | None:
+def decode_all(texts: Sequence[str], size: int, spelling: UsualSpelling) -> list[bytes] | None:
     """Many digests at once, or None unless every one has exactly this size and spelling."""
     try:
         if spelling == "hex":
@@ -104,7 +105,9 @@ def decode_all(texts: Sequence[str], size: int, spelling: Spelling) -> list[byte
         else:
             padded = "==\n".join([*texts, ""]).encode("ascii").translate(_FROM_URLSAFE)
             raws = list(map(a2b_base64, padded.split()))
-            is_exact = list(map(SPELL[spelling], raws)) == list(texts)
+            lines = b"".join(map(b2a_base64, raws))
+            spelt = lines.translate(_TO_URLSAFE, b"=") if spelling == "urlsafe" else lines
+            is_exact = len(raws) == len(texts) and spelt.decode() == "\n".join([*texts, ""])
     except ValueError:
         return None
     return raws if is_exact and set(map(len, raws)) == {size} else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import repeat
 
 from kernelsum.core import digests, limits, paths
-from kernelsum.core.digests import SIZES, Spelling
+from kernelsum.core.digests import SIZES, Spelling, UsualSpelling
 from kernelsum.core.manifest import FileDigest, Format, FormatRules, Manifest, Provenance, make_entries
 
 _PASTED = r"\s*(?:\||\+|@@|```|\d+(?:[:|\s\u2192]))"
@@ -61,7 +61,7 @@ class Builder:
         names: Sequence[str],
         algorithm: str,
         texts: Sequence[str],
-        usual: Spelling,
+        usual: UsualSpelling,
         sizes: Iterable[int | None] = _NO_SIZES,
     ) -> bool:
         """Add many entries at once if none needs cleaning or a remark, else add nothing.
