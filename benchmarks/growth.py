@@ -1,6 +1,7 @@
 """Time N against 10N of the things that a user can have thousands of. Linear work gives a ratio of 10."""
 
 import contextlib
+import gc
 import io
 import os
 import tempfile
@@ -84,8 +85,11 @@ def _contender(words, status):
 
 
 def growth(rounds):
+    # As in the command.
+    gc.disable()
     for make, count in CASES.items():
         with tempfile.TemporaryDirectory(dir=inputs.STORE) as scratch:
             made = [make(Path(scratch, str(size), "target"), size) for size in (count, count * 10)]
             few, many = medians([_contender(*case) for case in made], min(rounds, 3))
         row(f"{count:,} {make.__name__.replace('_', ' ')}", few, f"{count * 10:,}", many)
+    gc.enable()

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from kernelsum.core.digests import hash_chunks
@@ -48,14 +49,23 @@ class Files(schedule.Sized, Protocol):
 
 def hash_files(files: Files, plan: Plan, engine: Engine) -> Measurements:
     """The paths must be regular files. An error is kept for its file and stops no other."""
-    pending = schedule.batches(files, plan, engine.jobs)
+    engine = engine._replace(lanes=engine.lanes and lanes.are_of_use(len(plan)))
+    pending = schedule.batches(files, plan, engine.jobs, engine.lanes)
     engine.meter.start("hashing", sum(batch.size for batch in pending))
-    run = _Run(files, engine._replace(lanes=engine.lanes and lanes.are_of_use(len(plan))))
+    run = _Run(files, engine)
     run.share(pending, min(engine.jobs - 1, len(plan) // _FILES_WORTH_A_CHILD) if files.lead else 0)
     # What was larger than it was thought to be, or could not be read, is streamed like any large file.
     if run.left:
         run.share(schedule.streamed({path: files.size(path) for path in run.left}, plan), 0)
     return Measurements(run.hashed, run.errors)
+
+
+def _children(most: int, engine: Engine) -> "Children | None":
+    if not most:
+        return None
+    from kernelsum.hashing.processes import Children
+
+    return Children(most, engine.lanes)
 
 
 class _Run:
@@ -64,74 +74,65 @@ class _Run:
     def __init__(self, files: Files, engine: Engine) -> None:
         self._files, self._engine = files, engine
         self._caller = threading.get_ident()
-        self._adding = threading.Lock()
+        self._is_drained = threading.Event()
+        # Only the calling thread files the results, so that no child waits while that is done.
+        self._done: list[tuple[Batch, Iterable[windows.Window]]] = []
         self.hashed = Digests()
         self.errors: dict[str, OSError] = {}
         self.left: list[str] = []
 
     def share(self, pending: list[Batch], most_children: int) -> None:
-        children = self._children(most_children)
-
-        def work(stop: threading.Event) -> None:
-            is_helper = threading.get_ident() != self._caller
-            with children.one() if children and is_helper else nullcontext() as child:
-                for batch in threads.drain(pending, stop):
-                    if batch.is_streamed:
-                        self._stream(batch, stop)
-                    elif not (child and self._ask(child, batch)):
-                        size = self._hash_small(batch, stop)
-                        if is_helper and pending and size < _TINY_BYTES * len(batch.paths):
-                            over.wait(_PAUSE_SECONDS_A_FILE * len(batch.paths))
-            if not is_helper:
-                end(busy_too=False)
-
-        def end(*, busy_too: bool) -> None:
-            over.set()
-            if children:
-                children.dismiss(busy_too=busy_too)
-
-        over, total = threading.Event(), sum(batch.size for batch in pending)
+        children = _children(most_children, self._engine)
+        total = sum(batch.size for batch in pending)
         count = min(self._engine.jobs, len(pending), 1 + total // _BYTES_WORTH_A_THREAD)
         try:
-            threads.run(work, count, lambda: self._engine.meter.advance(0))
+            threads.run(partial(self._work, pending, children), count, partial(self._engine.meter.advance, 0))
         finally:
-            end(busy_too=True)
+            self._is_drained.set()
+            if children:
+                children.dismiss(busy_too=True)
+        self._file_results()
 
-    def _children(self, most: int) -> "Children | None":
-        if not most:
-            return None
-        from kernelsum.hashing.processes import Children
+    def _work(self, pending: list[Batch], children: "Children | None", stop: threading.Event) -> None:
+        if threading.get_ident() == self._caller:
+            for batch in threads.drain(pending, stop):
+                self._hash(batch, None, stop)
+                self._file_results()
+            self._is_drained.set()
+            if children:
+                children.dismiss(busy_too=False)
+            return
+        with children.one() if children else nullcontext() as child:
+            for batch in threads.drain(pending, stop):
+                if self._hash(batch, child, stop) and pending:
+                    self._is_drained.wait(_PAUSE_SECONDS_A_FILE * len(batch.paths))
 
-        return Children(most, self._engine.lanes)
-
-    def _ask(self, child: "Child", batch: Batch) -> bool:
-        answer = child.ask(self._files.lead or "", batch.paths, batch.algorithms, self._engine.lanes)
-        if answer is not None:
-            self._keep(batch, answer)
-        return answer is not None
-
-    def _hash_small(self, batch: Batch, stop: threading.Event) -> int:
-        found = []
-        for window in windows.hash_small(
-            self._files.whole, batch.paths, batch.algorithms, self._engine.lanes
-        ):
+    def _hash(self, batch: Batch, child: "Child | None", stop: threading.Event) -> bool:
+        """Whether this thread had to hash tiny files itself."""
+        if batch.is_streamed:
+            self._stream(batch, stop)
+            return False
+        question = (batch.paths, batch.algorithms, self._engine.lanes)
+        answer = child.ask(self._files.lead or "", *question) if child else None
+        found = answer or []
+        for window in windows.hash_small(self._files.whole, *question) if answer is None else ():
             found.append(window)
             self._engine.meter.advance(0)
             if stop.is_set():
                 break
-        self._keep(batch, found)
-        return sum([sum(sizes) for _, sizes, _ in found])
+        self._done.append((batch, found))
+        self._engine.meter.advance(batch.size)
+        return answer is None and sum([sum(sizes) for _, sizes, _ in found]) < _TINY_BYTES * len(batch.paths)
 
-    def _keep(self, batch: Batch, found: Iterable[windows.Window]) -> None:
-        count = 0
-        with self._adding:
+    def _file_results(self) -> None:
+        while self._done:
+            batch, found = self._done.pop()
+            before = len(self.hashed)
             for indexes, sizes, digests in found:
                 paths = [batch.paths[index] for index in indexes]
                 self.hashed.add_all(paths, sizes, dict(zip(batch.algorithms, digests, strict=True)))
-                count += len(paths)
-            if count < len(batch.paths):
+            if len(self.hashed) - before < len(batch.paths):
                 self.left += [path for path in batch.paths if path not in self.hashed]
-        self._engine.meter.advance(batch.size)
 
     def _stream(self, batch: Batch, stop: threading.Event) -> None:
         (path,) = batch.paths
@@ -139,12 +140,11 @@ class _Run:
             chunks = self._files.chunks(path)
             if batch.size >= _BYTES_WORTH_READING_AHEAD and self._engine.jobs > 1:
                 chunks = read_ahead(chunks)
-            found = hash_chunks(self._watch(chunks, stop), batch.algorithms)
+            size, digests = hash_chunks(self._watch(chunks, stop), batch.algorithms)
         except OSError as error:
             self.errors[path] = error.with_traceback(None)
         else:
-            with self._adding:
-                self.hashed.add(path, found)
+            self._done.append((batch, [([0], [size], [[digests[name]] for name in batch.algorithms])]))
 
     def _watch(self, chunks: Chunks, stop: threading.Event) -> Chunks:
         for chunk in chunks:

@@ -20,6 +20,8 @@ _BYTES_AN_OPEN_COSTS = 8 << 10
 _BATCH_STEP = 32
 _MOST_FILES_IN_A_BATCH = 1024
 _BATCHES_LEFT_FOR_A_JOB = 4
+# Below this, one thread with full lanes is done before two that have half each.
+_BYTES_WORTH_SPLITTING_LANES = 2 << 20
 
 
 class Sized(Protocol):
@@ -37,7 +39,7 @@ class Batch(NamedTuple):
     is_streamed: bool
 
 
-def batches(files: Sized, plan: Plan, jobs: int) -> list[Batch]:
+def batches(files: Sized, plan: Plan, jobs: int, use_lanes: bool) -> list[Batch]:
     """A stack: the last batch is the first to take."""
     paths = list(plan)
     sizes = {path: files.size(path) for path in (paths if files.knows_sizes else _worth_measuring(paths))}
@@ -45,6 +47,8 @@ def batches(files: Sized, plan: Plan, jobs: int) -> list[Batch]:
     # The others keep their order, which is the order on disk and in memory.
     if large:
         paths = list(filterfalse(large.__contains__, paths))
+    if use_lanes and len(sizes) == len(plan) and sum(sizes.values()) < _BYTES_WORTH_SPLITTING_LANES:
+        jobs = 1
     kinds = dict.fromkeys(plan.values())
     small = []
     for algorithms in kinds:
