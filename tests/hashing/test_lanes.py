@@ -75,13 +75,15 @@ def test_every_file_gets_its_own_digests(tmp_path, groups, kind, jobs, use_lanes
         if kind == "folder"
         else opened(tmp_path, zipped(files), "a.zip")
     )
-    hashed, failures = tree.measure(plan | {"absent": ("sha256",)}, Engine(jobs, Meter(), use_lanes))
+    hashed, failures = tree.measure(
+        plan | dict.fromkeys(["absent", "nul\0"], ("sha256",)), Engine(jobs, Meter(), use_lanes)
+    )
     tree.close()
     assert hashed == {
         name: (len(data), {each: hashlib.new(each, data).digest() for each in plan[name]})
         for name, data in files.items()
     }
-    assert list(failures) == ["absent"] and bool(groups) == use_lanes
+    assert sorted(failures) == ["absent", "nul\0"] and bool(groups) == use_lanes
     assert hashed.digested_sizes() == {name: len(data) for name, data in files.items() if plan[name]}
 
 

@@ -42,5 +42,5 @@ def _serve(questions: BufferedIOBase, answers: BufferedIOBase, modules: list[str
         send(answers, list(windows.hash_small(disk.whole, places, algorithms, use_lanes)))
 
 
-if __name__ == "__main__":
+if __name__ == "__main__":  # pragma: no cover (it runs under -S, where nothing measures it)
     _serve(open(0, "rb"), open(1, "wb"), sys.argv[1:])  # noqa: SIM115
