@@ -13,7 +13,7 @@ def kernelsum(*words, **expected):
 
 
 def row(work, ours, peer="", theirs=None, peak=0):
-    times = [f"{t * 1e6:.0f} µs" if t < 1e-3 else f"{t:.3f} s" for t in (ours, theirs) if t] + [""]
+    times = [f"{t * 1e6:,.0f} µs" if t < 5e-3 else f"{t:.3f} s" for t in (ours, theirs) if t] + [""]
     cells = [work, times[0], peer, times[1], f"{theirs / ours:.2f}x" if theirs else ""]
     print("|", " | ".join([*cells, f"{peak / 1e6:.0f} MB" if peak else ""]), "|", flush=True)
 
