@@ -3,6 +3,7 @@
 import posixpath
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -67,6 +68,7 @@ class _Walk:
         self.nodes: dict[str, Node] = {}
         self.faults: list[Finding] = []
         self._listed: set[str] = set()
+        self._absent: set[str] = set()
 
     def probe(self, path: str) -> Node | None:
         if path not in self.nodes:
@@ -108,13 +110,22 @@ class _Walk:
         return [path for path in subfolders if path not in self._skip]
 
     def reach(self, path: str) -> None:
+        if paths.parent(path) in self._absent:
+            return
         # A folder's listing is the last word, or a case-insensitive disk would hide a rename.
         above = list(paths.ancestors(path))
         if not above or above[0] in self._listed:
             return
         links = (folder for folder in reversed(above) if self.nodes.get(folder) is Node.FOLDER_LINK)
         if all(self.enter(link, deep=True) for link in links) and above[0] not in self._listed:
-            self.probe(path)
+            self._probe_in(above[0], path)
+
+    def _probe_in(self, folder: str, path: str) -> None:
+        """A folder that is gone answers for all the other files that it should have held."""
+        if self.probe(path) is None and folder not in self.nodes:
+            with suppress(OSError):
+                if self._tree._probe(folder) is None:
+                    self._absent.add(folder)
 
     def _fault(self, path: str, error: OSError) -> None:
         self.nodes[path or "."] = Node.FAULTY
