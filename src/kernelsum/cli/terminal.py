@@ -1,7 +1,6 @@
 """Standard output and error. rich is loaded only when there is a terminal to draw on."""
 
 import os
-import shutil
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -19,7 +18,13 @@ _SECONDS_BEFORE_A_BAR = 0.5
 
 
 def width() -> int:
-    return shutil.get_terminal_size((WIDTH, 24)).columns
+    """As shutil would find it, which imports three compressors."""
+    with suppress(ValueError):
+        if (columns := int(os.environ.get("COLUMNS", ""))) > 0:
+            return columns
+    with suppress(OSError):
+        return os.get_terminal_size().columns or WIDTH
+    return WIDTH
 
 
 def show(lines: Iterable[Line]) -> None:

@@ -3,8 +3,8 @@
 import re
 
 # CI runners act on `::` at the start of a line, and on `##[` or `##vso[` anywhere in one.
-_COMMAND = re.compile(r"(?<!\S):(?=:)|#(?=#\w*\[)")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_COMMAND = r"(?<!\S):(?=:)|#(?=#\w*\[)"
+_SURROGATE = r"[\ud800-\udfff]"
 
 
 def printable(text: str) -> str:
@@ -12,13 +12,13 @@ def printable(text: str) -> str:
     if not text.isprintable():
         text = "".join(character if character.isprintable() else _escaped(character) for character in text)
     if "::" in text or "##" in text:
-        text = _COMMAND.sub(lambda mark: f"\\x{ord(mark[0]):02x}", text)
+        text = re.sub(_COMMAND, lambda mark: f"\\x{ord(mark[0]):02x}", text)
     return text
 
 
 def unicode(text: str) -> str:
     """With bytes that are not UTF-8 as `\\xNN`, since strict JSON readers reject lone surrogates."""
-    return text if text.isascii() else _SURROGATE.sub(lambda found: _escaped(found[0]), text)
+    return text if text.isascii() else re.sub(_SURROGATE, lambda found: _escaped(found[0]), text)
 
 
 def _escaped(character: str) -> str:

@@ -17,10 +17,10 @@ from kernelsum.verification.gather import Run
 
 _SAMPLE_BYTES = 1 << 16
 # How each format starts or ends.
-_REPORT = re.compile(
-    rb'\A\{\s*"schema_version": ?1,\s*"ok"|"driver": ?\{\s*"name": ?"kernelsum"|<testsuites name="kernelsum"'
-    rb"|\A## kernelsum: |^(?:kernelsum: )?(?:OK|FAILED): .* verified, .* hashed.*\s*\Z",
-    re.M,
+_REPORT = (
+    rb'(?m)\A\{\s*"schema_version": ?1,\s*"ok"|"driver": ?\{\s*"name": ?"kernelsum"'
+    rb'|<testsuites name="kernelsum"'
+    rb"|\A## kernelsum: |^(?:kernelsum: )?(?:OK|FAILED): .* verified, .* hashed.*\s*\Z"
 )
 
 
@@ -42,7 +42,7 @@ def never_stale(location: object) -> Iterator[None]:
 
 def _discard(location: str) -> None:
     with suppress(OSError, ValueError):
-        if not _is_a_stream(location) and _REPORT.search(_sample(location)):
+        if not _is_a_stream(location) and re.search(_REPORT, _sample(location)):
             try:
                 os.unlink(location)
             except OSError:
@@ -72,7 +72,7 @@ def refuse_to_destroy(settings: Settings) -> None:
 def _worth(location: str, sample: bytes) -> str | None:
     from kernelsum.locks import is_lock
 
-    if not sample or _REPORT.search(sample):
+    if not sample or re.search(_REPORT, sample):
         return None
     if b"\0" in sample or "\ufffd" in sample[:_SAMPLE_BYTES].decode(errors="replace")[:-1]:
         return "an archive or another binary file"

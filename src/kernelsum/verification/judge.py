@@ -34,9 +34,10 @@ class Judgement(NamedTuple):
     caches: Sequence[str]
 
 
-def judge(claimed: Catalog, present: Survey, measured: Measurements, is_anchored: bool) -> Judgement:
+def judge(
+    claimed: Catalog, present: Survey, measured: Measurements, suspects: Set[str], is_anchored: bool
+) -> Judgement:
     listed, nodes = claimed.listed, present.nodes
-    suspects = compare.suspects(claimed.manifests, measured.hashed)
     doubtful = compare.claims_on(claimed.manifests, suspects) if suspects else {}
     findings = [*present.faults, *(unreadable(p, e) for p, e in measured.errors.items() if p not in listed)]
     findings += [

@@ -21,7 +21,7 @@ from kernelsum.verification.causes import explain
 from kernelsum.verification.gather import Run, gather
 from kernelsum.verification.judge import judge
 from kernelsum.verification.outcomes import Outcome
-from kernelsum.verification.plan import measure
+from kernelsum.verification.plan import confirmed, measure
 from kernelsum.verification.survey import survey
 from kernelsum.verification.waivers import Waivers
 
@@ -33,7 +33,8 @@ def check(target: Target, context: Context, waivers: Waivers) -> Outcome:
     claimed = catalog(target, context.policy)
     present = survey(target, claimed, settings)
     measured = measure(target, claimed.listed, claimed.contents, present.nodes, context.engine)
-    judged = judge(claimed, present, measured, settings.is_anchored)
+    measured, suspects = confirmed(tree, claimed.manifests, measured, context.engine)
+    judged = judge(claimed, present, measured, suspects, settings.is_anchored)
     found = [*claimed.findings, *judged.findings]
     found += gaps.weigh([*target.notes, *judged.gaps], tree, settings.is_anchored)
     found = explain(found, target, claimed, judged.doubtful, measured.hashed, context)

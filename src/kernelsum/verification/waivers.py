@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from kernelsum.errors import UsageError
 
 _RANKS = {name: rank for rank, name in enumerate((*KINDS, *CAUSES))}
 _LITERAL_START, _LITERAL_END = re.compile(r"[^*?[]*"), re.compile(r"[^*?\]]*\Z")
+_TELLING_CHARACTERS = 8
 
 
 class Settled(NamedTuple):
@@ -25,20 +26,34 @@ class Waivers:
         self.rules = {rule: _parse(rule) for rule in rules}
         # Each glob is filed under the longer of its literal ends, so a path meets few of them.
         self._index: dict[tuple[str, int], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        # One whose ends say little is filed under its longest literal.
+        self._inner: dict[tuple[str, int], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for rule, (name, glob) in self.rules.items():
             start, end = (str(re.findall(pattern, glob)[0]) for pattern in (_LITERAL_START, _LITERAL_END))
             length = len(start) if len(start) >= len(end) else -len(end)
-            self._index[name, length][start if length >= 0 else end].append(rule)
+            inner = max(re.split(r"[*?]", glob.partition("[")[0]), key=len)
+            if abs(length) < min(len(inner), _TELLING_CHARACTERS):
+                self._inner[name, len(inner)][inner].append(rule)
+            else:
+                self._index[name, length][start if length >= 0 else end].append(rule)
 
     def matching(self, item: Finding) -> list[str]:
         return [
             rule
-            for (name, length), rules in self._index.items()
-            if name in (item.kind, item.cause)
-            for rule in rules.get(item.path[:length] if length >= 0 else item.path[length:], ())
+            for rule in self._candidates(item.path, (item.kind, item.cause))
             # Real names hold brackets, so a glob also matches the path that it spells.
             if (glob := self.rules[rule][1]) == item.path or fnmatchcase(item.path, glob)
         ]
+
+    def _candidates(self, path: str, names: Container[str | None]) -> Iterator[str]:
+        for (name, length), rules in self._index.items():
+            if name in names:
+                yield from rules.get(path[:length] if length >= 0 else path[length:], ())
+        for (name, length), rules in self._inner.items():
+            if name in names:
+                is_few = len(rules) < len(path)
+                pieces = rules if is_few else {path[at : at + length] for at in range(len(path))}
+                yield from (rule for piece in pieces if piece in path for rule in rules.get(piece, ()))
 
     def standing(self, findings: Iterable[Finding]) -> list[Finding]:
         """The errors that are not waived."""

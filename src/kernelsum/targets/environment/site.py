@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -82,7 +82,11 @@ class Site:
             package for package in self._conda_packages if canonical_name(package.name) == wanted
         ]
 
-    def names(self) -> set[str]:
+    def names(self) -> Set[str]:
+        return self._names
+
+    @cached_property
+    def _names(self) -> Set[str]:
         return {canonical_name(name) for name, _ in self._infos.values()}
 
     def records(self) -> list[PlacedManifest]:
