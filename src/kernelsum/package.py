@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 from kernelsum.core import paths
 from kernelsum.core.digests import Hashed, hash_chunks
-from kernelsum.core.findings import Finding
+from kernelsum.core.findings import Finding, amended
 from kernelsum.core.manifest import Claim
 from kernelsum.errors import IntegrityError, TargetError, UsageError
 from kernelsum.settings.options import StrPath, TrustOptions, required, settle
@@ -133,7 +132,7 @@ class Package:
         # pydantic takes a while to import, and a loader that meets no fault never needs it.
         from kernelsum import model
 
-        return model.failure([replace(pipeline.located(self._tree, f), target=self._label) for f in findings])
+        return model.failure([amended(pipeline.located(self._tree, f), target=self._label) for f in findings])
 
     def close(self) -> None:
         """Release an archive's file. A folder holds nothing open."""

@@ -244,7 +244,7 @@ def test_nested_manifests_are_updated_all_or_none(tmp_path, monkeypatch, cli, fa
             raise outcome
 
     monkeypatch.setattr(os, "fsync", fsync)
-    assert cli("create", tmp_path, "--update").status in (2, 130)
+    assert cli("create", tmp_path, "--update").status == (2 if isinstance(failure, OSError) else 130)
     assert (tmp_path / "sub/checksums.txt").read_bytes() == inner and not list(tmp_path.rglob(".kernelsum*"))
 
 

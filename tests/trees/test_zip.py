@@ -220,6 +220,8 @@ def test_no_changed_byte_passes_with_other_content(tmp_path):
 
 def test_many_large_manifests_do_not_add_up_unbounded(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "ALL_MANIFESTS_BYTES", 1 << 20)
-    members = distribution({f"{number}_checksums.txt": bytes(400_000) for number in range(3)})
+    members = distribution(
+        {f"{number}_checksums.txt": checksums_text({"a": b""}).encode() * 6000 for number in range(3)}
+    )
     with pytest.raises(kernelsum.LimitError, match="MiB of manifests"):
         kernelsum.verify(archive(tmp_path, members))

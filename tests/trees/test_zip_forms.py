@@ -122,7 +122,7 @@ def test_a_backslash(tmp_path, name, expected):
 
 def test_names_links_and_duplicates(tmp_path):
     names = [b"a", b"./a", b"../up", b"nul\0", b"data/"]
-    members = [*map(member, names), member(b"link", mode=0o120777), member(b"tool", mode=0o755)]
+    members = [*map(member, names), member(b"link", mode=0o120777), member(b"tool", mode=0o100755)]
     tree = opened(tmp_path, by_hand(*members), "a.zip")
     unsafe = ["unsafe-path ../up", "unsafe-path link", "unsafe-path nul\0"]
     assert faults(tree) == ["conflict a", "unreadable data", *unsafe]

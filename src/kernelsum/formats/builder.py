@@ -31,10 +31,10 @@ class Builder:
 
     def reject(self, line: int | None, why: str, text: str = "") -> None:
         advice = f"; {_PASTED_ADVICE}" if re.match(_PASTED, text) else ""
-        self.problems.append((f"has a bad line {line}, which " if line else "") + why + advice)
+        self.problems.append((f"line {line} " if line else "") + why + advice)
 
     def reject_entry(self, name: object, why: ValueError) -> None:
-        self.reject(None, f"has a bad entry {str(name)[:300]!r}, which {why}")
+        self.reject(None, f"the entry {str(name)[:300]!r} {why}")
 
     def tolerate(self, line: int | None, what: str) -> None:
         self._oddities.setdefault(what, f" (line {line})" if line else "")
@@ -104,6 +104,8 @@ class Builder:
             self.reject(None, "lists no files")
         more = len(self.problems) - _SHOWN_PROBLEMS
         problem = "; ".join(self.problems[:_SHOWN_PROBLEMS]) + (f"; and {more:,} more" if more > 0 else "")
+        if problem.startswith(("line ", "the entry ")):
+            problem = f"is damaged: {problem}"
         oddities = "; ".join(what + where for what, where in self._oddities.items())
         return Manifest(
             self._name,

@@ -30,7 +30,8 @@ def target(label: str, tree: Tree, packages: Sequence[PlacedManifest], scope: Sc
         return {**scope.standings(nodes), **dict.fromkeys(exempt, EXEMPT)}
 
     kept = [placed._replace(files=[e for e in placed.files if e.path not in links]) for placed in packages]
-    return whole._replace(outermost=kept, scope=Scope(inventory, standings))
+    is_empty = len(conda) == len(kept) and not any(placed.files for placed in kept)
+    return whole._replace(outermost=kept, scope=Scope(inventory, standings), may_be_empty=is_empty)
 
 
 def _repairs(tree: Tree, damage: Damage) -> Sequence[Repair]:

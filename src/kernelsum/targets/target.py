@@ -108,5 +108,7 @@ class Target(NamedTuple):
     # Only installations have these. The neighbours are all the distributions that share the tree.
     runtime: Runtime | None = None
     neighbours: Callable[[], Sequence[PlacedManifest]] = tuple
+    # Its packages rightly hold no file, as conda's metapackages do.
+    may_be_empty: bool = False
     # It holds nothing but other targets, so it is left out of the report.
     is_vacant: bool = False

@@ -40,7 +40,6 @@ class Status(NamedTuple):
     size: int
     # None where the tree does not say.
     is_executable: bool | None = None
-    is_hard_linked: bool = False
 
 
 class Container(Protocol):

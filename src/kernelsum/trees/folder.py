@@ -68,7 +68,7 @@ class FolderTree(WalkedTree, SeekableTree):
                 continue
             if stat.S_ISREG(status.st_mode):
                 is_executable = None if os.name == "nt" else bool(status.st_mode & 0o111)
-                found[path] = Status(status.st_size, is_executable, status.st_nlink > 1)
+                found[path] = Status(status.st_size, is_executable)
         return found
 
     def _contents(self, folder: str) -> Contents:

@@ -1,10 +1,9 @@
 """Choose the bytecode caches that need a verdict, and give each to the package that owns its source."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from kernelsum.core import pycache
-from kernelsum.core.findings import Finding
+from kernelsum.core.findings import Finding, amended
 from kernelsum.targets.target import Context, Target
 from kernelsum.verification import bytecode, compare
 from kernelsum.verification.bytecode import BytecodeResult
@@ -34,6 +33,6 @@ def check(
         path: tuple(c.manifest for c in claims.get(source, ())) for path, source in result.source_of.items()
     }
     return result._replace(
-        findings=[replace(item, manifests=owners[item.path]) for item in result.findings],
+        findings=[amended(item, manifests=owners[item.path]) for item in result.findings],
         gaps=[gap._replace(manifests=owners[gap.path]) for gap in result.gaps],
     )

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from kernelsum.core import digests, lookalikes, paths, shell
 from kernelsum.core.digests import Hashed
-from kernelsum.core.findings import Cause, Finding
+from kernelsum.core.findings import Cause, Finding, amended
 from kernelsum.core.manifest import Claim, FileDigest
 from kernelsum.core.report import Repair
 from kernelsum.targets.target import Context, Target
@@ -67,11 +66,11 @@ def explain(
         changed |= {path: Explanation(*explanation) for path, explanation in found.items()}
     by_kind = {"missing": absent, "modified": changed}
     findings = [
-        replace(item, remedy=moves[item.path][1]) if item.kind == "unlisted" and item.path in moves else item
+        amended(item, remedy=moves[item.path][1]) if item.kind == "unlisted" and item.path in moves else item
         for item in findings
     ]
     return [
-        replace(item, **explanation._asdict())
+        amended(item, **explanation._asdict())
         if item.cause is None and (explanation := by_kind.get(item.kind, {}).get(item.path))
         else item
         for item in findings

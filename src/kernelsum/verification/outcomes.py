@@ -89,8 +89,7 @@ def of_target(
         repairs,
         files,
         _verified_by_package(claimed, files),
-        bool(target.outermost)
-        and all(p.manifest.format == "conda-package" and not p.files for p in target.outermost),
+        target.may_be_empty,
         (compiled.checked, compiled.skipped),
         settled.rules_used,
         claimed.pins_used.union(digests),

@@ -2,9 +2,8 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 
-from kernelsum.core.findings import Finding
+from kernelsum.core.findings import Finding, amended
 from kernelsum.errors import KernelsumError, LimitError, TargetError
 from kernelsum.hashing import threads
 from kernelsum.hashing.engine import Engine
@@ -101,6 +100,6 @@ def located(tree: Tree, item: Finding) -> Finding:
     """With what the tree knows of the file, and without what must not be shown."""
     # A planted link must not get the digest of a private file into a CI log.
     if item.actual is not None and tree.resolve(item.path) is None:
-        item = replace(item, actual=None)
+        item = amended(item, actual=None)
     history = tree.history(item.path) if item.severity == "error" and item.path != "." else None
-    return replace(item, message=f"{item.message}; it was {history}") if history else item
+    return amended(item, message=f"{item.message}; it was {history}") if history else item

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from kernelsum.core import paths, shell
-from kernelsum.core.findings import Finding, Kind, fails
+from kernelsum.core.findings import Finding, Kind, amended, fails
 from kernelsum.core.report import Repair
 from kernelsum.targets.environment import markers
 from kernelsum.targets.target import Target
@@ -39,7 +38,9 @@ def prescribe(
     damage: dict[str, list[Finding]] = defaultdict(list)
     for item in failing:
         if item.kind in _DAMAGE and item.remedy is None:
-            for owner in {claimed.package_of[label] for label in item.manifests}:
+            for owner in {
+                claimed.package_of[label] for label in item.manifests if label in claimed.package_of
+            }:
                 damage[owner].append(item)
     mends = {owner: steps for owner, items in damage.items() if (steps := target.mend({owner: items}))}
     remedies: dict[Finding, Sequence[Repair]] = defaultdict(tuple)
@@ -49,7 +50,7 @@ def prescribe(
     others = {item: _step(item, target, claimed, is_in_doubt) for item in failing if item not in remedies}
     remedies |= {item: [step] for item, step in others.items()}
     with_remedies = [
-        replace(item, remedy=" ".join(map(shell.sentence, remedies[item]))) if item in remedies else item
+        amended(item, remedy=" ".join(map(shell.sentence, remedies[item]))) if item in remedies else item
         for item in findings
     ]
     # One command mends several packages, and comes last, so that it restores whatever was removed too.

@@ -3,12 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from kernelsum.core import paths
-from kernelsum.core.findings import CAUSES, KINDS, Finding, finding
+from kernelsum.core.findings import CAUSES, KINDS, Finding, amended, finding
 from kernelsum.errors import UsageError
 
 _RANKS = {name: rank for rank, name in enumerate((*KINDS, *CAUSES))}
@@ -72,7 +71,7 @@ class Waivers:
             used.update(rules := self.matching(item))
             if item.severity == "error" and not rules:
                 failed.add(item.path)
-            settled.append(replace(item, target=label, severity="waived" if rules else item.severity))
+            settled.append(amended(item, target=label, severity="waived" if rules else item.severity))
         return Settled(settled, frozenset(used))
 
     def unused(self, used: Iterable[str]) -> list[Finding]:

@@ -11,7 +11,7 @@ from kernelsum.trees.image.index import Layer
 from kernelsum.trees.links import follow
 from kernelsum.trees.stream.cursor import Damage, blaming
 from kernelsum.trees.stream.passes import Capture, HardLink
-from kernelsum.trees.stream.table import Entry, File, Part
+from kernelsum.trees.stream.table import Entry, Part
 
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
@@ -81,8 +81,6 @@ class Stack:
         original = self.table.get(paths.join(*self._place(link.target)))
         if original is None or original.kind is Node.FOLDER:
             raise Damage(f"cannot be applied: {name} is a hard link to {link.target}, which is not a file")
-        if isinstance(original, File):
-            original.is_hard_linked = True
         return dataclasses.replace(original, layer=self._number)
 
     def _white_out(self, folder: str, base: str) -> None:

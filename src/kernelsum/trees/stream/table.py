@@ -38,7 +38,6 @@ class File(Entry):
     # Only a sparse file has them.
     extents: tuple[tuple[int, int], ...] | None
     is_executable: bool
-    is_hard_linked: bool = False
     sha256: bytes = b""
     data: bytes | None = None
 

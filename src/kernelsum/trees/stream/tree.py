@@ -34,7 +34,7 @@ class CapturedTree(RootedTree):
         for path in paths:
             with suppress(OSError):
                 file = self._file(path)
-                found[path] = Status(file.size, file.is_executable, file.is_hard_linked)
+                found[path] = Status(file.size, file.is_executable)
         return found
 
     def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
