@@ -142,7 +142,7 @@ def test_a_folder_that_the_loader_takes_is_a_variant_whatever_its_metadata(tmp_p
     assert errors(tmp_path) == ["unlisted torch-cpu/metadata.json"]
 
 
-@pytest.mark.parametrize("name", ["../x", "a/b", "C:x", "a\\b"])
+@pytest.mark.parametrize("name", ["../x", "a/b", "C:x", "a\\b", "..", "", ["x"]])
 def test_an_id_that_is_no_plain_name(tmp_path, name):
     assert errors(kernel_variant(tmp_path, id=name)) == ["malformed metadata.json"]
 

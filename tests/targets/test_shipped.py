@@ -38,7 +38,7 @@ SITE = "opt/env/lib/python3.12/site-packages"
         ("config.json", b'{"tile": 8}'),
         ("relu.h", b"// built from " + b"0" * 40),
         ("relu-1.0.tar.gz", archives.tar({"PKG-INFO": b"1"}, "gz")),
-        ("cut.zip", b"PK\x03\x04"),
+        ("named.tar.xz", b"no archive"),
     ],
     ids=range(5),
 )
@@ -47,6 +47,14 @@ def test_one_file_with_a_pin(tmp_path, name, data):
     report = kernelsum.verify(path, pin=in_hex(data), strict=True)
     assert (report.ok, report.files_verified, report.bytes_hashed) == (True, 1, len(data))
     assert errors(path, pin=PIN) == [f"untrusted {name}"]
+
+
+@pytest.mark.parametrize(
+    "data", [archives.tar(VARIANT)[:2000], archives.zipped(VARIANT)[:-30]], ids=["tar", "zip"]
+)
+def test_a_damaged_archive_does_not_pass_on_its_pin(tmp_path, data):
+    with pytest.raises(kernelsum.TargetError, match="cut short"):
+        kernelsum.verify(put(tmp_path, {"release": data}) / "release", pin=in_hex(data))
 
 
 @pytest.mark.parametrize("scheme", ["p384", "ed25519"])

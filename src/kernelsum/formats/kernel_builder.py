@@ -21,7 +21,7 @@ RULES = FormatRules(may_nest=True, exhaustive="always")
 _KERNEL_KEY = r'"(?:digest|backend|python-depends)"'
 _ESCAPED_LETTER = r"\\u00([2-7][0-9a-fA-F])"
 # The loader joins the id to the variant's path.
-_PLAIN_ID = re.compile(r"[^/\\:\0]+")
+_PLAIN_ID = re.compile(r"(?!\.+\Z)[^/\\:\0]+")
 
 
 def root_of(path: str) -> str | None:
@@ -49,8 +49,11 @@ def parse(text: str, path: str) -> Manifest | None:
     digest, files = value_at(document, "digest"), value_at(document, "digest", "files")
     json_document.reject_repeats(builder, (repeat for repeat in repeats if repeat is not files))
     builder.provenance = _provenance(document)
-    if (name := text_at(document, "id")) is not None and not _PLAIN_ID.fullmatch(name):
-        builder.reject(None, f"has the id {name[:300]!r}, which is no plain name and could load other files")
+    name = value_at(document, "id")
+    if name is not None and not (isinstance(name, str) and _PLAIN_ID.fullmatch(name)):
+        builder.reject(
+            None, f"has the id {repr(name)[:300]}, which is no plain name and could load other files"
+        )
     if digest is None:
         return builder.finish(may_be_empty=True)._replace(lacks_digest=True)
     if isinstance(algorithm := value_at(digest, "algorithm"), str) and isinstance(files, dict):

@@ -39,8 +39,6 @@ def target(folder: Tree, name: str, label: str, engine: Engine) -> Target:
         if is_wheel(name) and not found:
             raise TargetError(f"{label} holds no manifest: a wheel needs *.dist-info/RECORD; build it again")
         found = found or discovery.outermost(tree, discovery.candidates(nodes))
-        if not found and trees.holds_image(tree):
-            raise TargetError(f"{label} is a container image; give it with --image")
     except BaseException:
         tree.close()
         raise

@@ -1,9 +1,9 @@
 """One file as the target: an archive, a manifest, or a download that is checked alone."""
 
-from contextlib import suppress
+from contextlib import closing
 from functools import cache
 
-from kernelsum import formats
+from kernelsum import formats, trees
 from kernelsum.core import paths
 from kernelsum.core.digests import Hashed
 from kernelsum.core.manifest import FileDigest
@@ -41,13 +41,21 @@ def _owners(file: Named, context: Context) -> list[Target]:
 
 
 def _of_archive(file: Named, context: Context, may_be_alone: bool) -> Target:
-    with suppress(*([TargetError] if may_be_alone else [])):
+    try:
         target = archive.target(file.folder, file.name, file.location, context.engine)
-        if target.outermost:
-            return target
-        target.tree.close()
-        raise TargetError(f"{file.location} holds no manifest; give --pin, a key or --manifest to check it")
-    return _alone(file, context)
+    except TargetError:
+        # What is only named like an archive is a file like any other. A damaged archive never passes.
+        if may_be_alone and not trees.starts_like_an_archive(file.folder, file.name):
+            return _alone(file, context)
+        raise
+    if target.outermost:
+        return target
+    with closing(target.tree):
+        if may_be_alone:
+            return _alone(file, context)
+        if trees.holds_image(target.tree):
+            raise TargetError(f"{file.location} is a container image; give it with --image")
+    raise TargetError(f"{file.location} holds no manifest; give --pin, a key or --manifest to check it")
 
 
 def _of_manifest(file: Named, placed: PlacedManifest, context: Context) -> list[Target]:

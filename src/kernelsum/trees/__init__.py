@@ -24,8 +24,13 @@ _BYTES_TO_INFLATE_A_HEADER = 1 << 20
 
 def is_archive(folder: Tree, name: str) -> bool:
     """Whether a file is named like an archive, or starts like one. Raises TargetError."""
-    if name.lower().endswith(magic.ZIP_SUFFIXES + magic.TAR_SUFFIXES):
-        return True
+    return name.lower().endswith(magic.ZIP_SUFFIXES + magic.TAR_SUFFIXES) or starts_like_an_archive(
+        folder, name
+    )
+
+
+def starts_like_an_archive(folder: Tree, name: str) -> bool:
+    """Raises TargetError."""
     try:
         head = folder.head(name, magic.HEAD_BYTES)
         if magic.is_tar(head) or magic.form(head) == "zip":

@@ -133,6 +133,14 @@ def test_an_installed_row_that_contradicts_the_wheel(tmp_path):
     assert "installed RECORD" in only(kernelsum.verify(**locked(tmp_path, {"a": b"1"})), "modified").message
 
 
+def test_the_installed_record_must_be_there_and_parse(tmp_path):
+    site, options = install(tmp_path / "env"), locked(tmp_path)
+    put(site, {f"{INFO}/RECORD": "junk"})
+    assert errors(**options) == [f"malformed {INFO}/RECORD"]
+    (site / INFO / "RECORD").unlink()
+    assert errors(**options) == [f"unverified {INFO}/RECORD"]
+
+
 @pytest.mark.parametrize("name", ["renamed.whl", "other-9-py3-none-any.whl"])
 def test_a_wheel_is_matched_by_its_hash_not_its_name(tmp_path, name):
     install(tmp_path / "env")

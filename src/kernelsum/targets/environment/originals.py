@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kernelsum.core import digests, limits, paths, pycache
-from kernelsum.core.findings import Finding, finding
+from kernelsum.core.findings import Finding, Gap, finding
 from kernelsum.core.manifest import FileDigest
 from kernelsum.errors import TargetError, reason
 from kernelsum.formats import record
@@ -56,14 +56,15 @@ def take(loaded: Loaded, label: str, policy: Policy) -> Original:
 
 def hold(
     site: Site, pairs: Sequence[tuple[Distribution, Original]]
-) -> tuple[list[Distribution], list[Finding]]:
+) -> tuple[list[Distribution], list[Finding | Gap]]:
     """Each distribution with its wheel's RECORD placed in the site, and the faults that no digest shows."""
     scheme, tree = site.scheme, site.tree
     plans = [_Plan(scheme, installed, original) for installed, original in pairs]
     read = tree.read({path for plan in plans for path in (*plan.scripts, *plan.launchers)}, launchers.LONGEST)
     heads = {path: data for path, data in read if isinstance(data, bytes)}
     statuses = tree.status(path for plan in plans for path in plan.executables)
-    held, notes = [], []
+    held = []
+    notes: list[Finding | Gap] = []
     for (installed, _), plan in zip(pairs, plans, strict=True):
         placed = plan.placed._replace(files=plan.files(heads))
         held.append(installed._replace(original=placed))
@@ -73,7 +74,7 @@ def hold(
             for path in plan.executables
             if path in statuses and statuses[path].is_executable is False
         ]
-        notes += _contradictions(installed, plan)
+        notes += _faults_of_the_record(installed, plan)
     return held, notes
 
 
@@ -137,13 +138,22 @@ class _Plan:
         return [entry for entry in self.placed.files if entry.path not in expected] + made + bare
 
 
-def _contradictions(installed: Distribution, plan: _Plan) -> list[Finding]:
-    """A run without the wheel would fail on these rows, and one with it must not be laxer."""
+def _faults_of_the_record(installed: Distribution, plan: _Plan) -> Sequence[Finding | Gap]:
+    """A run without the wheel would report these, and one with it must not be laxer."""
+    own, path = (plan.placed.label,), f"{installed.info}/{record.FILE_NAME}"
+    if installed.record is None:
+        return [Gap(path, "is absent, so no installer can remove the distribution", "unverified", own)]
+    if (
+        problem := installed.record.failure.message
+        if installed.record.failure
+        else installed.record.manifest.problem
+    ):
+        return [finding("malformed", path, problem, own)]
     shipped = {entry.path: entry for entry in plan.placed.files if entry.digest}
     message = "has another digest in the installed RECORD than in the wheel"
     return [
-        finding("modified", path, message, (plan.placed.label,))
-        for path, algorithm, digest, _, _ in (installed.record.files if installed.record else ())
+        finding("modified", path, message, own)
+        for path, algorithm, digest, _, _ in installed.record.files
         if (theirs := shipped.get(path)) and theirs.digest != digest and theirs.algorithm == algorithm
         if not (path in plan.scripts or path in plan.launchers or pycache.match(path))
     ]
