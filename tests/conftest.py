@@ -18,6 +18,12 @@ settings.register_profile("thorough", settings.get_profile("seeded"), derandomiz
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def no_inherited_options(monkeypatch):
+    """They were meant for this run, not for the pytest runs that tests start."""
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+
+
 class Run(NamedTuple):
     status: int
     out: str

@@ -127,3 +127,11 @@ def test_two_manifests_in_one_folder(tmp_path):
 def test_show_takes_the_manifest_of_a_folder(cli):
     assert cli("show", FIXTURES / "cubins") == cli("show", FIXTURES / "cubins/checksums.txt")
     assert "0 manifests" in cli("show", FIXTURES).err
+
+
+def test_what_was_never_shipped_is_left_out(tmp_path, cli):
+    for name, listed in (("old", {"a": b"1"}), ("new", {"a": b"1", "absent.so": b"2"})):
+        put(tmp_path / name, distribution({"k/a": b"1", "k/checksums.txt": checksums_text(listed).encode()}))
+    result = kernelsum.diff(tmp_path / "old", tmp_path / "new")
+    assert (result.added, result.changed) == ((), ("k/checksums.txt",))
+    assert "`k/checksums.txt`" in cli("diff", tmp_path / "old", tmp_path / "new", "--format", "markdown").out

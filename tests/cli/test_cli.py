@@ -173,3 +173,8 @@ def test_the_library_takes_config_format_and_output_too(tmp_path):
     config = put(tmp_path, {"c.toml": '[tool.kernelsum]\ntargets = "t"\nallow = "unlisted"'}) / "c.toml"
     report = kernelsum.verify(config=config, format="json", output=tmp_path / "out")
     assert report.ok and kernelsum.Report.model_validate_json((tmp_path / "out").read_text()) == report
+
+
+def test_quiet_prints_only_a_failure(cli):
+    assert cli("verify", FIXTURES / "cubins", "--quiet") == (0, "", "")
+    assert "FAILED" in cli("verify", FIXTURES / "damaged", "-q").out

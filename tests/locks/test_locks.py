@@ -7,7 +7,7 @@ from kernelsum.errors import UsageError
 from kernelsum.locks import files, is_lock, read_lock, same_version
 from tests.builders import CORPUS, PROJECT, needs_corpus, put
 from tests.fuzzing.locks import locks, seeds
-from tests.locks.samples import HOST, LOCKS, PIPFILE, REQUIREMENTS, TORCH, WHEEL, A, B, sha256
+from tests.locks.samples import HOST, LOCKS, PIPFILE, REQUIREMENTS, WHEEL, A, B, sha256
 
 SAVED = {
     "as written": str.encode,
@@ -31,7 +31,6 @@ def test_every_format_says_the_same(read, name, saved):
     ]
     required = [package.name for package in lock.packages if package.is_required]
     assert required == (["demo-kernels", "gemm"] if name in ("requirements", "pylock") else [])
-    assert lock.packages[2].file_names == {TORCH}
 
 
 @pytest.mark.parametrize("name", LOCKS)

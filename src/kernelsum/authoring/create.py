@@ -169,12 +169,12 @@ def _algorithms(draft: Draft, asked: str | None) -> Plan:
 
 def _entries(tree: Tree, draft: Draft, plan: Plan, hashed: Mapping[str, Hashed]) -> list[FileDigest]:
     placed = draft.placed
-    is_record = placed.manifest.format == "record"
+    is_record, has_sizes = placed.manifest.format == "record", placed.manifest.rules.has_sizes
     # A cache that had no digest stays without one, and so stays subject to the bytecode check.
     bare = {e.path for e in placed.files if is_record and not e.algorithm and record.needs_no_digest(e.path)}
     entries = [
         FileDigest(
-            paths.relative(path, placed.root), name, found.digests[name], found.size if is_record else None
+            paths.relative(path, placed.root), name, found.digests[name], found.size if has_sizes else None
         )
         for path in draft.files - bare
         for found in (hashed[path],)

@@ -32,7 +32,7 @@ def package(name: str, version: str, files: Iterable[File], *, is_required: bool
     if not version and len(versions := {wheel[1] for wheel in map(wheel_identity, wheels) if wheel}) == 1:
         (version,) = versions
     hashes = frozenset(each for file in kept for each in file.hashes)
-    return LockedPackage(canonical_name(name), normal_version(version), hashes, is_required, wheels)
+    return LockedPackage(canonical_name(name), normal_version(version), hashes, is_required)
 
 
 def canonical_name(name: str) -> str:

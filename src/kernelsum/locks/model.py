@@ -16,8 +16,6 @@ class LockedPackage(NamedTuple):
     hashes: frozenset[tuple[str, bytes]]
     # Whether every environment made from the lock has it.
     is_required: bool
-    # The wheels' names, where the lock gives them. Only for messages.
-    file_names: frozenset[str]
 
 
 class Lock(NamedTuple):

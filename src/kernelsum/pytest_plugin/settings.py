@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from kernelsum import trees
 from kernelsum.formats import record
 from kernelsum.settings import pyproject
 from kernelsum.settings.options import Settings, TrustOptions, settle
 from kernelsum.settings.pyproject import Request
-from kernelsum.targets import archive
 
 _OPTION = "--kernelsum-config"
 # A lock is of no use without its wheels.
@@ -75,7 +75,7 @@ def _only_stricter(stored: Request) -> Request:
 def _roots(targets: Sequence[str]) -> Iterator[Path]:
     """A manifest stands for its root. An archive holds no file that pytest would read."""
     for target in map(Path, filter(None, targets)):
-        if target.is_dir() or not target.name.lower().endswith(archive.SUFFIXES):
+        if target.is_dir() or not trees.is_named_as_an_archive(target.name):
             root = Path(os.path.abspath(target if target.is_dir() else target.parent))
             yield (root.parent if root.name.endswith(record.FOLDER_SUFFIX) else root).resolve()
 

@@ -15,7 +15,6 @@ from kernelsum.targets.target import Scope, Standing, Target, whole
 from kernelsum.trees.base import Node, Tree
 from kernelsum.trust import subject
 
-SUFFIXES = (".whl", ".zip", ".conda", ".tar", ".tgz", ".tbz2", ".txz", ".gz", ".bz2", ".xz", ".zst")
 _DESCRIPTIONS = ("/pyvenv.cfg", "/direct_url.json", "/entry_points.txt", "/INSTALLER", "/WHEEL", ".pth")
 _FINDER = Standing("gap", "is a record that the Finder of macOS adds", "__MACOSX")
 
@@ -45,7 +44,7 @@ def target(folder: Tree, name: str, label: str, engine: Engine) -> Target:
     assert tree.container
     itself = subject.of_container(tree.container, name, folder)
     # A file that is not named as an archive was pinned for its own bytes, not for what could lie inside.
-    inner = 1 if name.lower().endswith(SUFFIXES) else 0
+    inner = 1 if trees.is_named_as_an_archive(name) else 0
     found = [placed._replace(subjects=(*placed.subjects[:inner], itself)) for placed in found]
     return packages.target(label, tree, found, scope(tree, name))._replace(notes=merge_conflicts(nodes))
 

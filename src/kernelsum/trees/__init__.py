@@ -24,9 +24,11 @@ _BYTES_TO_INFLATE_A_HEADER = 1 << 20
 
 def is_archive(folder: Tree, name: str) -> bool:
     """Whether a file is named like an archive, or starts like one. Raises TargetError."""
-    return name.lower().endswith(magic.ZIP_SUFFIXES + magic.TAR_SUFFIXES) or starts_like_an_archive(
-        folder, name
-    )
+    return is_named_as_an_archive(name) or starts_like_an_archive(folder, name)
+
+
+def is_named_as_an_archive(name: str) -> bool:
+    return name.lower().endswith(magic.ZIP_SUFFIXES + magic.TAR_SUFFIXES)
 
 
 def starts_like_an_archive(folder: Tree, name: str) -> bool:

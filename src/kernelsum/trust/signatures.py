@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from kernelsum.core import lookalikes
-from kernelsum.formats.decoding import decode_text
+from kernelsum.formats import text_of
 from kernelsum.formats.json_document import text_at, value_at
 
 _SIGN_AGAIN = "which is not supported; sign with openssl or cosign"
@@ -17,21 +17,14 @@ _FOREIGN = {
 }
 
 
-def _text(data: bytes) -> str:
-    try:
-        return decode_text(data)
-    except UnicodeDecodeError:
-        return ""
-
-
 def document(data: bytes) -> Any:
     """The JSON in a signature file, or None."""
-    return _parsed(_text(data))
+    return _parsed(text_of(data))
 
 
 def documents(data: bytes) -> list[Any]:
     """The JSON in a signature file, or that of each line if it is JSON Lines."""
-    text = _text(data)
+    text = text_of(data)
     if (whole := _parsed(text)) is not None:
         return [whole]
     return [_parsed(line) for line in text.split("\n") if line.lstrip().startswith("{")]
@@ -48,7 +41,9 @@ def raw_signature(data: bytes) -> bytes:
     """The signature proper: openssl writes it raw, cosign 2 in base64 or JSON, cosign 3 in a bundle."""
     parsed = document(data)
     text = (
-        text_at(parsed, "base64Signature") or text_at(parsed, "messageSignature", "signature") or _text(data)
+        text_at(parsed, "base64Signature")
+        or text_at(parsed, "messageSignature", "signature")
+        or text_of(data)
     )
     try:
         return base64.b64decode("".join(text.split()), validate=True) or data

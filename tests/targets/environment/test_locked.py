@@ -183,6 +183,21 @@ def test_what_no_lock_can_hold_is_one_finding_that_can_be_waived(tmp_path):
     assert errors(**options, allow="unlocked") == errors(**options, dist="relu") == []
 
 
+def test_another_version_is_one_finding_and_an_absent_package_is_missing(tmp_path):
+    old = {
+        name.replace("1.0", "0.9"): data.replace(b"relu-1.0", b"relu-0.9")
+        for name, data in distribution().items()
+    }
+    put(tmp_path / "env/lib/python3.12/site-packages", old)
+    options = locked(tmp_path, extra=f"gelu==2 --hash=sha256:{in_hex(b'')}\n")
+    assert errors(**options) == ["missing gelu-2.dist-info", "unlocked relu-0.9.dist-info"]
+    against = {"env": options["env"], "dist": "relu", "manifest": options["wheels"] / WHEEL}
+    assert [item.cause for item in kernelsum.verify(**against).findings] == ["other-version"]
+    assert errors(**options, allow=["other-version", "missing"]) == []
+    with pytest.raises(kernelsum.UsageError, match="--wheels"):
+        kernelsum.verify(env=options["env"], lock=options["lock"])
+
+
 def test_a_lost_execute_bit_is_reported_after_changed_bytes(tmp_path):
     tool = zipfile.ZipInfo("ptxas")
     tool.external_attr = 0o100755 << 16

@@ -181,6 +181,13 @@ def test_where_the_command_looks_for_a_distribution(tmp_path, cli, monkeypatch):
     assert cli("verify", "--dist", "relu", "--python", python).status == 0
 
 
+def test_a_mix_of_two_distributions_is_not_an_overlay(tmp_path):
+    install(tmp_path, {"x.so": b"1", "y.so": b"1"})
+    site = install(tmp_path, {"x.so": b"2", "y.so": b"2"}, "other")
+    assert [item.cause for item in kernelsum.verify(site).findings] == ["overwritten"] * 2
+    assert [item.cause for item in kernelsum.verify(put(site, {"y.so": "1"})).findings] == ["mixed"] * 2
+
+
 def test_a_record_that_is_not_authenticated_supplies_no_cause(tmp_path):
     pin = pin_of(install(tmp_path, {"x.so": b"1", "y.so": b"1"}))
     install(tmp_path, {"x.so": b"2"}, "other")
