@@ -312,3 +312,11 @@ def test_a_name_that_really_ends_in_a_space(tmp_path):
     assert errors(put(tmp_path / "list", {"a": "1", "checksums.txt": checksums_text(both)})) == ["missing a "]
     put(tmp_path / "json", {"a": "1", "metadata.json": metadata_text({"a ": b"1"})})
     assert errors(tmp_path / "json") == ["missing a ", "unlisted a"]
+
+
+def test_a_record_of_any_name_as_a_spreadsheet_saves_it(tmp_path):
+    row = ["relu/a.so", f"sha256={in_urlsafe(b'1')}", "1"]
+    put(tmp_path, {"quoted.csv": ",".join(f'"{field}"' for field in row), "semicolons.csv": ";".join(row)})
+    assert [file.hex for file in kernelsum.load_manifest(tmp_path / "quoted.csv").files] == [in_hex(b"1")]
+    with pytest.raises(kernelsum.ManifestError, match="separated by commas"):
+        kernelsum.load_manifest(tmp_path / "semicolons.csv")

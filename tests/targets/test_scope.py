@@ -166,6 +166,7 @@ def test_the_budget_counts_manifests_only(tmp_path, monkeypatch):
     [
         ("list", metadata_text(PAYLOAD).replace('"', "'"), "is broken JSON (line 2"),
         ("list", f"```json\n{metadata_text(PAYLOAD)}\n```\n", "in a code fence"),
+        ("list", f"// the release\n{metadata_text(PAYLOAD)}", "is broken JSON (line 1"),
         ("checksums.txt", metadata_text(PAYLOAD), "holds JSON"),
     ],
 )

@@ -12,8 +12,9 @@ from kernelsum.formats.builder import Builder
 # Room for the keys and values around the entries.
 _SPARE_KEYS = 10_000
 _VALUES_PER_ENTRY = 4
-# An object, perhaps in a code fence or behind the margin of a table or a diff.
-_START = r"(?:\s*(?P<fence>```|~~~)[A-Za-z]*)?[\s|+\d]*\{"
+# An object, perhaps below comments, in a code fence, or behind the margin of a table or a diff.
+_START = r"(?:\s*(?://|/\*|#).*\n){0,20}(?:\s*(?P<fence>```|~~~)[A-Za-z]*)?[\s|+\d]*\{"
+_START_CHARACTERS = 1 << 16
 
 
 class Repeats(dict[str, Any]):
@@ -29,7 +30,7 @@ class Repeats(dict[str, Any]):
 
 
 def starts_like_json(text: str) -> bool:
-    return re.match(_START, text) is not None
+    return re.match(_START, text[:_START_CHARACTERS]) is not None
 
 
 def reject_repeats(builder: Builder, repeats: Iterable[Repeats]) -> None:
@@ -54,7 +55,7 @@ def load(text: str, builder: Builder, keys_per_entry: int = 1) -> tuple[Any, lis
         return json.loads(text, object_pairs_hook=build), repeats
     except json.JSONDecodeError as error:
         start = text.rfind("\n", 0, error.pos) + 1
-        if (opening := re.match(_START, text)) and opening["fence"]:
+        if (opening := re.match(_START, text[:_START_CHARACTERS])) and opening["fence"]:
             builder.reject(None, "is JSON in a code fence, so it is not the raw file")
         elif text.strip():
             why = f"is broken JSON (line {error.lineno}: {error.msg.lower()})"

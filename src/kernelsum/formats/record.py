@@ -26,7 +26,8 @@ RULES = FormatRules(
 _MOST_LINES_IN_A_ROW = 8
 _LONGEST_SIZE = 20
 _FEWEST_TIDY_ROWS = 3
-_ROW = r"(?m),\s*[\w-]+=[\w+/=-]{20,}\s*\"?,[\s\"\d]*$|/RECORD,,\s*$"
+# Also as a spreadsheet would save it, so that the fault is named as one in a RECORD.
+_ROW = r"(?m)[,;\t] *\"?[\w-]+=[\w+/=-]{20,}\s*\"?[,;\t][\s\"\d,]*$|/RECORD,,\s*$"
 _DATA = r"(?s)[^/]+\.data/(purelib|platlib|scripts|data|headers)/(.+)"
 _OWN_FILE = re.compile(r"\.dist-info/RECORD(?:\.jws|\.p7s)?\Z")
 _MARGIN = r"[+|]|\s*\d+[:|\s\u2192]"
