@@ -1,6 +1,5 @@
 """The public models: frozen pydantic types, which take their fields from `core`."""
 
-import posixpath
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
@@ -91,9 +90,7 @@ class Manifest(_Model, frozen=True):
         """
         if not isinstance(data, bytes | bytearray | memoryview):
             raise UsageError(f"verify_bytes takes the file's bytes, not {type(data).__name__}")
-        path = (
-            name if (name := required(name)) in self._claims else posixpath.normpath(name.replace("\\", "/"))
-        )
+        path = name if (name := required(name)) in self._claims else paths.as_asked(name)
         claims = self._claims.get(path, ())
         algorithms = tuple({str(claim.entry.algorithm) for claim in claims if claim.entry.digest})
         content = data.tobytes() if isinstance(data, memoryview) else data

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
@@ -108,7 +107,7 @@ class Package:
     def _path(self, name: StrPath) -> str:
         if isinstance(name, str) and name in self._claims:
             return name
-        return posixpath.normpath(required(name).replace("\\", "/"))
+        return paths.as_asked(required(name))
 
     def _read(self, path: str, claims: Sequence[Claim]) -> tuple[bytes, Hashed | OSError]:
         size = next((claim.entry.size for claim in claims if claim.entry.size is not None), None)

@@ -77,6 +77,11 @@ def seen_from(folder: str, real: str) -> str:
     return posixpath.relpath(f"/{real}", f"/{folder}")
 
 
+def as_asked(name: str) -> str:
+    """The path that a loader means by a name that is not listed as it stands."""
+    return posixpath.normpath(name.replace("\\", "/"))
+
+
 def is_normal(path: str) -> bool:
     """Whether it is relative and has no empty, `.` or `..` part."""
     return _REDUNDANT.search(f"/{path}/") is None

@@ -1,6 +1,5 @@
 """Child processes for long runs of small files, whose system calls threads cannot share for the GIL.
 
-They are plain subprocesses: multiprocessing would import the caller's main module, or fork its threads.
 A child only saves time. Whatever it does not answer for, the parent hashes itself.
 """
 
@@ -13,11 +12,8 @@ from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from typing import cast
 
-from kernelsum.hashing import child, lanes
+from kernelsum.hashing import child, isolation, lanes
 from kernelsum.hashing.windows import Window
-
-# Python heeds these even under -I, and would look for a pyvenv.cfg beside the path that they name.
-_REDIRECTIONS = ("PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__")
 
 
 def command(use_lanes: bool) -> list[str] | None:
@@ -28,20 +24,12 @@ def command(use_lanes: bool) -> list[str] | None:
         return None
     modules = filter(None, (sys.modules["kernelsum"], lanes.library() if use_lanes else None))
     located = [word for module in modules for word in (module.__name__, str(module.__file__))]
-    # -I and -S keep the target's .pth files and the working folder out of the child.
-    return [sys.executable, "-I", "-S", "-B", "-X", "utf8", script, *located]
+    return [sys.executable, *isolation.FLAGS, "-X", "utf8", script, *located]
 
 
 class Child:
     def __init__(self, words: Sequence[str]) -> None:
-        self._process = subprocess.Popen(
-            words,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={name: value for name, value in os.environ.items() if name not in _REDIRECTIONS},
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
+        self._process = isolation.start(words, getattr(subprocess, "CREATE_NO_WINDOW", 0))
         self._questions = cast(BufferedIOBase, self._process.stdin)
         self._answers = cast(BufferedIOBase, self._process.stdout)
         self.is_ready = False

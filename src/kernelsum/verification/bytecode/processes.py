@@ -2,18 +2,16 @@
 
 import json
 import os
-import subprocess
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from kernelsum.hashing import isolation
 from kernelsum.verification.bytecode.verdicts import Outcome, Pair
 
 _SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "child.py")
 _SECONDS_TO_START = 30.0
-# Python heeds these even under -I, and would look for a pyvenv.cfg beside the path that they name.
-_REDIRECTIONS = ("PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__")
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
@@ -27,17 +25,8 @@ class Identity(NamedTuple):
 
 
 class _Child:
-    """A plain subprocess: multiprocessing would import the caller's main module, or fork its threads."""
-
     def __init__(self, python: str, folders: Sequence[str]) -> None:
-        # -I and -S keep the target's .pth files and the working folder out of the child.
-        self._process = subprocess.Popen(
-            [python, "-I", "-S", "-B", "-W", "ignore", _SCRIPT, *folders],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={name: value for name, value in os.environ.items() if name not in _REDIRECTIONS},
-        )
+        self._process = isolation.start([python, *isolation.FLAGS, "-W", "ignore", _SCRIPT, *folders])
 
     def greet(self) -> Identity:
         timer = threading.Timer(_SECONDS_TO_START, self.kill)
