@@ -11,7 +11,7 @@ import tarfile
 import zipfile
 
 from kernelsum.hashing.engine import Engine
-from kernelsum.hashing.progress import Meter
+from kernelsum.system.threads import Meter
 from kernelsum.trees import open_archive, open_images
 from kernelsum.trees.base import Node
 from kernelsum.trees.folder import FolderTree

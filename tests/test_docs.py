@@ -9,11 +9,11 @@ import sys
 import pytest
 
 import kernelsum
+from kernelsum import settings
 from kernelsum.core.findings import CAUSES, KINDS
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
-from kernelsum.settings import pyproject
-from kernelsum.settings.options import Options
-from kernelsum.verification.gaps import EXCEPTIONS
+from kernelsum.settings import Options
+from kernelsum.verification.judge import EXCEPTIONS
 from tests.builders import FIXTURES, PROJECT
 
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -41,7 +41,7 @@ def test_examples(page, tmp_path, monkeypatch):
                 test(kernelsum)
         elif language == "toml":
             (tmp_path / "pyproject.toml").write_text(text)
-            assert pyproject.read("pyproject.toml")
+            assert settings.read_config("pyproject.toml")
         else:
             for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.M):
                 done = subprocess.run(command, shell=True, capture_output=True, text=True)

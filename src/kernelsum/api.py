@@ -7,17 +7,25 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from kernelsum import model
+from kernelsum import model, output
 from kernelsum.authoring import convert
 from kernelsum.core import manifest as plain
 from kernelsum.core.findings import finding
 from kernelsum.errors import UsageError
 from kernelsum.model import Diff, FileDigest, Manifest, Report
-from kernelsum.reports import output
-from kernelsum.settings import pyproject
-from kernelsum.settings.options import CheckOptions, Options, StrPath, TrustOptions, required, settle, strings
+from kernelsum.settings import (
+    CheckOptions,
+    GivenOptions,
+    Options,
+    StrPath,
+    TrustOptions,
+    as_string,
+    as_strings,
+    validate_options,
+    with_config,
+)
 from kernelsum.targets import named
-from kernelsum.targets.placement import PlacedManifest
+from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.folder import FolderTree
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import pipeline
@@ -41,9 +49,9 @@ def verify(targets: StrPath | Iterable[StrPath] = (), **options: Unpack[Options]
         report = kernelsum.verify("dist", pin=PIN, allow="never-shipped")
         report.raise_for_findings()
     """
-    request = pyproject.configured(pyproject.Request(strings(targets), options))
+    request = with_config(GivenOptions(as_strings(targets), options))
     with output.never_stale(request.options.get("output")):
-        settings = settle(request.expanded(), request.options)
+        settings = validate_options(request.expanded(), request.options)
         output.refuse_to_destroy(settings)
         run = pipeline.run(settings)
         output.save(run, settings)
@@ -67,7 +75,7 @@ def verify_installed(name: str | Iterable[str] | None = None, **options: Unpack[
     """
     if "dist" in options:
         raise UsageError("give the distribution as the first argument, not as dist")
-    return verify(dist=strings(name) or None, **options)
+    return verify(dist=as_strings(name) or None, **options)
 
 
 def assert_intact(targets: StrPath | Iterable[StrPath], **options: Unpack[Options]) -> Report:
@@ -118,8 +126,8 @@ def load_manifest(path: StrPath, **options: Unpack[TrustOptions]) -> Manifest:
     Example:
         manifest = kernelsum.load_manifest("cubins/checksums.txt", key="release.pub")
     """
-    location = required(path)
-    context = pipeline.context_of(settle((), options, TrustOptions))
+    location = as_string(path)
+    context = pipeline.context_of(validate_options((), options, TrustOptions))
     loaded = named.load(FolderTree, location, context.engine)
     with closing(loaded.home):
         return _published(loaded.placed, location, context.policy)
@@ -143,7 +151,7 @@ def parse_manifest(data: bytes | bytearray | memoryview, **options: Unpack[Trust
     """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise UsageError(f"parse_manifest takes bytes, not {type(data).__name__}; load_manifest takes a path")
-    policy, label = Policy(settle((), options, TrustOptions)), "the manifest"
+    policy, label = Policy(validate_options((), options, TrustOptions)), "the manifest"
     return _published(named.of_bytes(bytes(data), label), label, policy)
 
 
@@ -152,7 +160,7 @@ def _published(placed: PlacedManifest, label: str, policy: Policy) -> Manifest:
         refusal := policy.authenticate(placed.subjects, placed.manifest.provenance).refusal
     ):
         raise model.failure([finding("untrusted", label, refusal)])
-    manifest = convert.whole(placed, label)
+    manifest = convert.require_complete(placed, label)
     name, version, backend, commit, *_ = manifest.provenance
     return Manifest(
         format=manifest.format,
@@ -188,10 +196,12 @@ def create_manifest(
     Example:
         kernelsum.create_manifest("cubins")
     """
-    from kernelsum.authoring.create import Order, create
+    from kernelsum.authoring.create import CreateOptions, create
 
     written = create(
-        Order(required(folder), format, algorithm, update, None if output is None else required(output))
+        CreateOptions(
+            as_string(folder), format, algorithm, update, None if output is None else as_string(output)
+        )
     )
     for signature in (name for manifest in written for name in manifest.stale_signatures):
         warnings.warn(f"{signature} no longer matches; sign again", stacklevel=2)
@@ -213,4 +223,4 @@ def diff(old: StrPath, new: StrPath) -> Diff:
     """
     from kernelsum.authoring.diff import diff as compare
 
-    return Diff.model_validate(compare(required(old), required(new)))
+    return Diff.model_validate(compare(as_string(old), as_string(new)))

@@ -18,8 +18,8 @@ from pydantic.dataclasses import dataclass
 from kernelsum.core import digests, findings, manifest, paths, report
 from kernelsum.core.findings import fails
 from kernelsum.errors import IntegrityError, UsageError
-from kernelsum.reports import escape, lines, text, wording
-from kernelsum.settings.options import required
+from kernelsum.reports import text, wording
+from kernelsum.settings import as_string
 from kernelsum.verification import compare
 
 _CONFIG = ConfigDict(
@@ -30,7 +30,7 @@ _CONFIG = ConfigDict(
 def _as_unicode(value: Any, handler: SerializerFunctionWrapHandler) -> Any:
     """pydantic cannot write a file name that is not UTF-8, so JSON spells those bytes as `\\xNN`."""
     is_text = isinstance(value, str) or (isinstance(value, tuple) and all(isinstance(v, str) for v in value))
-    return escape.with_unicode(value) if is_text else handler(value)
+    return wording.with_unicode(value) if is_text else handler(value)
 
 
 class _Model(BaseModel, frozen=True):
@@ -90,7 +90,7 @@ class Manifest(_Model, frozen=True):
         """
         if not isinstance(data, bytes | bytearray | memoryview):
             raise UsageError(f"verify_bytes takes the file's bytes, not {type(data).__name__}")
-        path = name if (name := required(name)) in self._claims else paths.as_asked(name)
+        path = name if (name := as_string(name)) in self._claims else paths.as_asked(name)
         claims = self._claims.get(path, ())
         algorithms = tuple({str(claim.entry.algorithm) for claim in claims if claim.entry.digest})
         content = data.tobytes() if isinstance(data, memoryview) else data
@@ -148,14 +148,14 @@ class Report(_Model, report.Report, frozen=True):
         return self.ok
 
     def __str__(self) -> str:
-        return lines.plain(text.TextReport().report(self)).rstrip()
+        return wording.plain(text.TextReport().report(self)).rstrip()
 
 
 def failure(found: Sequence[findings.Finding]) -> IntegrityError:
     """The error for findings that were met outside a run."""
     sentences = (": ".join(filter(None, (item.target, item.kind, wording.sentence(item)))) for item in found)
     return IntegrityError(
-        "\n".join(map(escape.printable, sentences)), list(map(Finding.model_validate, found))
+        "\n".join(map(wording.printable, sentences)), list(map(Finding.model_validate, found))
     )
 
 

@@ -11,7 +11,7 @@ from kernelsum.core.digests import Hashed, hash_chunks
 from kernelsum.core.findings import Finding, amended
 from kernelsum.core.manifest import Claim
 from kernelsum.errors import IntegrityError, TargetError, UsageError
-from kernelsum.settings.options import StrPath, TrustOptions, required, settle
+from kernelsum.settings import StrPath, TrustOptions, as_string, validate_options
 from kernelsum.targets import classify
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node
@@ -41,8 +41,8 @@ def open_package(path: StrPath, **options: Unpack[TrustOptions]) -> Package:
         with kernelsum.open_package("cubins", pin=PIN) as package:
             cubin = package.read_bytes("gemm.cubin")
     """
-    location = required(path)
-    context = pipeline.context_of(settle([location], options, TrustOptions))
+    location = as_string(path)
+    context = pipeline.context_of(validate_options([location], options, TrustOptions))
     targets = [target for target in classify.classify(FolderTree, location, context) if target.outermost]
     if not targets:
         raise TargetError(f"{location} holds no manifest of its own; open one package inside it")
@@ -107,7 +107,7 @@ class Package:
     def _path(self, name: StrPath) -> str:
         if isinstance(name, str) and name in self._claims:
             return name
-        return paths.as_asked(required(name))
+        return paths.as_asked(as_string(name))
 
     def _read(self, path: str, claims: Sequence[Claim]) -> tuple[bytes, Hashed | OSError]:
         size = next((claim.entry.size for claim in claims if claim.entry.size is not None), None)

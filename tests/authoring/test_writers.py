@@ -9,7 +9,7 @@ from concurrent import futures
 import pytest
 
 import kernelsum
-from kernelsum.authoring import locking
+from kernelsum.system import files
 from tests.builders import PAYLOAD, checksums_text, errors, install, kernel_variant, listed_folder, put
 
 AT_FSYNC = """import os, sys, kernelsum, kernelsum.cli
@@ -42,7 +42,7 @@ def test_the_draft_of_a_killed_run_is_never_listed(tmp_path):
 def test_a_second_writer_waits_its_turn(tmp_path, held):
     root = put(tmp_path / "t", PAYLOAD)
     with futures.ThreadPoolExecutor() as pool:
-        with locking.exclusively(str(tmp_path / held)):
+        with files.lock_folder(str(tmp_path / held)):
             second = pool.submit(kernelsum.create_manifest, root)
             with pytest.raises(futures.TimeoutError):
                 second.result(0.2)

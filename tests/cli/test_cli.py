@@ -159,7 +159,7 @@ def test_the_command_loads_nothing_heavy():
 
 
 def test_a_fault_of_our_own_is_not_a_verdict():
-    output = on_a_terminal("show", "x", code="cli.show.run = lambda _: 1 / 0")
+    output = on_a_terminal("show", "x", code="import os; os.path.realpath = lambda _: 1 / 0")
     assert "internal error" in output and "Traceback" not in output
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kernelsum.core import shell
 from kernelsum.core.report import Repair
-from kernelsum.reports.escape import printable
+from kernelsum.reports.wording import printable
 
 NAMES = st.lists(st.sampled_from([*"a é$`'\"\\\n;*#:[!~", " Run `", "`, then `", "\udcff"]), min_size=1).map(
     "".join

@@ -11,11 +11,11 @@ PROJECT = Path(__file__).parents[2]
 
 def _run(*locations, **options):
     from kernelsum import KernelsumError, reports
-    from kernelsum.settings.options import REPORT_FORMATS, settle
+    from kernelsum.settings import REPORT_FORMATS, validate_options
     from kernelsum.verification.pipeline import run
 
     with suppress(KernelsumError):
-        report = run(settle(map(str, locations), options)).report
+        report = run(validate_options(map(str, locations), options)).report
         for name in REPORT_FORMATS:
             reports.render(name, report).encode()
 

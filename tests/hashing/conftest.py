@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelsum.hashing import lanes
+from kernelsum.hashing import small
 
 
 class StandIn:
@@ -30,5 +30,5 @@ def groups(monkeypatch):
         Sha256s = StandIn
     widths = []
     library = SimpleNamespace(Sha256s=lambda count: widths.append(count) or Sha256s(count))
-    monkeypatch.setattr(lanes, "library", lambda: library)
+    monkeypatch.setattr(small, "lane_library", lambda: library)
     return widths

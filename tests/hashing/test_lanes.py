@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernelsum
-from kernelsum.hashing import lanes
+from kernelsum.hashing import small
 from kernelsum.hashing.engine import Engine
-from kernelsum.hashing.progress import Meter
-from kernelsum.hashing.windows import SMALL_BYTES
+from kernelsum.hashing.small import SMALL_BYTES
+from kernelsum.system.threads import Meter
 from kernelsum.trees.folder import FolderTree
 from tests.archives import opened, zipped
 from tests.builders import archive, checksums_text, distribution, errors, in_hex, listed_folder, only, put
@@ -29,7 +29,7 @@ def test_lanes_agree_with_hashlib(groups, lengths, is_sorted, seed):
     messages = list(map(random.Random(seed).randbytes, sorted(lengths)[::-1] if is_sorted else lengths))
     expected = [hashlib.sha256(message).digest() for message in messages]
     assert (
-        lanes.digest_all(messages, "sha256", True) == expected == lanes.digest_all(messages, "sha256", False)
+        small.digest_all(messages, "sha256", True) == expected == small.digest_all(messages, "sha256", False)
     )
 
 
@@ -43,7 +43,7 @@ def test_lanes_agree_with_hashlib(groups, lengths, is_sorted, seed):
     ],
 )
 def test_only_well_filled_groups_get_lanes(groups, lengths, algorithm, widths):
-    lanes.digest_all(list(map(bytes, lengths)), algorithm, True)
+    small.digest_all(list(map(bytes, lengths)), algorithm, True)
     assert groups == widths
 
 
@@ -58,7 +58,7 @@ def test_only_well_filled_groups_get_lanes(groups, lengths, algorithm, widths):
 )
 def test_lanes_need_a_recent_stringzilla_and_avx512(monkeypatch, module, is_used):
     monkeypatch.setitem(sys.modules, "stringzilla", module)
-    assert (lanes.library.__wrapped__() is not None) == is_used
+    assert (small.lane_library.__wrapped__() is not None) == is_used
 
 
 @pytest.mark.parametrize("use_lanes", [True, False])
@@ -98,7 +98,7 @@ def faulty_lanes(monkeypatch):
         def digest(self):
             return [bytes(32)] * self._count
 
-    monkeypatch.setattr(lanes, "library", lambda: SimpleNamespace(Sha256s=Faulty))
+    monkeypatch.setattr(small, "lane_library", lambda: SimpleNamespace(Sha256s=Faulty))
 
 
 def test_a_faulty_lane_raises_no_alarm(tmp_path, faulty_lanes):

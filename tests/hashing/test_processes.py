@@ -7,8 +7,9 @@ import threading
 import pytest
 
 import kernelsum
-from kernelsum.hashing import child, engine, lanes, processes, windows
-from kernelsum.hashing.windows import SMALL_BYTES
+from kernelsum.hashing import child, engine, small
+from kernelsum.hashing.children import HashingChild, HashingChildren
+from kernelsum.hashing.small import SMALL_BYTES
 from tests.builders import errors, listed_folder, put
 
 FILES = {f"k/{number}é.bin": b"%d" % number * 50 for number in range(300)}
@@ -19,11 +20,9 @@ WAITS = "sys.stdin.buffer.read(1);"
 @pytest.fixture
 def started(monkeypatch):
     """Small runs get children. None may outlive its run."""
-    children, real = [], processes.Child.__init__
+    children, real = [], HashingChild.__init__
     monkeypatch.setattr(engine, "_FILES_WORTH_A_CHILD", 100)
-    monkeypatch.setattr(
-        processes.Child, "__init__", lambda one, words: real(one, words) or children.append(one)
-    )
+    monkeypatch.setattr(HashingChild, "__init__", lambda one, words: real(one, words) or children.append(one))
     yield children
     assert all(one._process.wait(30) is not None for one in children)
 
@@ -32,27 +31,29 @@ def started(monkeypatch):
 def answers(monkeypatch, started):
     """The calling thread hashes nothing until a child has been asked."""
     given, asked = [], threading.Event()
-    ask, hash_small = processes.Child.ask, windows.hash_small
+    ask, hash_small = HashingChild.ask, small.hash_small
 
     def asking(*arguments):
         asked.set()
         given.append(answer := ask(*arguments))
         return answer
 
-    monkeypatch.setattr(processes.Child, "ask", asking)
-    monkeypatch.setattr(windows, "hash_small", lambda *arguments: asked.wait(30) and hash_small(*arguments))
+    monkeypatch.setattr(HashingChild, "ask", asking)
+    monkeypatch.setattr(engine, "hash_small", lambda *arguments: asked.wait(30) and hash_small(*arguments))
     return given
 
 
 def running(monkeypatch, code):
-    monkeypatch.setattr(processes, "command", lambda _: [sys.executable, "-I", "-S", "-c", code])
+    monkeypatch.setattr(
+        "kernelsum.hashing.children.command", lambda _: [sys.executable, "-I", "-S", "-c", code]
+    )
 
 
 @pytest.mark.parametrize("use_lanes", [True, False])
 def test_a_child_answers_for_small_regular_files_only(tmp_path, use_lanes):
     put(tmp_path, {**FILES, "large": bytes(SMALL_BYTES)})
     paths = ["large", "absent", "k", "nul\0", *FILES]
-    with processes.Children(1, use_lanes).one() as one:
+    with HashingChildren(1, use_lanes).one() as one:
         answer = one.ask(f"{tmp_path}/", paths, ("sha256",), use_lanes)
     found = {
         paths[at]: digest for ats, _, (column,) in answer for at, digest in zip(ats, column, strict=True)
@@ -81,7 +82,7 @@ def test_children_find_what_threads_find(tmp_path, answers, started):
 
 
 def test_a_child_imports_nothing_from_around_it(tmp_path, monkeypatch, answers):
-    lanes.library()
+    small.lane_library()
     trap = f"open({str(tmp_path / 'ran')!r}, 'w')"
     names = ("hashlib.py", "typing.py", "stringzilla.py", "sitecustomize.py", "kernelsum/__init__.py")
     root = listed_folder(tmp_path / "t", FILES | dict.fromkeys(names, trap.encode()))
@@ -125,9 +126,9 @@ def test_a_frozen_or_embedded_python_uses_threads(tmp_path, monkeypatch, started
 @pytest.mark.parametrize("reason", [ZeroDivisionError, KeyboardInterrupt])
 def test_the_callback_stops_a_run_that_only_waits_for_a_child(tmp_path, monkeypatch, answers, reason):
     running(monkeypatch, f"{GREETS}{WAITS}time.sleep(600)")
-    waiting, dismiss = [], processes.Children.dismiss
+    waiting, dismiss = [], HashingChildren.dismiss
     monkeypatch.setattr(
-        processes.Children, "dismiss", lambda *args, **how: waiting.append(True) or dismiss(*args, **how)
+        HashingChildren, "dismiss", lambda *args, **how: waiting.append(True) or dismiss(*args, **how)
     )
 
     def progress(*_):

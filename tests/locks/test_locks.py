@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from kernelsum.errors import UsageError
-from kernelsum.locks import files, is_lock, read_lock, same_version
+from kernelsum.locks import entries, is_lock, read_lock, same_version
 from tests.builders import CORPUS, PROJECT, needs_corpus, put
 from tests.fuzzing.locks import locks, seeds
 from tests.locks.samples import HOST, LOCKS, PIPFILE, REQUIREMENTS, WHEEL, A, B, sha256
@@ -66,7 +66,7 @@ def test_a_lock_that_cannot_be_opened(tmp_path):
 
 
 def test_the_size_limit_covers_included_files(tmp_path, refusal, monkeypatch):
-    monkeypatch.setattr(files, "LOCK_BYTES", len(REQUIREMENTS) + 3)
+    monkeypatch.setattr(entries, "LOCK_BYTES", len(REQUIREMENTS) + 3)
     put(tmp_path, {"base": REQUIREMENTS})
     assert "limit" in refusal("-r base\n")
 

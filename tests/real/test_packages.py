@@ -79,7 +79,7 @@ def test_flashinfers_own_pin(tmp_path):
 
 @pytest.mark.download
 def test_diff_of_two_flashinfer_releases(cli, monkeypatch):
-    from kernelsum.trees.zip.tree import ZipTree
+    from kernelsum.trees.zip import ZipTree
 
     read, real = [], ZipTree.chunks
     monkeypatch.setattr(ZipTree, "chunks", lambda tree, path: read.append(path) or real(tree, path))

@@ -6,8 +6,8 @@ from markdown_it import MarkdownIt
 
 from kernelsum.core.findings import fails, finding
 from kernelsum.core.report import ManifestSummary, Report, TargetSummary
-from kernelsum.reports.lines import plain
 from kernelsum.reports.text import TextReport
+from kernelsum.reports.wording import plain
 
 
 def manifest(path, target="t", *, by=None, listed_by=None):

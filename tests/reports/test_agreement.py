@@ -4,12 +4,11 @@ from xml.etree import ElementTree
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelsum.core.report import TargetSummary
-from kernelsum.core.verdicts import verdicts
+from kernelsum.core.report import TargetSummary, package_verdicts
 from kernelsum.reports import render
 from tests.reports.made import found, manifest, report, shown, text
 
-ROW = re.compile(r"^  (FAILED|waived|intact)  (?:no manifest|.* (\S+))$", re.MULTILINE)
+ROW = re.compile(r"^  (FAILED|waived|intact)  (?:no manifest|record .* (\S+))$", re.MULTILINE)
 
 
 @st.composite
@@ -44,7 +43,7 @@ def rows(out):
 
 @given(reports())
 def test_every_format_gives_a_package_the_same_status(made):
-    expected = [(each.target, each.manifest, each.status) for each in verdicts(made)]
+    expected = [(each.target, each.manifest, each.status) for each in package_verdicts(made)]
     assert rows(text(made, 200, verbose=True)) == expected
     assert set(rows(text(made, 200))) <= set(expected)
 

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from kernelsum.core.report import Diff, Move, Repair
 from kernelsum.reports import diff, render
-from kernelsum.reports.escape import printable
-from kernelsum.reports.lines import plain
+from kernelsum.reports.wording import plain, printable
 from tests.reports.made import found, manifest, parsed, report, shown
 
 MARKUP = [

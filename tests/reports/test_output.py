@@ -3,7 +3,7 @@
 import pytest
 
 import kernelsum
-from kernelsum.settings.options import REPORT_FORMATS
+from kernelsum.settings import REPORT_FORMATS
 from tests.builders import PIN, checksums_text, listed_folder, metadata_text, put
 
 

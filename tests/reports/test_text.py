@@ -6,10 +6,9 @@ import pytest
 
 import kernelsum
 from kernelsum import reports
-from kernelsum.core.report import Repair
-from kernelsum.core.verdicts import verdicts
-from kernelsum.reports.lines import plain, size, wrapped
+from kernelsum.core.report import Repair, package_verdicts
 from kernelsum.reports.text import TextReport
+from kernelsum.reports.wording import plain, size, wrapped
 from tests.builders import FIXTURES, PROJECT
 from tests.reports.made import found, manifest, report, text
 
@@ -106,7 +105,7 @@ def test_one_package_has_its_own_and_shared_findings_and_each_remedy_once():
             found("unlisted", "known", severity="waived", remedy="Not this."),
         ],
     )
-    out = plain(TextReport().package(made, verdicts(made)[0]))
+    out = plain(TextReport().package(made, package_verdicts(made)[0]))
     assert "own" in out and "stray" in out and "foreign" not in out
     assert out.endswith("To repair\n  Reinstall it.\n  Delete it.\n\n")
 

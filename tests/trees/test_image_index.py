@@ -8,7 +8,7 @@ from kernelsum import LimitError, TargetError
 from kernelsum.core import limits
 from kernelsum.trees import holds_image, open_images
 from kernelsum.trees.folder import FolderTree
-from kernelsum.trees.image.steps import steps
+from kernelsum.trees.image_layout import build_steps
 from tests.archives import (
     ENGINE,
     FOLDER,
@@ -179,4 +179,4 @@ def test_limits(tmp_path, monkeypatch, limit, form):
 )
 def test_build_steps(created_by, step):
     history = [{"created_by": "ENV A=1", "empty_layer": True}, {"created_by": created_by}]
-    assert steps(history, 1) == [step] and steps(history, 2) == steps(None, 2) == ["", ""]
+    assert build_steps(history, 1) == [step] and build_steps(history, 2) == build_steps(None, 2) == ["", ""]

@@ -14,7 +14,7 @@ from benchmarks.images import unpack
 from kernelsum import TargetError, UsageError
 from kernelsum.core import limits
 from kernelsum.trees import open_archive
-from kernelsum.trees.base import Node, Status
+from kernelsum.trees.base import FileStatus, Node
 from tests.archives import (
     ENGINE,
     FOLDER,
@@ -144,7 +144,10 @@ def test_views(root):
     ]
     assert [site.resolve(path) for path in ("a", "../../bin/tool", "b")] == ["a", "../../bin/tool", None]
     assert [site.link_text(path) for path in ("a", "b")] == [None, "/../usr/b"]
-    assert site.status(["b", "../../bin/tool"]) == {"b": Status(1, False), "../../bin/tool": Status(1, True)}
+    assert site.status(["b", "../../bin/tool"]) == {
+        "b": FileStatus(1, False),
+        "../../bin/tool": FileStatus(1, True),
+    }
     assert site.at("/usr").head("b", 9) == b"2" and root.at("").location == f"{root.location}:/"
 
 

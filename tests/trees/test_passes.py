@@ -12,9 +12,9 @@ import pytest
 from kernelsum import TargetError
 from kernelsum.core.digests import Hashed
 from kernelsum.hashing.engine import Engine
-from kernelsum.hashing.progress import Meter, Stopped
-from kernelsum.trees.source import FileSource
-from kernelsum.trees.stream import keeping
+from kernelsum.system.threads import Meter, Stopped
+from kernelsum.trees import tar_index
+from kernelsum.trees.archive import FileSource
 from tests.archives import ENGINE, hard_link, image, only_image, opened, symlink, tar
 from tests.builders import put
 
@@ -50,7 +50,7 @@ def test_kept_files_and_sha256_need_no_further_pass(tmp_path, reads):
 
 
 def test_what_is_past_the_budget_is_read_again(tmp_path, monkeypatch, reads):
-    monkeypatch.setattr(keeping, "_NAMED_BYTES", 1500)
+    monkeypatch.setattr(tar_index, "_NAMED_BYTES", 1500)
     tree = opened(tmp_path, tar({"a": bytes(1000), "b": bytes(1000)}), keep=lambda path: True)
     reads.clear()
     assert tree.head("a", 9) == bytes(9) and not reads

@@ -9,7 +9,7 @@ import pytest
 
 from kernelsum import TargetError, UsageError
 from kernelsum.trees import is_archive, open_archive
-from kernelsum.trees.base import Node, Status
+from kernelsum.trees.base import FileStatus, Node
 from kernelsum.trees.folder import FolderTree
 from tests.archives import (
     ENGINE,
@@ -101,7 +101,7 @@ def test_links_that_stay_inside(tmp_path):
     }
     assert tree.list([""], deep=True, also=["lib64/a.so"]).nodes["lib64/a.so"] is Node.FILE
     assert (tree.resolve("early"), tree.real("early")) == ("lib/a.so", "/lib/a.so")
-    assert tree.status(["early", "pipe", "absent"]) == {"early": Status(len(LIBRARY), False)}
+    assert tree.status(["early", "pipe", "absent"]) == {"early": FileStatus(len(LIBRARY), False)}
     assert all(isinstance(error, OSError) for _, error in tree.read(["loop", "pipe", "lib", "../copy"], 9))
 
 

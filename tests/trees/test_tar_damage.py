@@ -10,8 +10,7 @@ import pytest
 
 from kernelsum import LimitError, TargetError
 from kernelsum.core import limits
-from kernelsum.trees.stream.compression import inflate
-from kernelsum.trees.stream.cursor import Cursor
+from kernelsum.trees.compression import Cursor, inflate
 from tests.archives import PACKERS, contents, opened, symlink, tar
 
 FILES = {"a": b"1" * 600, "b": b"2"}

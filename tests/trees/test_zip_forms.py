@@ -13,8 +13,8 @@ import pytest
 
 from kernelsum import KernelsumError, LimitError, TargetError
 from kernelsum.core import limits
-from kernelsum.trees.base import Node, Status
-from kernelsum.trees.source import FileSource
+from kernelsum.trees.archive import FileSource
+from kernelsum.trees.base import FileStatus, Node
 from tests.archives import PACKERS, contents, faults, opened, zipped
 from tests.builders import LIBRARY, distribution, put
 
@@ -127,7 +127,7 @@ def test_names_links_and_duplicates(tmp_path):
     unsafe = ["unsafe-path ../up", "unsafe-path link", "unsafe-path nul\0"]
     assert faults(tree) == ["conflict a", "unreadable data", *unsafe]
     assert tree.look(["link", "x"]) == {"link": Node.FAULTY}
-    assert tree.status(["tool", "x"]) == {"tool": Status(5, True)}
+    assert tree.status(["tool", "x"]) == {"tool": FileStatus(5, True)}
     assert (tree.real("a"), tree.resolve("a"), tree.size("a")) == ("/a", "a", 5)
     with pytest.raises(FileNotFoundError):
         tree.head("x", 1)

@@ -2,11 +2,11 @@
 
 import sys
 
-from kernelsum.core import pycache
+from kernelsum import bytecode
+from kernelsum.core import paths
 from kernelsum.hashing.engine import Engine
-from kernelsum.hashing.progress import Meter
+from kernelsum.system.threads import Meter
 from kernelsum.trees.folder import FolderTree
-from kernelsum.verification import bytecode
 from tests.builders import TAG, compiled, put
 
 MINOR = "{}.{}".format(*sys.version_info)
@@ -18,9 +18,9 @@ def check(root, python=None, recorded=None, *, tree=None, skip=False, jobs=1, pr
     names = sorted(path.relative_to(root).as_posix() for path in root.rglob("*"))
     return bytecode.check(
         tree or FolderTree(str(root)),
-        [name for name in names if pycache.match(name)],
+        [name for name in names if paths.match_cache(name)],
         (name for name in names if name.endswith(".py")),
-        bytecode.Request(python and str(python), recorded, (str(root.resolve()),), skip),
+        bytecode.BytecodeRequest(python and str(python), recorded, (str(root.resolve()),), skip),
         Engine(jobs, Meter(progress)),
     )
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import kernelsum
-from kernelsum.verification.bytecode import child
+from kernelsum.bytecode import child
 from tests.builders import TAG, compiled, distribution, errors, kernel_variant, only, put
 
 SOURCE = '''"""A docstring."""

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kernelsum.verification.bytecode import child
+from kernelsum.bytecode import child
 from tests.builders import TAG, compiled, put
 from tests.verification.bytecode_kit import CACHE, check, problems
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import kernelsum
-from kernelsum.verification.bytecode import interpreters, processes
+from kernelsum.bytecode import compare, interpreters
 from tests.builders import TAG, compiled, put
 from tests.verification.bytecode_kit import CACHE, MINOR, VERSION, check, problems, program, ran, stand_in
 
@@ -99,7 +99,7 @@ def test_a_given_python_that_does_not_start(machine, target, text):
 
 
 def test_candidates_that_will_not_do_are_passed_over(machine, target, monkeypatch):
-    monkeypatch.setattr(processes, "_SECONDS_TO_START", 2)
+    monkeypatch.setattr(compare, "_SECONDS_TO_START", 2)
     installs = machine / ".pyenv/versions"
     put(installs, {f"a/bin/{NAME}": "not executable"})
     program(installs / "b/bin" / NAME, "#!/bin/sh\nexit 1")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kernelsum.verification.bytecode import child, own_pytest
+from kernelsum.bytecode import child, interpreters
 from tests.builders import TAG, compiled, put
 from tests.verification.bytecode_kit import check, problems
 
@@ -54,10 +54,10 @@ def test_pytest_is_not_taken_from(tmp_path, monkeypatch, place):
 
 
 def test_the_environment_that_kernelsum_runs_from_may_be_the_target():
-    assert own_pytest.find([sys.prefix]).version == pytest.__version__
+    assert interpreters.find_own_pytest([sys.prefix]).version == pytest.__version__
 
 
 def test_a_pytest_that_the_child_cannot_import(tmp_path, monkeypatch):
     cache = rewritten(tmp_path)
-    monkeypatch.setattr(own_pytest, "find", lambda _: own_pytest.OwnPytest(pytest.__version__))
+    monkeypatch.setattr(interpreters, "find_own_pytest", lambda _: interpreters.OwnPytest(pytest.__version__))
     assert problems(check(tmp_path)) == [f"gap __pycache__/{cache.name}"]

@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
-from kernelsum.hashing.progress import Stopped
+from kernelsum import bytecode
+from kernelsum.bytecode import compare, pairs
+from kernelsum.system.threads import Stopped
 from kernelsum.trees.base import Node
 from kernelsum.trees.folder import FolderTree
-from kernelsum.verification import bytecode
-from kernelsum.verification.bytecode import judge, pairs
 from tests.builders import TAG, compiled, put
 from tests.verification.bytecode_kit import CACHE, check, modules, problems, program, ran, stand_in
 
@@ -123,7 +123,7 @@ def test_a_callback_that_raises_ends_the_children(root, tmp_path):
 
 
 def test_a_failure_on_a_thread_reaches_the_caller(root, monkeypatch):
-    monkeypatch.setattr(judge.Judge, "decide", lambda *_: 1 / 0)
+    monkeypatch.setattr(compare.Judge, "decide", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         check(root)
 
@@ -143,7 +143,7 @@ def test_skipping_only_counts(root, tmp_path):
 
 def test_nothing_to_do_imports_and_consumes_nothing():
     code = f"""import sys, types, {bytecode.__name__} as bytecode
-request = bytecode.Request("no-such-python", None, (), False)
+request = bytecode.BytecodeRequest("no-such-python", None, (), False)
 bytecode.check(types.SimpleNamespace(store=""), [], None, request, None)
 assert not {{"subprocess", "{pairs.__name__}"}} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True, env={"PATH": ""})

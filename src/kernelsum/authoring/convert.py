@@ -3,13 +3,13 @@
 from contextlib import closing
 
 from kernelsum import formats
-from kernelsum.core import lookalikes
+from kernelsum.core import findings
 from kernelsum.core.manifest import Format, Manifest
 from kernelsum.errors import ManifestError
 from kernelsum.formats import record
 from kernelsum.hashing.engine import Engine
 from kernelsum.targets import named
-from kernelsum.targets.placement import PlacedManifest
+from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.folder import FolderTree
 
 
@@ -18,10 +18,10 @@ def require_parsed(placed: PlacedManifest, where: str) -> None:
     if placed.failure:
         raise ManifestError(f"{where} {placed.failure.message}")
     if placed.manifest.problem:
-        raise ManifestError(f"{where} {lookalikes.recognise(placed.data) or placed.manifest.problem}")
+        raise ManifestError(f"{where} {findings.recognise_lookalike(placed.data) or placed.manifest.problem}")
 
 
-def whole(placed: PlacedManifest, where: str) -> Manifest:
+def require_complete(placed: PlacedManifest, where: str) -> Manifest:
     require_parsed(placed, where)
     if placed.manifest.lacks_digest:
         raise ManifestError(f"{where} has no digest; build it again with a current kernel-builder")
@@ -31,7 +31,7 @@ def whole(placed: PlacedManifest, where: str) -> Manifest:
 def load(location: str, engine: Engine) -> Manifest:
     placed, home = named.load(FolderTree, location, engine)
     with closing(home):
-        return whole(placed, location)
+        return require_complete(placed, location)
 
 
 def convert(manifest: Manifest, name: Format) -> tuple[bytes, list[str]]:

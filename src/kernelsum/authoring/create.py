@@ -1,11 +1,12 @@
-"""Write a folder's manifest or an environment's baseline, or refresh the manifests that are there."""
+"""What a baseline lists: an environment's records, and the files for which they have no digest."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kernelsum import formats
-from kernelsum.authoring import atomic, baseline, drafts, locking, shares
+from kernelsum.authoring import drafts
+from kernelsum.authoring.convert import require_parsed
 from kernelsum.authoring.drafts import Draft
 from kernelsum.core import digests, paths
 from kernelsum.core.digests import Hashed
@@ -13,18 +14,55 @@ from kernelsum.core.manifest import FileDigest, Format
 from kernelsum.errors import KernelsumError, ManifestError, TargetError, UsageError, reason
 from kernelsum.formats import record
 from kernelsum.hashing.engine import Plan
-from kernelsum.hashing.progress import Progress
-from kernelsum.settings.options import Settings
-from kernelsum.targets import contents, named
-from kernelsum.targets.environment import part
-from kernelsum.targets.environment.site import Installation
-from kernelsum.targets.target import BOOKKEEPING, Context
+from kernelsum.settings import Settings
+from kernelsum.system.files import is_temporary_file, lock_folder, replace_files
+from kernelsum.system.threads import Progress
+from kernelsum.targets import combined, named
+from kernelsum.targets.environments import select
+from kernelsum.targets.environments.site import Installation
+from kernelsum.targets.target import BOOKKEEPING, UNLISTED, Context
 from kernelsum.trees.base import Node, Tree
 from kernelsum.trees.folder import FolderTree, real_name
 from kernelsum.verification import pipeline
+from kernelsum.verification.catalog import catalog
+from kernelsum.verification.survey import survey
 
 
-class Order(NamedTuple):
+class Baseline(NamedTuple):
+    """Its paths are relative to the prefix."""
+
+    prefix: Tree
+    records: set[str]
+    others: set[str]
+
+
+def _find_baseline_files(folder: Tree, context: Context) -> Baseline:
+    installation = Installation(folder)
+    first = installation.sites[0].scheme
+    found = Baseline(first.tree.at(first.to_prefix), set(), set())
+    for site in installation.sites:
+        for placed in (*site.conda_records, *site.records()):
+            require_parsed(placed, placed.label)
+            found.records.add(paths.seen_from(first.prefix, site.scheme.real_of(placed.label)))
+    if not found.records:
+        raise TargetError(f"{folder.location} holds no manifest: no distribution is installed there")
+    # A baseline is for anchored runs, which look through the whole prefix.
+    for target in select.of_installation(installation, context, whole_prefix=True):
+        claimed = catalog(target, context.policy)
+        present = survey(target, claimed, context.settings)
+        found.others.update(
+            paths.seen_from(first.prefix, f"{target.tree.real('')}/{path}")
+            for path, standing in present.standing.items()
+            if standing.kind in ("gap", "doubt") or (standing == UNLISTED and path in claimed.listed)
+            if present.nodes[path] is Node.FILE and paths.CACHE_FOLDER not in path.split("/")
+        )
+    return found
+
+
+# Write a folder's manifest or an environment's baseline, or refresh the manifests that are there.
+
+
+class CreateOptions(NamedTuple):
     folder: str
     format: Format | None = None
     algorithm: str | None = None
@@ -46,14 +84,14 @@ class Written(NamedTuple):
     unrecorded: Sequence[str] = ()
 
 
-def create(order: Order, progress: Progress | None = None) -> list[Written]:
+def create(order: CreateOptions, progress: Progress | None = None) -> list[Written]:
     """The manifests, innermost first."""
     if not os.path.isdir(order.folder):
         raise TargetError(f"{order.folder} is not a folder; name the folder that the manifest is to describe")
     if order.format:
         formats.writer(order.format)
     context = pipeline.context_of(Settings(progress=progress))
-    with locking.exclusively(order.folder):
+    with lock_folder(order.folder):
         tree = FolderTree(order.folder)
         if order.output is None:
             return _write(tree, _in_place(tree, order, context), order, context)
@@ -61,27 +99,27 @@ def create(order: Order, progress: Progress | None = None) -> list[Written]:
         draft = drafts.new(tree, order.format or "checksums", order.output)
         if not Installation(tree).exists:
             files = _files(tree, [""], []) - _own(tree, draft)
-            return _write(tree, shares.assign(tree, [draft], files), order, context)
+            return _write(tree, drafts.assign_files(tree, [draft], files), order, context)
         if draft.placed.manifest.format != "checksums":
             raise UsageError("a baseline is a checksums file; leave out --as")
-        prefix, records, others = baseline.of(tree, context)
+        prefix, records, others = _find_baseline_files(tree, context)
         others -= _own(prefix, draft)
         (written,) = _write(prefix, [draft._replace(files=frozenset(records | others))], order, context)
         return [written._replace(unrecorded=sorted(others))]
 
 
-def _in_place(tree: Tree, order: Order, context: Context) -> list[Draft]:
-    held = contents.of_folder(tree)
+def _in_place(tree: Tree, order: CreateOptions, context: Context) -> list[Draft]:
+    held = combined.find_contents(tree)
     is_installed = "" in held.installations or (order.update and held.installations)
-    if is_installed or part.targets(tree.location, tree, "", context):
+    if is_installed or select.of_part(tree.location, tree, "", context):
         raise UsageError(
             f"{tree.location} holds an installation or lies in one, and its records are its installer's; "
             "reinstall what is damaged, or write a baseline of the environment with --output"
         )
     chosen = drafts.choose(tree, held, order.format, order.update)
-    for path in filter(atomic.is_draft, held.inventory.nodes):
+    for path in filter(is_temporary_file, held.inventory.nodes):
         os.unlink(str(tree.locate(path)))
-    return shares.assign(tree, chosen, _files(tree, held.entered, chosen))
+    return drafts.assign_files(tree, chosen, _files(tree, held.entered, chosen))
 
 
 def _files(tree: Tree, folders: Sequence[str], chosen: Sequence[Draft]) -> set[str]:
@@ -90,7 +128,7 @@ def _files(tree: Tree, folders: Sequence[str], chosen: Sequence[Draft]) -> set[s
     for fault in faults:
         raise TargetError(f"{os.path.join(tree.location, fault.path)} {fault.message}")
     return {
-        p for p, node in nodes.items() if node is not Node.FOLDER and p != ".git" and not atomic.is_draft(p)
+        p for p, node in nodes.items() if node is not Node.FOLDER and p != ".git" and not is_temporary_file(p)
     }
 
 
@@ -117,7 +155,7 @@ def _require_free(location: str, update: bool) -> None:
         raise UsageError(f"{location} exists; {remedy}")
 
 
-def _write(tree: Tree, chosen: Sequence[Draft], order: Order, context: Context) -> list[Written]:
+def _write(tree: Tree, chosen: Sequence[Draft], order: CreateOptions, context: Context) -> list[Written]:
     plans = [_algorithms(draft, order.algorithm) for draft in chosen]
     wanted: dict[str, tuple[str, ...]] = {}
     for plan in plans:
@@ -146,7 +184,7 @@ def _write(tree: Tree, chosen: Sequence[Draft], order: Order, context: Context) 
             hashed[placed.label] = digests.hash_chunks((data[result.location],), wanted.get(placed.label, ()))
     if order.output:
         os.makedirs(os.path.dirname(order.output) or ".", exist_ok=True)
-    atomic.write_all(data)
+    replace_files(data)
     return written
 
 

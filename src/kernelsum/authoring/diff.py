@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import closing
 
-from kernelsum.authoring.convert import whole
+from kernelsum.authoring.convert import require_complete
 from kernelsum.core import digests, paths
 from kernelsum.core.report import Diff, Move
 from kernelsum.errors import ManifestError, TargetError
 from kernelsum.formats import record
-from kernelsum.settings.options import Settings
+from kernelsum.settings import Settings
 from kernelsum.targets import classify, named
 from kernelsum.targets.target import Context, Target, only_listed
 from kernelsum.trees.folder import FolderTree
@@ -40,7 +40,7 @@ def _listed(location: str, context: Context) -> Files:
         with closing(target.tree):
             claimed = catalog(target, context.policy)
         for placed in claimed.manifests:
-            whole(placed, f"{placed.label} of {location}")
+            require_complete(placed, f"{placed.label} of {location}")
             if placed.unsafe:
                 raise ManifestError(f"{placed.label} of {location} lists the unsafe path {placed.unsafe[0]}")
         claims = claims_on(claimed.manifests)

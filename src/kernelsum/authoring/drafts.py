@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from kernelsum import formats
@@ -13,8 +13,8 @@ from kernelsum.core import paths
 from kernelsum.core.manifest import Format
 from kernelsum.errors import ManifestError, UsageError
 from kernelsum.formats import checksums, kernel_builder, record
-from kernelsum.targets import contents, discovery, placement
-from kernelsum.targets.placement import PlacedManifest
+from kernelsum.targets import combined
+from kernelsum.targets.manifests import PlacedManifest, ending_with, place_under_root, read_candidates
 from kernelsum.trees.base import Node, Tree
 
 _BACKENDS = {
@@ -33,7 +33,7 @@ class Draft(NamedTuple):
     files: frozenset[str] = frozenset()
 
 
-def choose(tree: Tree, held: contents.Contents, name: Format | None, update: bool) -> list[Draft]:
+def choose(tree: Tree, held: combined.FolderContents, name: Format | None, update: bool) -> list[Draft]:
     nodes = held.inventory.nodes
     chosen = _existing(tree, nodes, held.packages) if update else []
     outer = {placed.label for placed in held.packages}
@@ -52,7 +52,7 @@ def _existing(tree: Tree, nodes: Mapping[str, Node], outermost: Sequence[PlacedM
     outer = {placed.label for placed in outermost}
     inner = [c for c in formats.find_nested(nodes) if c.path not in outer and nodes[c.path] is Node.FILE]
     nested = [
-        placement.under_root(placed, tree) for placed in placement.read(tree, inner) if placed.manifest.files
+        place_under_root(placed, tree) for placed in read_candidates(tree, inner) if placed.manifest.files
     ]
     for placed in (*outermost, *nested):
         require_parsed(placed, os.path.join(tree.location, placed.label))
@@ -103,11 +103,7 @@ def _require_room(tree: Tree, placed: PlacedManifest, at_top: Sequence[PlacedMan
 
 def _dist_infos(tree: Tree) -> list[str]:
     children = tree.children("")
-    return [
-        name
-        for name in discovery.ending_with(children, record.FOLDER_SUFFIX)
-        if children[name] is Node.FOLDER
-    ]
+    return [name for name in ending_with(children, record.FOLDER_SUFFIX) if children[name] is Node.FOLDER]
 
 
 def _bare_metadata(folder: str) -> bytes:
@@ -119,3 +115,45 @@ def _bare_metadata(folder: str) -> bytes:
     )
     head = {"name": name, "id": f"_{name.replace('-', '_')}", "version": 1, "license": "NOASSERTION"}
     return json.dumps({**head, "python-depends": [], "backend": {"type": backend}}).encode()
+
+
+# Which files each manifest is to list, and the order in which the manifests must be written.
+
+
+def assign_files(tree: Tree, drafts: Sequence[Draft], files: Set[str]) -> list[Draft]:
+    """The drafts with their files, innermost first."""
+    manifests = {draft.placed.path for draft in drafts if draft.placed.path}
+    drafts = sorted(drafts, key=lambda draft: _depth_first(draft, manifests))
+    present = {*files, *manifests}
+    ordered = sorted(present)
+    unlisted = present - {entry.path for draft in drafts for entry in draft.placed.files}
+    # A manifest can list only those that are finished before it.
+    turn = {path: index for index, draft in enumerate(drafts) for path in draft.placed.own_files()}
+    equals: dict[str, list[int]] = defaultdict(list)
+    for index, draft in enumerate(drafts):
+        if not draft.placed.manifest.rules.describes_a_release:
+            equals[draft.placed.root].append(index)
+    locks = tree.status(path for path in files if (name := paths.locked_by(path)) in present or name in turn)
+    empty_locks = {path for path, status in locks.items() if not status.size}
+    assigned = []
+    for index, draft in enumerate(drafts):
+        placed = draft.placed
+        is_loose = not placed.manifest.rules.describes_a_release
+        first, last = (equals[placed.root][0], equals[placed.root][-1]) if is_loose else (index, index)
+        kept = {e.path for e in placed.files if e.path in present and turn.get(e.path, -1) < index}
+        under = paths.under(ordered, placed.root)
+        # A loose list may leave files to another manifest, so it takes only those that have none.
+        offered = unlisted.intersection(under) if is_loose and not draft.is_new else under
+        gained = {p for p in offered if turn.get(p, -1) < first and not paths.match_cache(p)}
+        gained -= empty_locks if is_loose else set()
+        assigned.append(draft._replace(files=frozenset(kept | gained)))
+        if index == last:
+            unlisted -= gained
+    return assigned
+
+
+def _depth_first(draft: Draft, manifests: Set[str]) -> tuple[int, str, int, int, str]:
+    placed = draft.placed
+    lists_equals = sum(entry.path in manifests for entry in placed.files)
+    rank = formats.SEARCHED.index(placed.manifest.format)
+    return -len(placed.root), placed.root, -rank, lists_equals, placed.label

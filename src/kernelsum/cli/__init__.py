@@ -10,15 +10,34 @@ from functools import partial
 from itertools import pairwise
 from typing import NoReturn
 
-from kernelsum import __version__
-from kernelsum.cli import create, diff, show, terminal, verify
+from kernelsum import __version__, output
+from kernelsum.cli import authoring, terminal, verify
 from kernelsum.errors import KernelsumError, UsageError, reason
-from kernelsum.reports import output
-from kernelsum.reports.escape import printable
+from kernelsum.reports.wording import printable
 
 # A shell gives this plus the signal's number for a process that a signal ended.
 _SIGNALLED = 128
-_COMMANDS = {"verify": verify, "show": show, "create": create, "diff": diff}
+_COMMANDS = {
+    "verify": (verify.SUMMARY, verify.EXAMPLES, verify.add_arguments, verify.run),
+    "show": (
+        authoring.SHOW_SUMMARY,
+        authoring.SHOW_EXAMPLES,
+        authoring.add_show_arguments,
+        authoring.run_show,
+    ),
+    "create": (
+        authoring.CREATE_SUMMARY,
+        authoring.CREATE_EXAMPLES,
+        authoring.add_create_arguments,
+        authoring.run_create,
+    ),
+    "diff": (
+        authoring.DIFF_SUMMARY,
+        authoring.DIFF_EXAMPLES,
+        authoring.add_diff_arguments,
+        authoring.run_diff,
+    ),
+}
 # argparse tries each argument on a formatter, which imports shutil and its compressors unless it has a width.
 _WHILE_BUILDING = partial(argparse.HelpFormatter, width=80)
 
@@ -117,18 +136,18 @@ def _parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"kernelsum {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in names:
-        module = _COMMANDS[name]
+        summary, examples, add_arguments, run_command = _COMMANDS[name]
         command = commands.add_parser(
             name,
-            help=module.SUMMARY,
-            description=f"{module.SUMMARY.capitalize()}.",
-            epilog="examples:\n  " + module.EXAMPLES.replace("\n", "\n  "),
+            help=summary,
+            description=f"{summary.capitalize()}.",
+            epilog="examples:\n  " + examples.replace("\n", "\n  "),
             formatter_class=_WHILE_BUILDING,
             allow_abbrev=False,
         )
         command.register("action", None, _Once)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        add_arguments(command)
+        command.set_defaults(run=run_command)
         command.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.formatter_class = argparse.HelpFormatter
     return parser

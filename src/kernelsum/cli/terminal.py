@@ -8,9 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 from kernelsum.errors import TargetError, reason
-from kernelsum.hashing.progress import Progress
-from kernelsum.reports.escape import printable
-from kernelsum.reports.lines import WIDTH, Line, plain
+from kernelsum.reports.wording import WIDTH, Line, plain, printable
+from kernelsum.system.threads import Progress
 
 COULD_NOT = 2
 

@@ -4,11 +4,9 @@ import os
 import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
-from kernelsum import reports
+from kernelsum import output, reports
 from kernelsum.cli import terminal
-from kernelsum.reports import output
-from kernelsum.settings import pyproject
-from kernelsum.settings.options import REPORT_FORMATS, Options, Settings, settle
+from kernelsum.settings import REPORT_FORMATS, GivenOptions, Options, Settings, validate_options, with_config
 from kernelsum.verification import pipeline
 
 SUMMARY = "check packages against their manifests"
@@ -78,9 +76,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     given = {name: value for name, value in vars(arguments).items() if name in Options.__annotations__}
-    request = pyproject.configured(pyproject.Request(arguments.targets, given), search=True)
+    request = with_config(GivenOptions(arguments.targets, given), search=True)
     with output.never_stale(request.options.get("output")):
-        settings = _in_its_environment(settle(request.expanded(), request.options))
+        settings = _in_its_environment(validate_options(request.expanded(), request.options))
         output.refuse_to_destroy(settings)
         started = time.perf_counter()
         with terminal.progress() as progress:
@@ -104,6 +102,6 @@ def _in_its_environment(settings: Settings) -> Settings:
     """The command is often installed as a tool, far from the environment that `--dist` means."""
     if not settings.dist or settings.env or settings.image:
         return settings
-    from kernelsum.targets.environment import activated
+    from kernelsum.targets.environments import layout
 
-    return settings._replace(env=activated.find(settings.python, os.environ.get("VIRTUAL_ENV")))
+    return settings._replace(env=layout.activated_environment(settings.python, os.environ.get("VIRTUAL_ENV")))

@@ -1,5 +1,6 @@
 """What a check reports: findings, and the gaps that become findings."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
@@ -21,7 +22,7 @@ ErrorKind = Literal[
     "unlisted",
 ]
 WarningKind = Literal["nonstandard", "dirty", "uncovered", "unused"]
-Kind = Literal[ErrorKind, WarningKind]
+FindingKind = Literal[ErrorKind, WarningKind]
 Cause = Literal[
     "broken-link",
     "never-shipped",
@@ -38,7 +39,7 @@ Cause = Literal[
     "leftover",
 ]
 
-KINDS: tuple[Kind, ...] = get_args(Kind)
+KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 _WARNINGS = frozenset(get_args(WarningKind))
 
@@ -49,7 +50,7 @@ class Finding:
 
     target: str
     path: str
-    kind: Kind
+    kind: FindingKind
     severity: Severity
     manifests: tuple[str, ...]
     expected: str | None
@@ -60,7 +61,7 @@ class Finding:
 
 
 def finding(
-    kind: Kind,
+    kind: FindingKind,
     path: str,
     message: str,
     manifests: tuple[str, ...] = (),
@@ -92,7 +93,7 @@ def fails(item: Finding, strict: bool) -> bool:
 
 GapKind = Literal["unlisted", "unverified"]
 # What only its finder can know of a gap, and the table of exceptions asks about.
-Circumstance = Literal["link-to-verified", "conda-link", "other-repository"]
+AllowedReason = Literal["link-to-verified", "conda-link", "other-repository"]
 
 
 class Gap(NamedTuple):
@@ -107,4 +108,39 @@ class Gap(NamedTuple):
     # Gaps with the same group and reason are one warning, on the folder that the group names.
     group: str | None = None
     remedy: str | None = None
-    circumstance: Circumstance | None = None
+    circumstance: AllowedReason | None = None
+
+
+# Recognise what a failed download or checkout leaves in a file's place.
+
+
+LOOKALIKE_HEAD_BYTES = 1024
+
+_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\s.*?oid sha256:([0-9a-f]{64})", re.S)
+_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype\s+html|html|head|body)\b", re.I)
+
+
+class Lookalike(NamedTuple):
+    cause: Cause
+    # What completes a sentence that starts with the file's name.
+    fault: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.fault}; {self.remedy[0].lower()}{self.remedy[1:-1]}"
+
+
+def recognise_lookalike(data: bytes, sha256: bytes | None = None) -> Lookalike | None:
+    """`sha256` is the digest that the file should have had."""
+    head = data[:LOOKALIKE_HEAD_BYTES]
+    if pointer := _POINTER.match(head):
+        if sha256 is None or pointer[1].decode() == sha256.hex():
+            return Lookalike(
+                "lfs-pointer", "is a Git LFS pointer", "Fetch the real files with `git lfs pull`."
+            )
+        remedy = "Check out the right revision, since pulling will not help."
+        return Lookalike("lfs-pointer", "is a Git LFS pointer to other bytes than those listed", remedy)
+    if _PAGE.match(head):
+        fault = "is an HTML page, such as an error or login page"
+        return Lookalike("html-page", fault, "Download the raw file again.")
+    return None

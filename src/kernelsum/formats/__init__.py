@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol, cast
 
 from kernelsum.core.manifest import FileDigest, Format, FormatRules, Manifest
 from kernelsum.errors import LimitError, ManifestError, UsageError
-from kernelsum.formats import checksums, conda, conda_package, kernel_builder, record
-from kernelsum.formats.decoding import decode_text, encode_text
+from kernelsum.formats import checksums, conda, kernel_builder, record
+from kernelsum.formats.text import decode_text, encode_text
 
 
 class Reader(Protocol):
@@ -33,7 +33,7 @@ class Writer(Protocol):
 # The registry. Content is tried in this order, and where formats share a root the earlier is the outer.
 READERS: dict[Format, Reader] = {
     "conda": conda,
-    "conda-package": conda_package,
+    "conda-package": conda.PACKAGE,
     "kernel-builder": kernel_builder,
     "record": record,
     "checksums": checksums,

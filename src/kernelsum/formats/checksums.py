@@ -8,7 +8,7 @@ from kernelsum.core import digests, paths
 from kernelsum.core.manifest import FileDigest, FormatRules, Manifest
 from kernelsum.formats import json_document
 from kernelsum.formats.builder import Builder
-from kernelsum.formats.decoding import batches, line_ending, split_lines
+from kernelsum.formats.text import batches, line_ending, split_lines
 
 FILE_NAME = "checksums.txt"
 ENDINGS = ("sums", ".txt")

@@ -1,5 +1,6 @@
 """conda's record of an installed package, `conda-meta/NAME-VERSION-BUILD.json`."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from kernelsum.core import paths
@@ -9,7 +10,7 @@ from kernelsum.formats.builder import Builder
 from kernelsum.formats.json_document import text_at, value_at
 
 ENDINGS = ()
-FOLDER = "conda-meta"
+META_FOLDER = "conda-meta"
 RULES = FormatRules(may_nest=False, exhaustive="in-archive")
 
 _KEYS_PER_ENTRY = 5
@@ -19,7 +20,7 @@ _NOARCH_FOLDERS = ("site-packages/", "python-scripts/")
 
 def root_of(path: str) -> str | None:
     folder = paths.parent(path)
-    return paths.parent(folder) if paths.base_name(folder) == FOLDER and path.endswith(".json") else None
+    return paths.parent(folder) if paths.base_name(folder) == META_FOLDER and path.endswith(".json") else None
 
 
 def recognises(text: str) -> bool:
@@ -76,3 +77,48 @@ def add_row(builder: Builder, name: str, row: Any, digest: str | None) -> None:
         builder.links.add(path)
     elif "python_entry_point" in kind and not digest:
         builder.excused[path] = "is a launcher that conda writes without a digest"
+
+
+# `info/paths.json`, the manifest of a conda package that is not installed.
+
+
+PACKAGE_ENDINGS = ("json",)
+INFO_FOLDER = "info"
+PACKAGE_MANIFEST = f"{INFO_FOLDER}/paths.json"
+PACKAGE_RULES = FormatRules(may_nest=False, exhaustive="always")
+
+_PACKAGE_KEYS_PER_ENTRY = 4
+
+
+def package_root_of(path: str) -> str | None:
+    return paths.parent(paths.parent(path)) if f"/{path}".endswith(f"/{PACKAGE_MANIFEST}") else None
+
+
+def recognises_package(text: str) -> bool:
+    return json_document.starts_like_json(text) and ('"paths_version"' in text or '"_path"' in text)
+
+
+def parse_package(text: str, path: str) -> Manifest | None:
+    """None for a file that only has the name."""
+    if not recognises_package(text):
+        return None
+    builder = Builder("conda-package", PACKAGE_RULES)
+    document, repeats = json_document.load(text, builder, _PACKAGE_KEYS_PER_ENTRY)
+    json_document.reject_repeats(builder, repeats)
+    rows = value_at(document, "paths")
+    if isinstance(rows, list):
+        for row in rows:
+            add_row(builder, text_at(row, "_path") or "", row, text_at(row, "sha256"))
+    elif not builder.problems:
+        builder.reject(None, "needs the list paths")
+    # A metapackage holds no files, and that is no fault.
+    return builder.finish(may_be_empty=True)
+
+
+PACKAGE: Any = SimpleNamespace(
+    ENDINGS=PACKAGE_ENDINGS,
+    RULES=PACKAGE_RULES,
+    root_of=package_root_of,
+    recognises=recognises_package,
+    parse=parse_package,
+)

@@ -10,8 +10,8 @@ from kernelsum.core.manifest import FileDigest, FormatRules, Manifest, Provenanc
 from kernelsum.errors import LimitError, ManifestError
 from kernelsum.formats import json_document
 from kernelsum.formats.builder import Builder
-from kernelsum.formats.decoding import line_ending
 from kernelsum.formats.json_document import Repeats, text_at, value_at
+from kernelsum.formats.text import line_ending
 
 FILE_NAME = "metadata.json"
 ENDINGS = ("json",)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
-from kernelsum.core import digests, paths, pycache
+from kernelsum.core import digests, paths
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES, FileDigest, FormatRules, Manifest, Provenance
 from kernelsum.formats.builder import Builder
-from kernelsum.formats.decoding import batches, line_ending, split_lines
+from kernelsum.formats.text import batches, line_ending, split_lines
 
 FILE_NAME = "RECORD"
 FOLDER_SUFFIX = ".dist-info"
@@ -56,7 +56,11 @@ def name_and_version(folder: str) -> tuple[str, str | None]:
 
 def needs_no_digest(path: str) -> bool:
     """RECORD cannot hold its own digest or its signatures', and Python rewrites its caches."""
-    return _OWN_FILE.search(path) is not None or pycache.is_folder(path) or pycache.match(path) is not None
+    return (
+        _OWN_FILE.search(path) is not None
+        or paths.is_cache_folder(path)
+        or paths.match_cache(path) is not None
+    )
 
 
 def data_path(path: str) -> tuple[str, str] | None:

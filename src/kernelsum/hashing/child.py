@@ -30,7 +30,7 @@ def _serve(questions: BufferedIOBase, answers: BufferedIOBase, modules: list[str
         assert spec and spec.loader
         sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
-    from kernelsum.hashing import disk, windows
+    from kernelsum.hashing import small
 
     answers.write(READY)
     answers.flush()
@@ -39,7 +39,7 @@ def _serve(questions: BufferedIOBase, answers: BufferedIOBase, modules: list[str
         assert isinstance(question, tuple)
         lead, paths, algorithms, use_lanes = question
         places = [lead + path for path in paths]
-        send(answers, list(windows.hash_small(disk.whole, places, algorithms, use_lanes)))
+        send(answers, list(small.hash_small(small.read_small, places, algorithms, use_lanes)))
 
 
 if __name__ == "__main__":  # pragma: no cover (it runs under -S, where nothing measures it)

@@ -1,22 +1,170 @@
-"""The hashing engine: every file once, on all cores."""
+"""The sizes and digests of many files."""
 
 import threading
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import filterfalse, repeat
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from kernelsum.core.digests import hash_chunks
-from kernelsum.hashing import lanes, schedule, threads, windows
-from kernelsum.hashing.ahead import Chunks, read_ahead
-from kernelsum.hashing.progress import Meter
-from kernelsum.hashing.results import Digests, Measurements
-from kernelsum.hashing.schedule import Batch, Plan
+from kernelsum.core.digests import Hashed, hash_chunks
+from kernelsum.hashing.small import SMALL_BYTES, Window, can_use_lanes, hash_small
+from kernelsum.system import threads
+from kernelsum.system.threads import Chunks, Meter, read_ahead
+
+
+class Digests(Mapping[str, Hashed]):
+    """Held in columns: a `Hashed` for each file would take more time and memory than hashing a small one.
+
+    Only whoever makes it may add to it.
+    """
+
+    def __init__(self) -> None:
+        self.sizes: dict[str, int] = {}
+        self.by_algorithm: dict[str, dict[str, bytes]] = {}
+        # The files that were only read.
+        self._undigested: set[str] = set()
+
+    def add(self, path: str, found: Hashed) -> None:
+        self.sizes[path] = found.size
+        for name, digest in found.digests.items():
+            self.by_algorithm.setdefault(name, {})[path] = digest
+        if not found.digests:
+            self._undigested.add(path)
+
+    def add_all(
+        self, paths: Sequence[str], sizes: Sequence[int], digests: Mapping[str, Sequence[bytes]]
+    ) -> None:
+        self.sizes.update(zip(paths, sizes, strict=True))
+        for name, column in digests.items():
+            self.by_algorithm.setdefault(name, {}).update(zip(paths, column, strict=True))
+        if not digests:
+            self._undigested.update(paths)
+
+    def amended(self, found: Mapping[str, Hashed], without: Sequence[str] = ()) -> "Digests":
+        """A copy with some files added or measured again, and others left out."""
+        copy = Digests()
+        copy.sizes, copy._undigested = self.sizes.copy(), self._undigested.difference(found, without)
+        copy.by_algorithm = {name: column.copy() for name, column in self.by_algorithm.items()}
+        for path in (*found, *without):
+            copy.sizes.pop(path, None)
+            for column in copy.by_algorithm.values():
+                column.pop(path, None)
+        for path, hashed in found.items():
+            copy.add(path, hashed)
+        return copy
+
+    def digested_sizes(self) -> Mapping[str, int]:
+        if not self._undigested:
+            return self.sizes
+        return {path: size for path, size in self.sizes.items() if path not in self._undigested}
+
+    def __getitem__(self, path: str) -> Hashed:
+        digests = {name: column[path] for name, column in self.by_algorithm.items() if path in column}
+        return Hashed(self.sizes[path], digests)
+
+    def __contains__(self, path: object) -> bool:
+        return path in self.sizes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sizes)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
+class Measurements(NamedTuple):
+    hashed: Digests
+    errors: Mapping[str, OSError]
+
+
+# The order in which files are hashed: the largest first, so that the cores finish together.
+
+
+# For each path, its algorithms: one pass over a file feeds them all. With none, it is only read.
+Plan = Mapping[str, tuple[str, ...]]
+
+_FEW_FILES = 256
+_MOST_FILES_TO_MEASURE = 8192
+_SAMPLED_NAMES = 64
+# What a file of unknown size counts for.
+_NOMINAL_BYTES = 64 << 10
+_BYTES_AN_OPEN_COSTS = 8 << 10
+# Batches are whole windows, and shrink as the work runs out.
+_BATCH_STEP = 32
+_MOST_FILES_IN_A_BATCH = 1024
+_BATCHES_LEFT_FOR_A_JOB = 4
+# Below this, one thread with full lanes is done before two that have half each.
+_BYTES_WORTH_SPLITTING_LANES = 2 << 20
+
+
+class Sized(Protocol):
+    @property
+    def knows_sizes(self) -> bool: ...
+    def size(self, path: str) -> int: ...
+
+
+class Batch(NamedTuple):
+    """One file to stream, or many that are thought to be small."""
+
+    paths: list[str]
+    algorithms: tuple[str, ...]
+    size: int
+    is_streamed: bool
+
+
+def plan_batches(files: Sized, plan: Plan, jobs: int, use_lanes: bool) -> list[Batch]:
+    """A stack: the last batch is the first to take."""
+    paths = list(plan)
+    sizes = {path: files.size(path) for path in (paths if files.knows_sizes else _worth_measuring(paths))}
+    large = {path: size for path, size in sizes.items() if size >= SMALL_BYTES}
+    # The others keep their order, which is the order on disk and in memory.
+    if large:
+        paths = list(filterfalse(large.__contains__, paths))
+    if use_lanes and len(sizes) == len(plan) and sum(sizes.values()) < _BYTES_WORTH_SPLITTING_LANES:
+        jobs = 1
+    kinds = dict.fromkeys(plan.values())
+    small = []
+    for algorithms in kinds:
+        alike = paths if len(kinds) == 1 else [path for path in paths if plan[path] == algorithms]
+        for group in _groups(alike, jobs):
+            size = (
+                sum(map(sizes.get, group, repeat(_NOMINAL_BYTES))) if sizes else _NOMINAL_BYTES * len(group)
+            )
+            small.append(Batch(group, algorithms, size + _BYTES_AN_OPEN_COSTS * len(group), False))
+    return small[::-1] + streamed_batches(large, plan)
+
+
+def streamed_batches(sizes: Mapping[str, int], plan: Plan) -> list[Batch]:
+    """A stack with a batch for each file."""
+    return [Batch([path], plan[path], sizes[path], True) for path in sorted(sizes, key=sizes.__getitem__)]
+
+
+def _groups(paths: list[str], jobs: int) -> Iterator[list[str]]:
+    start, least = 0, min(_BATCH_STEP, -(-len(paths) // jobs))
+    while left := len(paths) - start:
+        share = min(left // (jobs * _BATCHES_LEFT_FOR_A_JOB), _MOST_FILES_IN_A_BATCH)
+        group = paths[start : start + max(least, share - share % _BATCH_STEP)]
+        start += len(group)
+        yield group
+
+
+def _worth_measuring(paths: list[str]) -> list[str]:
+    """Thousands of stat calls cost more than they save, and a huge file is rarely of the common kind."""
+    if len(paths) <= _FEW_FILES:
+        return paths
+    endings = Counter(path[-3:] for path in paths[:: len(paths) // _SAMPLED_NAMES])
+    common = tuple(ending for ending, count in endings.items() if count * 16 > endings.total())
+    return [path for path in paths if not path.endswith(common)][:_MOST_FILES_TO_MEASURE]
+
+
+# The hashing engine: every file once, on all cores.
+
 
 if TYPE_CHECKING:
-    from kernelsum.hashing.processes import Child, Children
+    from kernelsum.hashing.children import HashingChild, HashingChildren
 
-__all__ = ["Chunks", "Engine", "Files", "Measurements", "Plan", "hash_files"]
 
 # Less work than this is done before a thread, or a child, has started.
 _BYTES_WORTH_A_THREAD = 1 << 20
@@ -38,7 +186,7 @@ class Engine(NamedTuple):
     lanes: bool = True
 
 
-class Files(schedule.Sized, Protocol):
+class FileReader(Sized, Protocol):
     @property
     def lead(self) -> str | None:
         """What makes a path into a place that another process can open, if anything does."""
@@ -47,36 +195,36 @@ class Files(schedule.Sized, Protocol):
     def chunks(self, path: str) -> Chunks: ...
 
 
-def hash_files(files: Files, plan: Plan, engine: Engine) -> Measurements:
+def hash_files(files: FileReader, plan: Plan, engine: Engine) -> Measurements:
     """The paths must be regular files. An error is kept for its file and stops no other."""
-    engine = engine._replace(lanes=engine.lanes and lanes.are_of_use(len(plan)))
-    pending = schedule.batches(files, plan, engine.jobs, engine.lanes)
+    engine = engine._replace(lanes=engine.lanes and can_use_lanes(len(plan)))
+    pending = plan_batches(files, plan, engine.jobs, engine.lanes)
     engine.meter.start("hashing", sum(batch.size for batch in pending))
     run = _Run(files, engine)
     run.share(pending, min(engine.jobs - 1, len(plan) // _FILES_WORTH_A_CHILD) if files.lead else 0)
     # What was larger than it was thought to be, or could not be read, is streamed like any large file.
     if run.left:
-        run.share(schedule.streamed({path: files.size(path) for path in run.left}, plan), 0)
+        run.share(streamed_batches({path: files.size(path) for path in run.left}, plan), 0)
     return Measurements(run.hashed, run.errors)
 
 
-def _children(most: int, engine: Engine) -> "Children | None":
+def _children(most: int, engine: Engine) -> "HashingChildren | None":
     if not most:
         return None
-    from kernelsum.hashing.processes import Children
+    from kernelsum.hashing.children import HashingChildren
 
-    return Children(most, engine.lanes)
+    return HashingChildren(most, engine.lanes)
 
 
 class _Run:
     """What the threads of one call share."""
 
-    def __init__(self, files: Files, engine: Engine) -> None:
+    def __init__(self, files: FileReader, engine: Engine) -> None:
         self._files, self._engine = files, engine
         self._caller = threading.get_ident()
         self._is_drained = threading.Event()
         # Only the calling thread files the results, so that no child waits while that is done.
-        self._done: list[tuple[Batch, Iterable[windows.Window]]] = []
+        self._done: list[tuple[Batch, Iterable[Window]]] = []
         self.hashed = Digests()
         self.errors: dict[str, OSError] = {}
         self.left: list[str] = []
@@ -93,7 +241,7 @@ class _Run:
                 children.dismiss(busy_too=True)
         self._file_results()
 
-    def _work(self, pending: list[Batch], children: "Children | None", stop: threading.Event) -> None:
+    def _work(self, pending: list[Batch], children: "HashingChildren | None", stop: threading.Event) -> None:
         if threading.get_ident() == self._caller:
             for batch in threads.drain(pending, stop):
                 self._hash(batch, None, stop)
@@ -107,7 +255,7 @@ class _Run:
                 if self._hash(batch, child, stop) and pending:
                     self._is_drained.wait(_PAUSE_SECONDS_A_FILE * len(batch.paths))
 
-    def _hash(self, batch: Batch, child: "Child | None", stop: threading.Event) -> bool:
+    def _hash(self, batch: Batch, child: "HashingChild | None", stop: threading.Event) -> bool:
         """Whether this thread had to hash tiny files itself."""
         if batch.is_streamed:
             self._stream(batch, stop)
@@ -115,7 +263,7 @@ class _Run:
         question = (batch.paths, batch.algorithms, self._engine.lanes)
         answer = child.ask(self._files.lead or "", *question) if child else None
         found = answer or []
-        for window in windows.hash_small(self._files.whole, *question) if answer is None else ():
+        for window in hash_small(self._files.whole, *question) if answer is None else ():
             found.append(window)
             self._engine.meter.advance(0)
             if stop.is_set():

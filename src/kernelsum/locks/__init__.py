@@ -1,7 +1,6 @@
 """Lock files: which wheels of which packages are the right ones."""
 
-from kernelsum.locks.content import is_lock
-from kernelsum.locks.model import Lock, LockedPackage
+from kernelsum.locks.model import Lock, LockedPackage, is_lock
 
 __all__ = ["Lock", "LockedPackage", "is_lock", "read_lock", "same_version"]
 
@@ -12,7 +11,7 @@ def read_lock(location: str) -> Lock:
     Raises UsageError if it is unreadable or ambiguous, or has no hash of any wheel.
     """
     # packaging and tomllib are slow to import, so only a run with a lock does.
-    from kernelsum.locks.reader import read
+    from kernelsum.locks.documents import read
 
     return read(location)
 

@@ -1,16 +1,66 @@
-"""The names, versions, files and hashes that every format has."""
+"""Say what is wrong with a lock, and where."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from kernelsum.core import digests
+from kernelsum.core import digests, findings
+from kernelsum.errors import UsageError, reason
+from kernelsum.formats.text import decode_text
 from kernelsum.locks.model import LockedPackage
-from kernelsum.locks.problems import Unreadable, quoted
+
+_QUOTED_CHARACTERS = 100
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+_KINDS: dict[type, str] = {str: "a string", list: "a list", dict: "a table"}
+
+_Value = TypeVar("_Value")
+
+
+class Unreadable(Exception):
+    """The cause. Whoever knows the file and the line adds them."""
+
+
+@contextmanager
+def located(location: str, line: Callable[[], int | None] = lambda: None) -> Iterator[None]:
+    """`line` is a function because parsed TOML and JSON have no lines, and finding one is slow."""
+    try:
+        yield
+    except Unreadable as cause:
+        place = f"{location}, line {number}" if (number := line()) else location
+        raise UsageError(f"cannot read the lock {place}: {cause}") from None
+
+
+def quoted(text: str) -> str:
+    """Part of a lock, less the passwords and tokens that its URLs may hold."""
+    text = _URL_SECRETS.sub("", text)
+    return repr(text if len(text) <= _QUOTED_CHARACTERS else f"{text[:_QUOTED_CHARACTERS]}...")
+
+
+def field(table: dict[str, Any], key: str, kind: type[_Value]) -> _Value:
+    """The value at a key, or an empty one if the key is absent."""
+    value = table.get(key)
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise Unreadable(f"{quoted(key)} is not {_KINDS[kind]}")
+    return value
+
+
+def items(table: dict[str, Any], key: str, kind: type[_Value]) -> list[_Value]:
+    values = field(table, key, list)
+    if not all(isinstance(value, kind) for value in values):
+        raise Unreadable(f"{quoted(key)} has an item that is not {_KINDS[kind]}")
+    return values
+
+
+# The names, versions, files and hashes that every format has.
+
 
 Hash = tuple[str, bytes]
 
@@ -19,13 +69,15 @@ OTHER_ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz", ".ta
 _NO_WHEEL = (*OTHER_ARCHIVES, ".egg", ".exe", ".msi", ".rpm")
 
 
-class File(NamedTuple):
+class LockedFile(NamedTuple):
     # Empty if the lock does not say.
     name: str
     hashes: list[Hash]
 
 
-def package(name: str, version: str, files: Iterable[File], *, is_required: bool = False) -> LockedPackage:
+def package(
+    name: str, version: str, files: Iterable[LockedFile], *, is_required: bool = False
+) -> LockedPackage:
     """An entry, less its files that are known to be no wheel. `version` may be empty."""
     kept = [file for file in files if not file.name.lower().endswith(_NO_WHEEL)]
     wheels = frozenset(file.name for file in kept if file.name.endswith(".whl"))
@@ -105,3 +157,33 @@ def fragment_hashes(url: str) -> list[Hash]:
 def fragment(url: str) -> dict[str, str]:
     pairs = (part.partition("=") for part in url.partition("#")[2].split("&"))
     return {key: value for key, _, value in pairs}
+
+
+# The text of a lock and of the files that it includes.
+
+
+# The largest real locks have a few megabytes.
+LOCK_BYTES = 32 << 20
+
+
+class LockReader:
+    """Reads within one limit for all of a lock's files."""
+
+    def __init__(self) -> None:
+        self._left = LOCK_BYTES
+
+    def text(self, location: str) -> str:
+        try:
+            with open(location, "rb") as file:
+                data = file.read(self._left + 1)
+        except (OSError, ValueError) as error:
+            raise Unreadable(reason(error)) from None
+        self._left -= len(data)
+        if self._left < 0:
+            raise Unreadable(f"it takes the lock past {LOCK_BYTES >> 20} MiB, which is the limit")
+        if lookalike := findings.recognise_lookalike(data):
+            raise Unreadable(f"it {lookalike}")
+        try:
+            return decode_text(data)
+        except UnicodeDecodeError as error:
+            raise Unreadable(f"it is not valid {error.encoding} text ({error.reason})") from None

@@ -21,8 +21,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "kernelsum: a package check added by the kernelsum plugin")
     names = ("kernelsum", "kernelsum_dist", "kernelsum_config")
     if any(config.getoption(name) is not None or config.getini(name) for name in names):
-        from kernelsum.pytest_plugin.collection import Gate
-        from kernelsum.pytest_plugin.sharing import Controller
+        from kernelsum.pytest_plugin.collection import Controller, Gate
 
         config.pluginmanager.register(Gate(config), "kernelsum-gate")
         config.pluginmanager.register(Controller(), "kernelsum-sharing")

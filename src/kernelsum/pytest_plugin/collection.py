@@ -1,21 +1,62 @@
-"""One test for each package."""
+"""Under pytest-xdist, the first worker that needs the report makes it, and the others read it."""
 
 import os
-from collections.abc import Generator, Iterator
+import pickle
+import shutil
+import tempfile
+from collections.abc import Callable, Generator, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
-from kernelsum.core.report import Report
-from kernelsum.core.verdicts import NO_MANIFEST, PackageVerdict, verdicts
+from kernelsum.core.report import NO_MANIFEST, PackageVerdict, Report, package_verdicts
 from kernelsum.errors import KernelsumError
-from kernelsum.pytest_plugin import settings, sharing
-from kernelsum.reports.escape import printable
-from kernelsum.reports.lines import plain
+from kernelsum.pytest_plugin import settings
 from kernelsum.reports.text import TextReport
+from kernelsum.reports.wording import plain, printable
+from kernelsum.system import files
 from kernelsum.verification import pipeline
+
+_KEY = "kernelsum_folder"
+
+_Result = TypeVar("_Result")
+
+
+class Controller:
+    """Gives the workers a private folder, which lasts as long as this one run."""
+
+    def __init__(self) -> None:
+        self._folder: str | None = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        self._folder = self._folder or tempfile.mkdtemp(prefix="kernelsum-")
+        # A worker on another machine must not read a pickle from a folder that anyone there could make.
+        if node.gateway.spec.popen:
+            node.workerinput[_KEY] = self._folder
+
+    def pytest_unconfigure(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def once(config: pytest.Config, make: Callable[[], _Result]) -> _Result:
+    folder = getattr(config, "workerinput", {}).get(_KEY)
+    if folder is None:
+        return make()
+    location = os.path.join(folder, "result")
+    with files.lock_folder(folder):
+        if not os.path.exists(location):
+            files.replace_files({location: pickle.dumps(make())})
+    with open(location, "rb") as file:
+        result: _Result = pickle.load(file)
+    return result
+
+
+# One test for each package.
+
 
 _NAME = "kernelsum"
 
@@ -65,10 +106,10 @@ class Gate:
         return str(run.failures[0]) if run.failures else run.report
 
     def _judge(self, collected: frozenset[Key]) -> tuple[Report, dict[Key, PackageVerdict]] | str:
-        report = sharing.once(self._config, self._verify)
+        report = once(self._config, self._verify)
         if isinstance(report, str):
             return report
-        found = {(verdict.target, verdict.manifest): verdict for verdict in verdicts(report)}
+        found = {(verdict.target, verdict.manifest): verdict for verdict in package_verdicts(report)}
         return (
             (report, found)
             if found.keys() == collected

@@ -9,11 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from kernelsum import trees
+from kernelsum import settings, trees
 from kernelsum.formats import record
-from kernelsum.settings import pyproject
-from kernelsum.settings.options import Settings, TrustOptions, settle
-from kernelsum.settings.pyproject import Request
+from kernelsum.settings import GivenOptions, Settings, TrustOptions, validate_options
 
 _OPTION = "--kernelsum-config"
 # A lock is of no use without its wheels.
@@ -27,31 +25,31 @@ def read(config: pytest.Config) -> Settings:
     if not (patterns or names):
         folder, patterns, names = ini_folder, config.getini("kernelsum"), config.getini("kernelsum_dist")
     # Absolute, since a test may change the working folder.
-    targets = [path for pattern in patterns for path in pyproject.expand(str(folder), pattern)]
+    targets = [path for pattern in patterns for path in settings.expand_target(str(folder), pattern)]
     roots = list(_roots(targets))
     option, key = config.getoption("kernelsum_config"), config.getini("kernelsum_config")
     stored = project = _of_project(config, roots)
     if option is not None or (key and not _is_inside(ini_folder, roots)):
         location = here / option if option is not None else ini_folder / key
-        own = pyproject.read_named(str(location))
+        own = settings.read_named_config(str(location))
         # The option may have come from the addopts of a file in the target.
         is_typed = any(str(word).startswith(_OPTION) for word in config.invocation_params.args)
         own = own if is_typed or not _is_inside(location.parent, roots) else _only_stricter(own)
         trust = _trust(project)
         stored = own._replace(options={**trust, **own.options} if is_typed else {**own.options, **trust})
     elif key and not _trust(project):
-        stored = _only_stricter(pyproject.read_named(str(ini_folder / key)))
-    request = Request(targets, {"dist": names or None}).over(stored)
-    return settle(request.expanded(), {**request.options, "output": None})
+        stored = _only_stricter(settings.read_named_config(str(ini_folder / key)))
+    request = GivenOptions(targets, {"dist": names or None}).over(stored)
+    return validate_options(request.expanded(), {**request.options, "output": None})
 
 
-def _of_project(config: pytest.Config, roots: Sequence[Path]) -> Request:
+def _of_project(config: pytest.Config, roots: Sequence[Path]) -> GivenOptions:
     """The nearest table at or above the folder where pytest was started, else the one in its rootdir."""
     here = config.invocation_params.dir
-    inside = Request()
+    inside = GivenOptions()
     for folder in dict.fromkeys((here, *here.parents, config.rootpath)):
-        location = folder / pyproject.FILE_NAME
-        if location.is_file() and (stored := pyproject.read(str(location))):
+        location = folder / settings.CONFIG_FILE_NAME
+        if location.is_file() and (stored := settings.read_config(str(location))):
             if not _is_inside(folder, roots):
                 # The target's own trust options count only where they cannot widen the project's.
                 return (
@@ -64,12 +62,14 @@ def _of_project(config: pytest.Config, roots: Sequence[Path]) -> Request:
     return inside
 
 
-def _trust(stored: Request) -> dict[str, object]:
+def _trust(stored: GivenOptions) -> dict[str, object]:
     return {name: value for name, value in stored.options.items() if name in _TRUST}
 
 
-def _only_stricter(stored: Request) -> Request:
-    return Request(options={**_trust(stored), **({"strict": True} if stored.options.get("strict") else {})})
+def _only_stricter(stored: GivenOptions) -> GivenOptions:
+    return GivenOptions(
+        options={**_trust(stored), **({"strict": True} if stored.options.get("strict") else {})}
+    )
 
 
 def _roots(targets: Sequence[str]) -> Iterator[Path]:

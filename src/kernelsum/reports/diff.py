@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kernelsum.core import paths
 from kernelsum.core.report import Diff, Move
-from kernelsum.reports.escape import printable
-from kernelsum.reports.json_text import json_text
-from kernelsum.reports.lines import Line, count, named
-from kernelsum.reports.markup import code
+from kernelsum.reports.json import json_text
+from kernelsum.reports.markdown import code
+from kernelsum.reports.wording import Line, count, named, printable
 
 _STYLES = {
     "added": "green",

@@ -6,12 +6,10 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kernelsum.core.findings import Finding, fails
-from kernelsum.core.report import Report
-from kernelsum.core.verdicts import PackageVerdict, verdicts
-from kernelsum.reports import grouping, wording
-from kernelsum.reports.escape import printable
-from kernelsum.reports.lines import count, named, plain
+from kernelsum.core.report import PackageVerdict, Report, package_verdicts
+from kernelsum.reports import wording
 from kernelsum.reports.text import TextReport
+from kernelsum.reports.wording import count, named, plain, printable
 
 
 class _Reference(NamedTuple):
@@ -38,12 +36,12 @@ def render(report: Report) -> str:
 def _spelt_once(report: Report) -> Iterator[tuple[PackageVerdict, list[_Reference]]]:
     """A shared finding stays with its first package only, or the size would be packages times findings."""
     spelt: dict[str, _Reference] = {}
-    for label, packages in groupby(verdicts(report), lambda verdict: verdict.target):
+    for label, packages in groupby(package_verdicts(report), lambda verdict: verdict.target):
         first, *others = packages
         # Findings on the whole run, whose label is "", are shared by every target.
         fresh = [item for item in first.shared if item.target not in spelt]
         yield first._replace(shared=fresh), [spelt[""]] if "" in spelt else []
-        for scope, findings in grouping.by_target(fresh).items():
+        for scope, findings in wording.by_target(fresh).items():
             spelt[scope] = _reference(findings, first, report.strict)
         references = [spelt[scope] for scope in (label, "") if scope in spelt]
         yield from ((verdict._replace(shared=()), references) for verdict in others)

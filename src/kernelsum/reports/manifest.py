@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from kernelsum.core.manifest import Manifest
-from kernelsum.reports.escape import printable
-from kernelsum.reports.json_text import json_text
-from kernelsum.reports.lines import Line, count
+from kernelsum.reports.json import json_text
+from kernelsum.reports.wording import Line, count, printable
 
 _DETAILS = ("name", "version", "backend", "commit")
 

@@ -1,13 +1,71 @@
-"""Markdown for a GitHub job summary."""
+"""Keep names and messages as text in Markdown.
 
+Backslashes are not enough: GitHub finds mentions, issue numbers, addresses and emoji after it has
+removed them. It leaves only code alone, so whatever is not a plain word is written as code.
+"""
+
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernelsum.core.findings import Finding
-from kernelsum.core.report import Repair, Report
-from kernelsum.core.verdicts import PackageVerdict, verdicts
-from kernelsum.reports import grouping, markup, wording
-from kernelsum.reports.lines import count
-from kernelsum.reports.markup import advice, code, prose
+from kernelsum.core.report import PackageVerdict, Repair, Report, package_verdicts
+from kernelsum.reports import wording
+from kernelsum.reports.wording import count, printable
+
+# A word or number, then the punctuation of a sentence. "1." and "1)" could start a list.
+_PLAIN = re.compile(r"\(?(?:[A-Za-z]+(?:['-][A-Za-z]+)*\d{0,3}[),.:;]*|\d+(?:[,.]\d+)*[,;]?)", re.ASCII)
+_COMMAND = re.compile(r"(?<![^ (])`([^`]+)`(?=[),.:;]*(?: |$))")
+
+
+def code(text: str) -> str:
+    text = printable(text)
+    fence = _fence(text, 1)
+    # A reader strips one space from each end, unless there is nothing else.
+    pad = " " if text.strip(" ") and text != text.strip("` ") else ""
+    return f"{fence}{pad}{text or ' '}{pad}{fence}"
+
+
+def block(commands: Iterable[str]) -> list[str]:
+    """Shell commands, to be copied."""
+    lines = [printable(command) for command in commands]
+    fence = _fence(" ".join(lines), 3)
+    return [f"{fence}sh", *lines, fence]
+
+
+def prose(text: str) -> str:
+    """A message, which may have names anywhere in it."""
+    return _words(text).strip(" ")
+
+
+def advice(text: str) -> str:
+    """Prose whose commands are in backticks."""
+    pieces = enumerate(_COMMAND.split(text))
+    return "".join(code(piece) if number % 2 else _words(piece) for number, piece in pieces).strip(" ")
+
+
+def row(*cells: str) -> str:
+    """A table splits its cells before it looks for code."""
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _words(text: str) -> str:
+    return " ".join(map(_word, printable(text).split(" ")))
+
+
+def _word(word: str) -> str:
+    core = word.rstrip("),.:;")
+    if not core.strip("(") or _PLAIN.fullmatch(word):
+        return word
+    name = core.lstrip("(")
+    return core.removesuffix(name) + code(name) + word.removeprefix(core)
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+# Markdown for a GitHub job summary.
+
 
 # GitHub drops a summary of over 1 MiB. Each part has a share of that, so none can crowd out another.
 _FINDING_BYTES = 500_000
@@ -24,14 +82,16 @@ def render(report: Report) -> str:
     if report.findings:
         groups = [
             group
-            for findings in grouping.by_target(report.findings).values()
-            for group in grouping.grouped(findings)
+            for findings in wording.by_target(report.findings).values()
+            for group in wording.grouped(findings)
         ]
-        groups.sort(key=lambda group: grouping.SEVERITIES.index(group[0].severity))
+        groups.sort(key=lambda group: wording.SEVERITIES.index(group[0].severity))
         parts.append(_part("### Findings\n", map(_group, groups), _FINDING_BYTES, "finding"))
     if report.repairs:
         parts.append(_part("### To repair\n\n", map(_step, report.repairs), _REPAIR_BYTES, "step"))
-    packages = sorted(verdicts(report), key=lambda package: list(wording.STATUS).index(package.status))
+    packages = sorted(
+        package_verdicts(report), key=lambda package: list(wording.STATUS).index(package.status)
+    )
     head = "### Packages\n\n| Status | Target | Package | Files listed | Trust |\n|---|---|---|--:|---|\n"
     parts.append(_part(head, map(_package, packages), _PACKAGE_BYTES, "package"))
     return "\n".join(parts)
@@ -58,7 +118,7 @@ def _group(group: Sequence[Finding]) -> _Piece:
         lines.append(f"- ... and {len(group) - len(shown):,} more. {wording.JSON_HAS_ALL}")
     # The remedies of errors are gathered under "To repair".
     if group[0].severity == "warning":
-        lines += (f"\n{advice(remedy)}" for remedy in grouping.remedies(shown))
+        lines += (f"\n{advice(remedy)}" for remedy in wording.remedies(shown))
     return "\n".join(lines) + "\n", len(group)
 
 
@@ -71,7 +131,7 @@ def _finding(item: Finding) -> Iterator[str]:
 
 
 def _step(step: Repair) -> _Piece:
-    commands = markup.block(step.commands) if step.commands else []
+    commands = block(step.commands) if step.commands else []
     return "\n  ".join([f"- {advice(step.advice)}", *commands]) + "\n", 1
 
 
@@ -84,4 +144,4 @@ def _package(package: PackageVerdict) -> _Piece:
         f"{sum(manifest.entries for manifest in outermost):,}",
         prose(wording.authentication(outermost)),
     )
-    return markup.row(*cells) + "\n", 1
+    return row(*cells) + "\n", 1

@@ -1,13 +1,135 @@
-"""Phrases that several report formats share."""
+"""Keep names from the checked files as text, wherever the output is read."""
 
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import get_args
 
-from kernelsum.core.findings import Finding
-from kernelsum.core.report import ManifestSummary, Report, Status
-from kernelsum.reports.lines import count, size
+from kernelsum.core.findings import KINDS, Finding, FindingKind, Severity
+from kernelsum.core.report import ManifestSummary, PackageStatus, Report
 
-STATUS: dict[Status, str] = {"failed": "FAILED", "waived": "waived", "intact": "intact"}
+# CI runners act on `::` at the start of a line, and on `##[` or `##vso[` anywhere in one.
+_COMMAND = r"(?<!\S):(?=:)|#(?=#\w*\[)"
+_SURROGATE = r"[\ud800-\udfff]"
+
+
+def printable(text: str) -> str:
+    """With no control character, byte that is not UTF-8, or CI command."""
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else _escaped(character) for character in text)
+    if "::" in text or "##" in text:
+        text = re.sub(_COMMAND, lambda mark: f"\\x{ord(mark[0]):02x}", text)
+    return text
+
+
+def unicode(text: str) -> str:
+    """With bytes that are not UTF-8 as `\\xNN`, since strict JSON readers reject lone surrogates."""
+    return text if text.isascii() else re.sub(_SURROGATE, lambda found: _escaped(found[0]), text)
+
+
+def _escaped(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character.encode("unicode_escape").decode()
+
+
+def with_unicode(value: object) -> object:
+    """A JSON value with `unicode` applied to every string in it."""
+    if isinstance(value, str):
+        return unicode(value)
+    if isinstance(value, dict):
+        return {key: with_unicode(item) for key, item in value.items()}
+    return [with_unicode(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+# Styled lines of text, kept apart from the terminal so that every interface shares one layout.
+
+
+# A piece of text with its rich style, or "" for none.
+Span = tuple[str, str]
+Line = list[Span]
+
+WIDTH = 100
+
+
+def plain(lines: Iterable[Line]) -> str:
+    return "".join(["".join([text for text, _ in line]).rstrip() + "\n" for line in lines])
+
+
+def wrapped(text: str, indent: int, width: int, style: str = "") -> list[Line]:
+    """Break only between words: a long name or a `command` stays whole, to be searched for or copied."""
+    text = printable(text)
+    pieces = [text]
+    if indent + len(text) > width:
+        import textwrap
+
+        # `printable` has left no NUL, so one can stand for a space that must not break.
+        joined = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), text)
+        pieces = textwrap.wrap(joined, max(width - indent, 1), break_long_words=False, break_on_hyphens=False)
+    return [[(" " * indent, ""), (piece.replace("\0", " "), style)] for piece in pieces]
+
+
+def more(number: int, noun: str, indent: int) -> Line:
+    return named(f"... and {count(number, f'more {noun}')} (--verbose lists all)", indent, "dim")
+
+
+def named(name: str, indent: int, style: str = "") -> Line:
+    return [(" " * indent, ""), (printable(name), style)]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(number: float) -> str:
+    if number < 1000:
+        return count(int(number), "byte")
+    for unit in ("kB", "MB", "GB"):
+        if (number := number / 1000) < 999.95:
+            return f"{number:.1f} {unit}"
+    return f"{number / 1000:.1f} TB"
+
+
+# The order in which reports give findings: the worst first, and like with like.
+
+
+SEVERITIES = get_args(Severity)
+
+
+def unwaived(findings: Sequence[Finding]) -> list[Finding]:
+    """Errors before warnings, so that a limit drops the warnings first."""
+    return [item for severity in ("error", "warning") for item in findings if item.severity == severity]
+
+
+def by_target(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    """Findings on the run as a whole have the label ""."""
+    found = defaultdict(list)
+    for item in findings:
+        found[item.target].append(item)
+    return dict(found)
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """By severity, kind and cause. Errors in listed files are also kept apart by their manifests."""
+    groups: dict[tuple[Severity, FindingKind, str, tuple[str, ...]], list[Finding]] = defaultdict(list)
+    for item in findings:
+        apart = item.severity == "error" and item.kind in ("missing", "modified")
+        groups[item.severity, item.kind, item.cause or "", item.manifests if apart else ()].append(item)
+    order = sorted(groups, key=lambda key: (SEVERITIES.index(key[0]), KINDS.index(key[1]), key[2:]))
+    return [groups[key] for key in order]
+
+
+def remedies(findings: Iterable[Finding]) -> list[str]:
+    """Each one once. What is waived needs none."""
+    return list(
+        dict.fromkeys([item.remedy for item in findings if item.remedy and item.severity != "waived"])
+    )
+
+
+# Phrases that several report formats share.
+
+
+STATUS: dict[PackageStatus, str] = {"failed": "FAILED", "waived": "waived", "intact": "intact"}
 JSON_HAS_ALL = "The JSON report has everything."
 
 _NAMED_VOUCHERS = 2

@@ -10,21 +10,21 @@ from typing import NamedTuple
 from kernelsum import trees
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats import record
-from kernelsum.targets import archive, file, folder, named, wheelhouse
+from kernelsum.targets import archive, file, folder, named
 from kernelsum.targets.named import Opener
 from kernelsum.targets.target import Context, Target
 from kernelsum.trees.base import Tree
 from kernelsum.trees.folder import FolderTree
 
 
-class Selection(NamedTuple):
+class NamedInput(NamedTuple):
     """One thing that the user named. Opening it raises TargetError or LimitError."""
 
     label: str
     open: Callable[[], Sequence[Target]]
 
 
-def selections(context: Context) -> Iterator[Selection]:
+def named_inputs(context: Context) -> Iterator[NamedInput]:
     """Each must be done with before the next is taken, so that only one image is open and in memory."""
     settings = context.settings
     if settings.image:
@@ -39,27 +39,26 @@ def selections(context: Context) -> Iterator[Selection]:
         )
 
 
-def _named(image: Tree | None, context: Context) -> Iterator[Selection]:
+def _named(image: Tree | None, context: Context) -> Iterator[NamedInput]:
     settings = context.settings
     at: Opener = image.at if image else FolderTree
     distinct: dict[tuple[str, str], str] = {}
     for location in settings.targets:
         distinct.setdefault(_identity(at, location) if settings.targets[1:] else ("", ""), location)
     for location in distinct.values():
-        yield Selection(location, partial(classify, at, location, context))
+        yield NamedInput(location, partial(classify, at, location, context))
     if settings.env or settings.dist or not settings.targets:
         label = settings.env or settings.image or ", ".join(settings.dist)
-        yield Selection(label, partial(_installed, at, image, context))
+        yield NamedInput(label, partial(_installed, at, image, context))
 
 
 def _installed(at: Opener, image: Tree | None, context: Context) -> Sequence[Target]:
     # The rules for installations take a while to import, and a kernel's folder needs none of them.
-    from kernelsum.targets.environment import distributions, select
-    from kernelsum.targets.environment import image as in_image
+    from kernelsum.targets.environments import select
 
     if context.settings.env:
         return select.of_environment(at(context.settings.env), context)
-    return in_image.targets(image, context) if image else distributions.of_running_python(context)
+    return select.of_image(image, context) if image else select.of_running_python(context)
 
 
 def _identity(at: Opener, location: str) -> tuple[str, str]:
@@ -87,18 +86,18 @@ def classify(at: Opener, location: str, context: Context) -> Sequence[Target]:
     return folder.targets(tree, context)
 
 
-def each(targets: Sequence[Target], context: Context, labels: set[str]) -> Iterator[Target]:
+def with_wheels(targets: Sequence[Target], context: Context, labels: set[str]) -> Iterator[Target]:
     """The targets, each followed by its wheels, and each closed when the next is taken."""
     for target in targets:
         with closing(target.tree):
             if not target.is_vacant:
-                yield target._replace(label=unique(target.label, labels))
-            for wheel in wheelhouse.opened(target, context.engine):
+                yield target._replace(label=unique_label(target.label, labels))
+            for wheel in archive.open_wheels(target, context.engine):
                 with closing(wheel.tree):
-                    yield wheel._replace(label=unique(wheel.label, labels))
+                    yield wheel._replace(label=unique_label(wheel.label, labels))
 
 
-def unique(label: str, taken: set[str]) -> str:
+def unique_label(label: str, taken: set[str]) -> str:
     """Reports tell targets apart by label, and one folder can be named in two ways."""
     free = next(name for n in count(1) if (name := label if n == 1 else f"{label} ({n})") not in taken)
     taken.add(free)

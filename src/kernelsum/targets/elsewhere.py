@@ -6,10 +6,10 @@ from kernelsum import formats, trees
 from kernelsum.core import paths
 from kernelsum.errors import UsageError
 from kernelsum.formats import conda, record
-from kernelsum.targets import archive, file, folder, named, placement
+from kernelsum.targets import archive, file, folder, manifests, named
+from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.named import Loaded, Named, Opener
-from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import EXEMPT, Context, Scope, Standing, Target, only_listed
+from kernelsum.targets.target import EXEMPT, Context, PathStatus, Scope, Target, only_listed
 from kernelsum.trees.base import Node, Tree
 
 
@@ -18,14 +18,16 @@ def targets(at: Opener, path: Named, location: str, context: Context) -> list[Ta
     if path.is_folder:
         return _of_folder(at(path.location), loaded, given, context)
     if listed := _name_in_list(path, loaded):
-        placed = placement.mapped(given, path.folder, lambda name: path.name if name == listed else None)
+        placed = manifests.place_entries(
+            given, path.folder, lambda name: path.name if name == listed else None
+        )
         return [file.listed_only(path, placed._replace(unsafe=()), context)]
     if not path.is_archive:
         raise UsageError(f"{location} does not list {path.name}, and that is no folder or archive")
     tree = trees.open_archive(path.folder, path.name, path.location, archive.is_worth_keeping, context.engine)
-    scope = _with_copies(tree, loaded.placed, archive.scope(tree, path.name))
+    scope = _with_copies(tree, loaded.placed, archive.archive_scope(tree, path.name))
     conflicts = archive.merge_conflicts(tree.list([""], deep=True).nodes)
-    return [Target(path.location, tree, [placement.under_root(given, tree)], scope, conflicts)]
+    return [Target(path.location, tree, [manifests.place_under_root(given, tree)], scope, conflicts)]
 
 
 def _of_folder(tree: Tree, loaded: Loaded, given: PlacedManifest, context: Context) -> list[Target]:
@@ -33,11 +35,11 @@ def _of_folder(tree: Tree, loaded: Loaded, given: PlacedManifest, context: Conte
         record.root_of(entry.path) is not None or conda.root_of(entry.path) == ""
         for entry in given.manifest.files
     ):
-        from kernelsum.targets.environment import select
+        from kernelsum.targets.environments import select
 
         if installed := select.against_baseline(tree, given, context):
             return installed
-    placed = placement.under_root(given, tree)
+    placed = manifests.place_under_root(given, tree)
     if given.manifest.is_sidecar:
         return [Target(tree.location, tree, [placed], only_listed(tree))]
     target = folder.of_manifests(tree.location, tree, [placed], context)
@@ -58,7 +60,7 @@ def _name_in_list(path: Named, loaded: Loaded) -> str | None:
 def _with_copies(tree: Tree, given: PlacedManifest, scope: Scope) -> Scope:
     """The tree's own copy of the manifest is exempt if it is a true copy: loaders act on what it says."""
 
-    def standings(nodes: Mapping[str, Node]) -> Mapping[str, Standing]:
+    def standings(nodes: Mapping[str, Node]) -> Mapping[str, PathStatus]:
         names = {found.path for found in formats.find(nodes) if not found.root}
         names.update(path for path in nodes if paths.base_name(path) == paths.base_name(given.label))
         read = tree.read([path for path in names if nodes[path] is Node.FILE], len(given.data) + 1)

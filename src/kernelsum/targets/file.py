@@ -9,9 +9,9 @@ from kernelsum.core.digests import Hashed
 from kernelsum.core.manifest import FileDigest
 from kernelsum.errors import LimitError, TargetError, reason
 from kernelsum.formats import checksums
-from kernelsum.targets import archive, discovery, folder, named, wheelhouse
+from kernelsum.targets import archive, folder, manifests, named
+from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.named import Named, NotAManifestError
-from kernelsum.targets.placement import PlacedManifest
 from kernelsum.targets.target import Context, Target, only_listed
 from kernelsum.trust import subject
 
@@ -35,14 +35,14 @@ def targets(file: Named, context: Context) -> list[Target]:
 
 
 def _owners(file: Named, context: Context) -> list[Target]:
-    from kernelsum.targets.environment import part
+    from kernelsum.targets.environments import select
 
-    return part.targets(file.location, file.folder, file.name, context)
+    return select.of_part(file.location, file.folder, file.name, context)
 
 
 def _of_archive(file: Named, context: Context, may_be_alone: bool) -> Target:
     try:
-        target = archive.target(file.folder, file.name, file.location, context.engine)
+        target = archive.archive_target(file.folder, file.name, file.location, context.engine)
     except TargetError:
         # What is only named like an archive is a file like any other. A damaged archive never passes.
         if may_be_alone and not trees.starts_like_an_archive(file.folder, file.name):
@@ -64,16 +64,16 @@ def _of_manifest(file: Named, placed: PlacedManifest, context: Context) -> list[
     if placed.manifest.is_sidecar:
         return [listed_only(file, placed, context)]
     if placed.manifest.format in ("record", "conda"):
-        from kernelsum.targets.environment import part
+        from kernelsum.targets.environments import select
 
-        if installed := part.of_record(tree, placed, context):
+        if installed := select.of_record(tree, placed, context):
             return installed
     if placed.manifest.format == "conda-package" and paths.base_name(tree.real("")) == "info":
         return folder.targets(tree.at(".."), context)
     equals = []
     if placed.manifest.format == "checksums" and checksums.root_of(file.name) is not None:
-        beside = discovery.candidates(tree.children(""))
-        equals = discovery.outermost(
+        beside = manifests.find_candidates(tree.children(""))
+        equals = manifests.find_outermost(
             tree, [c for c in beside if c.format == "checksums" and c.path != file.name]
         )
     return [folder.of_manifests(file.location, tree, [placed, *equals], context)]
@@ -83,7 +83,7 @@ def listed_only(file: Named, placed: PlacedManifest, context: Context) -> Target
     """Only what a manifest lists is checked, in the folder of `file`. A wheel among it is opened too."""
     wheels = sorted(file.folder.status(entry.path for entry in placed.files if archive.is_wheel(entry.path)))
     target = Target(file.location, file.folder, [placed], only_listed(file.folder))
-    return wheelhouse.attached(target, lambda: wheels, context)
+    return archive.attach_wheels(target, lambda: wheels, context)
 
 
 def _alone(file: Named, context: Context) -> Target:

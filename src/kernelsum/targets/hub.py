@@ -1,16 +1,58 @@
-"""The Hugging Face cache: `TYPE--ORG--NAME/snapshots/COMMIT/...`."""
+"""Kernel repositories: build variants, with sources and documents around them."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from kernelsum.core import paths, shell
 from kernelsum.core.findings import Gap
 from kernelsum.core.report import Repair
-from kernelsum.formats import Candidate
-from kernelsum.targets import repository
-from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import Damage, Standing
-from kernelsum.trees.base import Node, Tree
+from kernelsum.formats import Candidate, kernel_builder
+from kernelsum.targets.manifests import PlacedManifest
+from kernelsum.targets.target import DamageByPackage, PathStatus
+from kernelsum.trees.base import FOLDERS, Node, Tree
+
+# Where kernel-builder, and nix on its behalf, put the variants.
+BUILD_FOLDERS = ("build", "result")
+
+# The names under which the loader looks for a variant. It takes more than JSON of the usual shape.
+_VARIANT_NAME = re.compile(r"sdk(?:-.+)?|torch\d*-(?!ext$).+|(?:mlx|tvm)-.+", re.S)
+
+
+class Repositories(NamedTuple):
+    tops: set[str]
+    # Every folder that the loader could take for a variant, and broken links that may have been one.
+    variants: set[str]
+
+
+def is_variant_name(folder: str) -> bool:
+    return _VARIANT_NAME.fullmatch(paths.base_name(folder)) is not None
+
+
+def repository_of(variant: str) -> str | None:
+    """The repository, if the folder lies where variants are built."""
+    above, _, build = paths.parent(variant).rpartition("/")
+    return above if build in BUILD_FOLDERS else None
+
+
+def find_repositories(
+    nodes: Mapping[str, Node], packages: Sequence[PlacedManifest], known_tops: Iterable[str]
+) -> Repositories:
+    """`nodes` are the paths that are no regular files and lie outside every package and site-packages."""
+    kernels = (placed.root for placed in packages if placed.manifest.format == "kernel-builder")
+    tops = {top for root in kernels if (top := repository_of(root)) is not None}.union(known_tops)
+    built = (*FOLDERS, Node.BROKEN_LINK)
+    return Repositories(
+        tops, {path for path, node in nodes.items() if node in built and repository_of(path) in tops}
+    )
+
+
+def metadata_of(variant: str) -> str:
+    return paths.join(variant, kernel_builder.FILE_NAME)
+
+
+# The Hugging Face cache: `TYPE--ORG--NAME/snapshots/COMMIT/...`.
+
 
 _REPOSITORY = r"(?P<type>kernel|model|dataset|space)s--(?P<name>[^/]+)"
 _SNAPSHOTS = re.compile(
@@ -29,7 +71,7 @@ _SYMBOLS = "symbols.json"
 _SAFE_NAME = re.compile(r"\w[\w./-]*", re.A)
 
 
-class Caches:
+class HubCaches:
     """The repositories of Hub caches that lie in a tree, or around it."""
 
     def __init__(self, tree: Tree, folders: Iterable[str]) -> None:
@@ -56,24 +98,24 @@ class Caches:
         if found is None or found["type"] == "kernel":
             return True
         folder = found["path"] or ""
-        is_variant = not folder or repository.top_of(folder) == "" or repository.is_variant_name(folder)
+        is_variant = not folder or repository_of(folder) == "" or is_variant_name(folder)
         return candidate.format == "kernel-builder" and is_variant
 
     def is_bookkeeping(self, path: str) -> bool:
         cache = paths.enclosing(real := self._real(path), self._caches) if self._caches else None
         return cache is not None and _BOOKKEEPING.fullmatch(real[len(cache) + 1 :]) is not None
 
-    def zones(self, variants: Iterable[str]) -> dict[str, Standing]:
+    def zones(self, variants: Iterable[str]) -> dict[str, PathStatus]:
         """What the files are that lie in a cache and in no variant."""
         zones = {}
         for cache in map(paths.parent, self.repositories):
             # HF_HOME keeps the cache one level down.
             top = paths.parent(cache) if paths.base_name(cache) == "hub" else cache
-            zones[top] = Standing("gap", "lies in a Hub cache, outside its repositories", top or ".")
+            zones[top] = PathStatus("gap", "lies in a Hub cache, outside its repositories", top or ".")
         with_kernels = {paths.enclosing(variant, self.repositories) for variant in variants}
         for folder in self.repositories:
             why = "lies in a snapshot that holds no kernel"
-            zones[folder] = Standing(
+            zones[folder] = PathStatus(
                 "gap", why, folder or ".", None if folder in with_kernels else "other-repository"
             )
         return zones
@@ -99,7 +141,7 @@ def may_be_linked(link: str) -> bool:
     return re.fullmatch(_REPOSITORY, name) is not None or above == "snapshots"
 
 
-def repairs(tree: Tree, damage: Damage) -> list[Repair]:
+def download_steps(tree: Tree, damage: DamageByPackage) -> list[Repair]:
     """The cache takes any blob that it has for whole, so only a forced download replaces one."""
     commands = []
     for label in damage:

@@ -11,8 +11,8 @@ from kernelsum.core.manifest import Manifest
 from kernelsum.errors import TargetError, reason
 from kernelsum.formats import checksums, record
 from kernelsum.hashing.engine import Engine
-from kernelsum.targets import archive, discovery, placement
-from kernelsum.targets.placement import PlacedManifest
+from kernelsum.targets import archive, manifests
+from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import Context
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
@@ -83,9 +83,9 @@ def load(at: Opener, location: str, engine: Engine) -> Loaded:
     named = look_up(at, location)
     if named.is_folder:
         home = at(location)
-        found = discovery.at_top(home)
+        found = manifests.find_at_top(home)
     elif named.is_archive:
-        _, home, outermost, *_ = archive.target(named.folder, named.name, location, engine)
+        _, home, outermost, *_ = archive.archive_target(named.folder, named.name, location, engine)
         found = list(outermost)
     else:
         return Loaded(read(named), named.folder)
@@ -98,7 +98,7 @@ def load(at: Opener, location: str, engine: Engine) -> Loaded:
 def read(named: Named) -> PlacedManifest:
     """A manifest file of any name, placed in the tree of its own root."""
     tree, name = named.folder, named.name
-    ((_, data),) = placement.contents(tree, [name])
+    ((_, data),) = manifests.read_contents(tree, [name])
     if isinstance(data, OSError):
         raise TargetError(f"cannot read {named.location}: {reason(data)}")
     if checksums.sidecar_subject(name) and _is_sidecar(tree, name, data):
@@ -106,12 +106,12 @@ def read(named: Named) -> PlacedManifest:
         assert manifest
     else:
         manifest = parse(data, name, named.location)
-    return placement.under_root(placement.parsed(tree, name, "", data, manifest), tree)
+    return manifests.place_under_root(manifests.from_bytes(tree, name, "", data, manifest), tree)
 
 
 def of_bytes(data: bytes, label: str) -> PlacedManifest:
     """A manifest that is in memory. What is none at all is malformed, as it is where one was expected."""
-    placement.check_size(label, len(data))
+    manifests.check_size(label, len(data))
     manifest = formats.parse(data, label, formats.detect(data, ""))
     manifest = manifest or formats.blank("kernel-builder")._replace(
         problem="is JSON, but not kernel metadata"

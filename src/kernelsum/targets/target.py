@@ -5,11 +5,11 @@ from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from kernelsum.core.digests import Hashed
-from kernelsum.core.findings import Cause, Circumstance, Finding, Gap
+from kernelsum.core.findings import AllowedReason, Cause, Finding, Gap
 from kernelsum.core.report import Repair
 from kernelsum.hashing.engine import Engine
-from kernelsum.settings.options import Settings
-from kernelsum.targets.placement import PlacedManifest
+from kernelsum.settings import Settings
+from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Inventory, Node, Tree
 from kernelsum.trust.policy import Policy
 
@@ -25,7 +25,7 @@ class Context(NamedTuple):
     engine: Engine
 
 
-class Standing(NamedTuple):
+class PathStatus(NamedTuple):
     """What a path is, if no digest speaks for it."""
 
     kind: Literal[
@@ -46,15 +46,15 @@ class Standing(NamedTuple):
     ]
     why: str = ""
     group: str | None = None
-    circumstance: Circumstance | None = None
+    circumstance: AllowedReason | None = None
     cause: Cause | None = None
 
 
-OUTSIDE, EXEMPT, PROVEN, STRAY = (
-    Standing("outside"),
-    Standing("exempt"),
-    Standing("proven"),
-    Standing("stray"),
+OUTSIDE, EXEMPT, PROVEN, UNLISTED = (
+    PathStatus("outside"),
+    PathStatus("exempt"),
+    PathStatus("proven"),
+    PathStatus("stray"),
 )
 
 
@@ -64,11 +64,11 @@ class Scope(NamedTuple):
     # Given the listed paths, lists the tree.
     inventory: Callable[[Set[str]], Inventory]
     # Given the paths without a digest, says what they are. One that it leaves out is a stray.
-    standings: Callable[[Mapping[str, Node]], Mapping[str, Standing]] = lambda _: {}
+    standings: Callable[[Mapping[str, Node]], Mapping[str, PathStatus]] = lambda _: {}
     follows_nested: bool = True
 
 
-def whole(tree: Tree) -> Scope:
+def entire_tree(tree: Tree) -> Scope:
     """Every file of the tree must be vouched for."""
     skip = frozenset() if tree.container else BOOKKEEPING
     return Scope(lambda listed: tree.list([""], deep=True, also=listed, skip=skip))
@@ -80,7 +80,7 @@ def only_listed(tree: Tree) -> Scope:
 
 
 # The findings on damaged files, by the label of the outermost manifest that lists them.
-Damage = Mapping[str, Sequence[Finding]]
+DamageByPackage = Mapping[str, Sequence[Finding]]
 
 
 class Runtime(NamedTuple):
@@ -98,7 +98,7 @@ class Target(NamedTuple):
     # What was noticed while it was classified.
     notes: Sequence[Finding | Gap] = ()
     # How to get damaged files back, where there is a better way than a new download.
-    mend: Callable[[Damage], Sequence[Repair]] = lambda _: ()
+    mend: Callable[[DamageByPackage], Sequence[Repair]] = lambda _: ()
     # The wheels in it, each of which is a target of its own.
     wheels: Callable[[], Sequence[str]] = tuple
     # For such a wheel, its path in the target before it.

@@ -13,7 +13,7 @@ from kernelsum.trees import magic
 from kernelsum.trees.base import Node, Tree
 
 if TYPE_CHECKING:
-    from kernelsum.trees.source import Source
+    from kernelsum.trees.archive import Source
 
 # Which files of a stream are likely to be read, so that their bytes are kept from the first pass.
 Keep = Callable[[str], bool]
@@ -39,7 +39,7 @@ def starts_like_an_archive(folder: Tree, name: str) -> bool:
             return True
         if magic.form(head) is None:
             return False
-        from kernelsum.trees.stream.compression import inflated_head
+        from kernelsum.trees.compression import inflated_head
 
         return magic.is_tar(inflated_head(folder.head(name, _BYTES_TO_INFLATE_A_HEADER)))
     except OSError as error:
@@ -48,7 +48,7 @@ def starts_like_an_archive(folder: Tree, name: str) -> bool:
 
 def open_archive(folder: Tree, name: str, location: str, keep: Keep, engine: Engine) -> Tree:
     """The archive that is the file `name` of a folder. Raises TargetError or LimitError."""
-    from kernelsum.trees.source import open_source
+    from kernelsum.trees.archive import open_source
 
     with ExitStack() as on_failure:
         source = open_source(folder, name, location)
@@ -65,12 +65,12 @@ def _open(source: "Source", name: str, keep: Keep, engine: Engine) -> Tree:
 
         return open_tar(source, keep, engine)
     if not name.endswith(".conda"):
-        from kernelsum.trees.zip.tree import ZipTree
+        from kernelsum.trees.zip import ZipTree
 
         tree = ZipTree(source, name)
         if is_named_zip or not tree.wraps_conda():
             return tree
-    from kernelsum.trees.conda import open_conda
+    from kernelsum.trees.tar import open_conda
 
     return open_conda(source, keep, engine)
 
@@ -80,15 +80,15 @@ def open_images(location: str, keep: Keep, engine: Engine) -> Iterator[Tree]:
 
     The caller closes each one. Raises TargetError or LimitError.
     """
-    from kernelsum.trees.image.opening import roots
+    from kernelsum.trees.image import open_roots
 
-    return roots(location, keep, engine)
+    return open_roots(location, keep, engine)
 
 
 def holds_image(tree: Tree) -> bool:
     """Whether a folder or tar is an OCI layout, or what `docker save` writes."""
     if Node.FILE not in tree.look(["oci-layout", "manifest.json"]).values():
         return False
-    from kernelsum.trees.image.index import is_layout
+    from kernelsum.trees.image_layout import is_layout
 
     return is_layout(tree)

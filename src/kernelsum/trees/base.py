@@ -1,12 +1,17 @@
 """What every tree of files can be asked. Stages ask for many files at once, and it chooses the order."""
 
+import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from enum import Enum
+from itertools import filterfalse
 from typing import NamedTuple, Protocol
 
-from kernelsum.core.findings import Finding
-from kernelsum.hashing.engine import Engine, Measurements, Plan
+from kernelsum.core import paths
+from kernelsum.core.findings import Finding, unreadable
+from kernelsum.hashing.engine import Engine, Measurements, Plan, hash_files
+from kernelsum.system.threads import Chunks
 
 
 class Node(Enum):
@@ -36,7 +41,7 @@ class Inventory(NamedTuple):
     faults: tuple[Finding, ...] = ()
 
 
-class Status(NamedTuple):
+class FileStatus(NamedTuple):
     size: int
     # None where the tree does not say.
     is_executable: bool | None = None
@@ -74,7 +79,7 @@ class Tree(ABC):
         """Those of the paths that exist, without listing their folders."""
 
     @abstractmethod
-    def status(self, paths: Iterable[str]) -> Mapping[str, Status]:
+    def status(self, paths: Iterable[str]) -> Mapping[str, FileStatus]:
         """For those of the paths that lead to a regular file."""
 
     @abstractmethod
@@ -124,3 +129,165 @@ class Tree(ABC):
         if isinstance(data, OSError):
             raise data
         return data
+
+
+# Trees that can open any file at any time, as a folder and a zip can and a stream cannot.
+
+
+class SeekableTree(Tree):
+    # Whether `size` costs no system call.
+    knows_sizes = False
+    # What makes a path into a place that another process can open, if anything does.
+    lead: str | None = None
+
+    @abstractmethod
+    def whole(self, path: str) -> bytes | None:
+        """A small regular file's bytes, or None to leave it to `chunks`. Raises OSError."""
+
+    @abstractmethod
+    def chunks(self, path: str) -> Chunks:
+        """A regular file's bytes, in bounded pieces. The call and the iteration both raise OSError."""
+
+    @abstractmethod
+    def size(self, path: str) -> int:
+        """A file's size, or 0 if it cannot be had."""
+
+    def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
+        for path in paths:
+            pieces, room = [], limit
+            try:
+                for chunk in self.chunks(path):
+                    pieces.append(chunk[:room] if len(chunk) > room else chunk)
+                    room -= len(chunk)
+                    if room < 0:
+                        break
+            except OSError as error:
+                yield path, error.with_traceback(None)
+            else:
+                yield path, b"".join(pieces)
+
+    def measure(self, plan: Plan, engine: Engine) -> Measurements:
+        return hash_files(self, plan, engine)
+
+
+# Listing, for trees that have folders and links.
+
+
+class FolderListing(NamedTuple):
+    """What lies directly in one folder."""
+
+    nodes: Mapping[str, Node]
+    subfolders: Sequence[str]
+    faults: Sequence[Finding] = ()
+
+
+class WalkedTree(Tree):
+    # The real paths, each ending in a slash, of the root and of the folder at which the tree's reach ends.
+    _root: str
+    _boundary: str
+
+    @abstractmethod
+    def _contents(self, folder: str) -> FolderListing:
+        """Raises OSError."""
+
+    @abstractmethod
+    def _probe(self, path: str) -> Node | None:
+        """None if nothing is there. Raises OSError."""
+
+    def list(
+        self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
+    ) -> Inventory:
+        walk = _Walk(self, skip)
+        # Outer folders come first, so that listing one never turns an entered link back into a link.
+        for folder in sorted(folders, key=len):
+            if not folder or walk.probe(folder) in FOLDERS:
+                walk.enter(folder, deep=deep)
+        for path in sorted(filterfalse(walk.nodes.__contains__, also)):
+            walk.reach(path)
+        return Inventory(walk.nodes, tuple(walk.faults))
+
+    def look(self, paths: Iterable[str]) -> Mapping[str, Node]:
+        walk = _Walk(self, frozenset())
+        for path in paths:
+            walk.probe(path)
+        return walk.nodes
+
+    def resolve(self, path: str) -> str | None:
+        real = self.real(path)
+        return paths.seen_from(self._root, real) if _within(real, self._boundary) else None
+
+
+def _within(real: str, folder: str) -> bool:
+    return posixpath.join(real, "").startswith(posixpath.join(folder, ""))
+
+
+class _Walk:
+    """One listing, while it grows."""
+
+    def __init__(self, tree: WalkedTree, skip: Set[str]) -> None:
+        self._tree, self._skip = tree, skip
+        self.nodes: dict[str, Node] = {}
+        self.faults: list[Finding] = []
+        self._listed: set[str] = set()
+        self._absent: set[str] = set()
+
+    def probe(self, path: str) -> Node | None:
+        if path not in self.nodes:
+            try:
+                if node := self._tree._probe(path):
+                    self.nodes[path] = node
+            except OSError as error:
+                self._fault(path, error)
+        return self.nodes.get(path)
+
+    def enter(self, folder: str, *, deep: bool) -> bool:
+        if self.nodes.get(folder) is Node.FOLDER_LINK:
+            real = self._tree.real(folder)
+            if any(_within(self._tree.real(above), real) for above in paths.ancestors(folder)):
+                return False
+            self.nodes[folder] = Node.FOLDER
+        pending = [folder]
+        while pending:
+            subfolders = self._add(pending.pop())
+            if deep:
+                pending += subfolders
+        return True
+
+    def _add(self, folder: str) -> Sequence[str]:
+        if folder in self._listed:
+            return ()
+        try:
+            nodes, subfolders, faults = self._tree._contents(folder)
+        except OSError as error:
+            self._fault(folder, error)
+            return ()
+        self._listed.add(folder)
+        self.nodes.update(nodes)
+        self.faults += faults
+        if self._skip.isdisjoint(subfolders):
+            return subfolders
+        for skipped in self._skip & set(subfolders):
+            del self.nodes[skipped]
+        return [path for path in subfolders if path not in self._skip]
+
+    def reach(self, path: str) -> None:
+        if paths.parent(path) in self._absent:
+            return
+        # A folder's listing is the last word, or a case-insensitive disk would hide a rename.
+        above = list(paths.ancestors(path))
+        if not above or above[0] in self._listed:
+            return
+        links = (folder for folder in reversed(above) if self.nodes.get(folder) is Node.FOLDER_LINK)
+        if all(self.enter(link, deep=True) for link in links) and above[0] not in self._listed:
+            self._probe_in(above[0], path)
+
+    def _probe_in(self, folder: str, path: str) -> None:
+        """A folder that is gone answers for all the other files that it should have held."""
+        if self.probe(path) is None and folder not in self.nodes:
+            with suppress(OSError):
+                if self._tree._probe(folder) is None:
+                    self._absent.add(folder)
+
+    def _fault(self, path: str, error: OSError) -> None:
+        self.nodes[path or "."] = Node.FAULTY
+        self.faults.append(unreadable(path or ".", error))

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Mapping
 
 from kernelsum.core import paths
 from kernelsum.core.findings import unreadable
-from kernelsum.hashing import disk
-from kernelsum.hashing.engine import Chunks
-from kernelsum.trees.base import Node, Status, Tree
-from kernelsum.trees.seekable import SeekableTree
-from kernelsum.trees.walk import Contents, WalkedTree
+from kernelsum.hashing import small
+from kernelsum.system.threads import Chunks
+from kernelsum.trees.base import FileStatus, FolderListing, Node, SeekableTree, Tree, WalkedTree
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -23,7 +21,7 @@ class FolderTree(WalkedTree, SeekableTree):
         self.lead = self._prefix if paths.NATIVE_IS_UTF8 else None
         self._root = _spelt(self._prefix)
         self._boundary = self.real(reach) if reach else self._root
-        self._listings: dict[str, Contents] = {}
+        self._listings: dict[str, FolderListing] = {}
 
     def _place(self, path: str) -> str:
         return self._prefix + (path if paths.NATIVE_IS_UTF8 else paths.to_native(path))
@@ -47,11 +45,11 @@ class FolderTree(WalkedTree, SeekableTree):
         return paths.from_native(os.readlink(place)) if _is_link(place := self._place(path)) else None
 
     def whole(self, path: str) -> bytes | None:
-        return disk.whole(self.lead + path if self.lead else self._place(path))
+        return small.read_small(self.lead + path if self.lead else self._place(path))
 
     def chunks(self, path: str) -> Chunks:
         data = self.whole(path)
-        return disk.stream(self._place(path)) if data is None else (data,)
+        return small.read_chunks(self._place(path)) if data is None else (data,)
 
     def size(self, path: str) -> int:
         try:
@@ -59,7 +57,7 @@ class FolderTree(WalkedTree, SeekableTree):
         except (OSError, ValueError):
             return 0
 
-    def status(self, paths: Iterable[str]) -> Mapping[str, Status]:
+    def status(self, paths: Iterable[str]) -> Mapping[str, FileStatus]:
         found = {}
         for path in paths:
             try:
@@ -68,15 +66,15 @@ class FolderTree(WalkedTree, SeekableTree):
                 continue
             if stat.S_ISREG(status.st_mode):
                 is_executable = None if os.name == "nt" else bool(status.st_mode & 0o111)
-                found[path] = Status(status.st_size, is_executable)
+                found[path] = FileStatus(status.st_size, is_executable)
         return found
 
-    def _contents(self, folder: str) -> Contents:
+    def _contents(self, folder: str) -> FolderListing:
         if folder not in self._listings:
             self._listings[folder] = self._scan(folder)
         return self._listings[folder]
 
-    def _scan(self, folder: str) -> Contents:
+    def _scan(self, folder: str) -> FolderListing:
         nodes, subfolders, faults = {}, [], []
         lead, regular, is_utf8 = paths.join(folder, ""), Node.FILE, paths.NATIVE_IS_UTF8
         with os.scandir(self._place(folder)) as entries:
@@ -95,7 +93,7 @@ class FolderTree(WalkedTree, SeekableTree):
                     except OSError as error:
                         nodes[path] = Node.FAULTY
                         faults.append(unreadable(path, error))
-        return Contents(nodes, subfolders, faults)
+        return FolderListing(nodes, subfolders, faults)
 
     def _probe(self, path: str) -> Node | None:
         try:

@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence, Set
+from functools import partial
+from typing import cast
 
 from kernelsum.core import limits, paths
 from kernelsum.core.digests import HASHERS, Hasher, compute, hash_chunks
+from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
-from kernelsum.trees import members
+from kernelsum.trees import archive
+from kernelsum.trees.archive import Source, SteadySource, changed_error
 from kernelsum.trees.base import Container, Inventory, Node, Tree
-from kernelsum.trees.links import Trail, follow
-from kernelsum.trees.source import Source, changed
-from kernelsum.trees.stream.cursor import blaming
-from kernelsum.trees.stream.passes import Capture, HardLink
-from kernelsum.trees.stream.table import Entry, File, Part, Table
-from kernelsum.trees.stream.tree import CapturedTree
+from kernelsum.trees.compression import blaming
+from kernelsum.trees.rooted import Trail, follow
+from kernelsum.trees.tar_index import Capture, CapturedTree, Entry, File, HardLink, Part, Table
+from kernelsum.trees.zip import ZipTree
 
 
 def open_tar(source: Source, keep: Callable[[str], bool], engine: Engine) -> Tree:
@@ -43,7 +45,7 @@ class _Witnessed:
 
     def _check(self, sha256: bytes) -> None:
         if sha256 != self._digests["sha256"]:
-            raise changed(self._source.location)
+            raise changed_error(self._source.location)
 
 
 class Unpacking:
@@ -51,20 +53,20 @@ class Unpacking:
 
     def __init__(self, keep: Callable[[str], bool], engine: Engine) -> None:
         self._capture, self._engine = Capture(keep, engine, limits.ARCHIVE_BYTES), engine
-        self._table, self._faults = self._capture.table, members.Faults()
+        self._table, self._faults = self._capture.table, archive.Faults()
         self._links: dict[str, str] = {}
 
     def add(self, part: Part, hashers: Sequence[Hasher] = ()) -> None:
         with blaming(part.name):
             for name, entry in self._capture.members(part, stored=hashers):
-                path, is_safe = members.place(name)
+                path, is_safe = archive.member_path(name)
                 if is_safe:
                     self._place(path, self._linked(path, entry) if isinstance(entry, HardLink) else entry)
                 else:
                     self._faults.outside(path)
 
     def _linked(self, path: str, link: HardLink) -> Entry:
-        target, is_safe = members.place(link.target)
+        target, is_safe = archive.member_path(link.target)
         trail = follow(self._table, target, last=False)
         if not is_safe or trail.escapes:
             self._faults.link_out(path or ".", link.target)
@@ -100,7 +102,7 @@ class Unpacking:
 
 class TarTree(CapturedTree):
     def __init__(
-        self, table: Table, source: Source, container: Container, faults: members.Faults, engine: Engine
+        self, table: Table, source: Source, container: Container, faults: archive.Faults, engine: Engine
     ) -> None:
         super().__init__(table, source.location, source.store, [source], engine)
         self.container, self._faults = container, faults
@@ -131,3 +133,36 @@ class TarTree(CapturedTree):
         if path in self._faults.nodes:
             raise OSError("it is not a regular file")
         return super()._file(path)
+
+
+# A `.conda` package: a zip of two tars, which unpack into one folder.
+
+
+def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine) -> Tree:
+    # A zip is read out of order, so this is what ties the package's digest to the members that were hashed.
+    outer = ZipTree(SteadySource(source), ".conda")
+    nodes, faults = outer.list([""], deep=True)
+    refusal = f"{outer.location} does not open as a conda package"
+    if faults:
+        subject = "it" if faults[0].path == "." else faults[0].path
+        raise TargetError(f"{refusal}: {subject} {faults[0].message}")
+    if not outer.wraps_conda():
+        raise TargetError(
+            f"{refusal}: it must hold pkg-NAME.tar.zst, info-NAME.tar.zst, metadata.json and nothing else"
+        )
+    unpacking = Unpacking(keep, engine)
+    engine.meter.start("reading", sum(map(outer.size, nodes)))
+    for name in sorted(nodes):
+        raw = partial(_chunks, outer, name)
+        part = Part(f"{name} in {outer.location}", raw, outer.size(name), can_seek=False)
+        if name == "metadata.json":
+            # It is never unpacked, but its headers could hide another member from a streaming installer.
+            with blaming(part.name):
+                engine.meter.advance(sum(map(len, raw(0))))
+        else:
+            unpacking.add(part)
+    return unpacking.tree(outer.source, outer.source)
+
+
+def _chunks(outer: ZipTree, name: str, _offset: int) -> Iterable[bytes]:
+    return cast(Iterable[bytes], outer.chunks(name))

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from cryptography import x509
 
 from kernelsum.errors import UsageError
-from kernelsum.trust import attestations, signatures
+from kernelsum.trust import signatures
 from kernelsum.trust.subject import Refusal, Subject
 
 try:
@@ -84,7 +84,7 @@ class Keyless:
 
     def verify(self, subject: Subject, signature: bytes) -> str:
         """Any one bundle in the file will do, if that same bundle has both the signer and the subject."""
-        if not (bundles := attestations.bundles(signature)):
+        if not (bundles := signatures.keyless_bundles(signature)):
             raise Refusal(signatures.unsupported(signature) or _why_no_bundle(signature))
         sha256 = subject.digest("sha256")
         refusals = []
@@ -105,8 +105,8 @@ class Keyless:
         except Exception as error:
             raise Refusal(f"is a damaged Sigstore bundle: {_first_line(error)}") from None
         try:
-            if attestations.is_attestation(parsed):
-                attestations.check_statement(*self._verifier.verify_dsse(bundle, self._policy), sha256)
+            if signatures.is_attestation(parsed):
+                signatures.check_statement(*self._verifier.verify_dsse(bundle, self._policy), sha256)
             else:
                 hashed = Hashed(algorithm=HashAlgorithm.SHA2_256, digest=sha256)
                 self._verifier.verify_artifact(hashed, bundle, self._policy)
@@ -118,7 +118,7 @@ class Keyless:
 
 
 def _why_no_bundle(signature: bytes) -> str:
-    if attestations.holds_attestation(signature):
+    if signatures.holds_attestation(signature):
         return "is an attestation with no certificate, and one made with a key is not supported"
     return "is not a keyless Sigstore bundle: it is damaged, or was made with a key (use --key)"
 

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.utils import Prehashed, decode_ds
 
 from kernelsum.core import digests
 from kernelsum.errors import UsageError
-from kernelsum.formats.decoding import decode_text, encode_text
-from kernelsum.trust import attestations, signatures
+from kernelsum.formats.text import decode_text, encode_text
+from kernelsum.trust import signatures
 from kernelsum.trust.subject import Refusal, Subject, read_option_file
 
 PublicKey = ec.EllipticCurvePublicKey | rsa.RSAPublicKey | ed25519.Ed25519PublicKey
@@ -34,11 +34,11 @@ class Keys:
         # Only now, because a raw signature may begin like anything.
         if why := signatures.unsupported(signature):
             raise Refusal(why)
-        if attestations.holds_attestation(signature):
+        if signatures.holds_attestation(signature):
             raise Refusal(
                 "is an attestation, which --key cannot check; use --repository, or --identity and --issuer"
             )
-        if attestations.bundles(signature):
+        if signatures.keyless_bundles(signature):
             raise Refusal("is a keyless bundle; check it with --repository, or --identity and --issuer")
         if not _is_signature(raw):
             raise Refusal("is damaged, or is no signature; fetch it again")

@@ -1,14 +1,75 @@
-"""Hold a subject to every kind of trust option that was given."""
+"""`--pin` and `--lock`: the digests of the manifests and archives that are right."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
+from kernelsum.core import digests
 from kernelsum.core.manifest import Provenance
-from kernelsum.settings.options import Settings
-from kernelsum.trust.pins import Pins
-from kernelsum.trust.provenance import Commit
+from kernelsum.errors import UsageError
+from kernelsum.settings import Settings
 from kernelsum.trust.subject import Refusal, Requirement, Signed, Subject, read_option_file
+
+if TYPE_CHECKING:
+    from kernelsum.locks import Lock
+
+
+class Pins:
+    """One requirement, since a pin adds to a lock the wheels that were built in-house."""
+
+    def __init__(self, pins: Iterable[str], locks: "Sequence[Lock]") -> None:
+        self.pins = tuple(dict.fromkeys(map(_parse, pins)))
+        self._signers = {
+            digest: f"lock {lock.location}"
+            for lock in locks
+            for package in lock.packages
+            for digest in package.hashes
+        }
+        self._what = "is not in the lock" if locks else "matches no pin"
+        self._signers |= {("sha256", pin): f"pin {pin.hex()}" for pin in self.pins}
+        self._algorithms = sorted({algorithm for algorithm, _ in self._signers})
+
+    def check(self, subject: Subject) -> str:
+        for algorithm in self._algorithms:
+            if signer := self._signers.get((algorithm, subject.digest(algorithm))):
+                return signer
+        actual = "" if subject.is_private() else f" (its sha256 is {subject.digest('sha256').hex()})"
+        raise Refusal(f"{self._what}{actual}: it was changed, or belongs to another release")
+
+
+def _parse(pin: str) -> bytes:
+    """Also as `sha256:HEX`, or as a whole line of sha256sum."""
+    text = next(iter(pin.split()), "")
+    try:
+        return digests.decode(
+            text[7:] if text.lower().startswith(("sha256:", "sha256=")) else text, 32, "hex"
+        )[0]
+    except ValueError:
+        raise UsageError(f"--pin {pin!r} is not a sha256 digest; give all 64 hex digits") from None
+
+
+# `--commit`: what the manifest says of its own origin, which authenticates nothing.
+
+
+class Commit:
+    def __init__(self, commit: str) -> None:
+        self._commit = commit.strip().lower()
+        if not re.fullmatch(r"[0-9a-f]+", self._commit):
+            raise UsageError(f"--commit takes a commit hash, not {commit!r}; try `git rev-parse`")
+
+    def check(self, provenance: Provenance) -> None:
+        if provenance.commit is None:
+            raise Refusal("names no commit in provenance.kernel, which --commit needs")
+        if provenance.commit.lower() != self._commit:
+            hint = "; give the full hash" if provenance.commit.lower().startswith(self._commit) else ""
+            raise Refusal(f"was built from commit {provenance.commit}, not {self._commit}{hint}")
+        if provenance.dirty:
+            raise Refusal(f"was built from {provenance.commit} with uncommitted changes")
+
+
+# Hold a subject to every kind of trust option that was given.
+
 
 if TYPE_CHECKING:
     from kernelsum.locks import Lock

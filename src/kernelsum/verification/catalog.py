@@ -1,20 +1,75 @@
-"""All that is claimed of a target, and on whose word. Only manifests are read."""
+"""Authenticate the outermost manifests, and pass their trust on to the manifests that they list."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelsum import formats
-from kernelsum.core import digests, lookalikes, paths, pycache
-from kernelsum.core.findings import Finding, finding
+from kernelsum.core import digests, paths
+from kernelsum.core.findings import Finding, finding, recognise_lookalike
 from kernelsum.core.manifest import Claim, FileDigest
 from kernelsum.formats import Candidate
 from kernelsum.hashing.engine import Plan
-from kernelsum.targets import placement
-from kernelsum.targets.placement import PlacedManifest
+from kernelsum.targets.manifests import (
+    PlacedManifest,
+    check_budget,
+    from_bytes,
+    place_under_root,
+    read_contents,
+    size_of,
+)
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Tree
-from kernelsum.trust.policy import Policy
-from kernelsum.verification import endorsement, plan
+from kernelsum.trust.policy import Policy, Trust
+from kernelsum.verification import measure
+
+
+def authenticated(placed: PlacedManifest, policy: Policy) -> PlacedManifest:
+    if placed.trust or not policy.asks_anything:
+        return placed
+    if placed.failure:
+        # Its own finding could be waived, and this one cannot.
+        return placed._replace(trust=Trust(refusal="cannot be read, so it cannot be authenticated"))
+    return placed._replace(trust=policy.authenticate(placed.subjects, placed.manifest.provenance))
+
+
+def proves(entry: FileDigest, data: bytes) -> bool:
+    return entry.algorithm in digests.STRONG and digests.compute(entry.algorithm, data) == entry.digest
+
+
+def _find_signers(manifests: Sequence[PlacedManifest]) -> dict[str, str]:
+    found = {
+        placed.label: placed.trust.signer for placed in manifests if placed.trust and placed.trust.signer
+    }
+    waiting = {p.path: p for p in manifests if p.path and not p.failure and p.label not in found}
+    endorsed = [placed for placed in manifests if placed.label in found]
+    for outer in endorsed:
+        for entry in outer.files if waiting else ():
+            if entry.path in waiting and proves(entry, waiting[entry.path].data):
+                endorsed.append(inner := waiting.pop(entry.path))
+                found[inner.label] = found[outer.label]
+    return found
+
+
+def _refusals(tree: Tree, outermost: Sequence[PlacedManifest], signers: Mapping[str, str]) -> list[Finding]:
+    return [
+        finding(
+            "untrusted", "." if tree.container and placed.path else placed.label, refusal, (placed.label,)
+        )
+        for placed in outermost
+        if placed.trust and (refusal := placed.trust.refusal)
+        if placed.label not in signers and not placed.is_advisory
+    ]
+
+
+def _pins_used(manifests: Sequence[PlacedManifest], policy: Policy) -> frozenset[bytes]:
+    """A pin for a nested manifest did match something."""
+    nested = policy.matched_pins(
+        subject for placed in manifests if placed.listed_by for subject in placed.subjects
+    )
+    return nested.union(*(placed.trust.pins for placed in manifests if placed.trust))
+
+
+# All that is claimed of a target, and on whose word. Only manifests are read.
 
 
 class Catalog(NamedTuple):
@@ -40,19 +95,19 @@ class Catalog(NamedTuple):
 
 
 def catalog(target: Target, policy: Policy) -> Catalog:
-    outermost = [endorsement.authenticated(placed, policy) for placed in target.outermost]
+    outermost = [authenticated(placed, policy) for placed in target.outermost]
     manifests, contents, remarks = _inwards(target, outermost)
-    signers = endorsement.signers(manifests)
+    signers = _find_signers(manifests)
     package_of: dict[str, str] = {}
     for placed in manifests:
         package_of[placed.label] = package_of[placed.listed_by] if placed.listed_by else placed.label
-    listed = plan.listed(manifests)
+    listed = measure.plan_digests(manifests)
     findings = [
         *(item for placed in manifests for item in _inspect(placed)),
         *remarks,
-        *endorsement.refusals(target.tree, outermost, signers),
+        *_refusals(target.tree, outermost, signers),
     ]
-    pins = endorsement.pins_used(manifests, policy)
+    pins = _pins_used(manifests, policy)
     omitted = _omitted(target.tree, manifests, listed)
     return Catalog(manifests, package_of, signers, pins, listed, contents, omitted, findings)
 
@@ -63,13 +118,13 @@ def _inwards(
     """Follow the manifests that a manifest lists with a strong digest that matches, a level at a time."""
     tree, manifests, remarks = target.tree, list(outermost), []
     contents = {placed.path: placed.data for placed in outermost if placed.path and not placed.failure}
-    seen, held = {placed.path for placed in outermost}, placement.size_of(outermost)
+    seen, held = {placed.path for placed in outermost}, size_of(outermost)
     level = outermost if target.scope.follows_nested else []
     while named := _named_manifests(level, seen):
         level = []
-        for path, data in placement.contents(tree, named):
+        for path, data in read_contents(tree, named):
             # One that is absent or differs is a listed file like any other, so the comparison reports it.
-            vouchers = [v for v in named[path] if isinstance(data, bytes) and endorsement.proves(v[1], data)]
+            vouchers = [v for v in named[path] if isinstance(data, bytes) and proves(v[1], data)]
             if not vouchers or isinstance(data, OSError):
                 continue
             seen.add(path)
@@ -81,10 +136,10 @@ def _inwards(
                 message = f"is named like a manifest, but was checked as an ordinary file: it {why}"
                 remarks.append(finding("nonstandard", path, message, (outer,)))
                 continue
-            placement.check_budget(tree, held := held + len(data))
+            check_budget(tree, held := held + len(data))
             contents[path] = data
-            nested = placement.parsed(tree, path, root, data, manifest)._replace(listed_by=outer)
-            level.append(placement.under_root(nested, tree))
+            nested = from_bytes(tree, path, root, data, manifest)._replace(listed_by=outer)
+            level.append(place_under_root(nested, tree))
         level.sort(key=lambda placed: placed.label)
         manifests += level
     return manifests, contents, remarks
@@ -112,7 +167,7 @@ def _inspect(placed: PlacedManifest) -> list[Finding]:
     message = "is absolute or leaves the package, so it was not opened"
     found = [finding("unsafe-path", path, message, own) for path in placed.unsafe]
     if manifest.problem:
-        cause, fault, remedy = lookalikes.recognise(placed.data) or (None, manifest.problem, None)
+        cause, fault, remedy = recognise_lookalike(placed.data) or (None, manifest.problem, None)
         found.append(finding("malformed", label, fault, own, cause=cause, remedy=remedy))
     elif manifest.lacks_digest:
         remedy = "Build it again with a current kernel-builder."
@@ -147,7 +202,7 @@ def _omitted(tree: Tree, manifests: Sequence[PlacedManifest], listed: Plan) -> d
     return {
         path: label
         for path, label in omitted.items()
-        if not (pycache.match(path) or (path in empty and paths.locked_by(path) in listed))
+        if not (paths.match_cache(path) or (path in empty and paths.locked_by(path) in listed))
     }
 
 

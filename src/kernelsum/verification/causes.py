@@ -1,17 +1,65 @@
-"""Say why a file differs. Nothing here changes a finding's kind or severity, or runs for an intact tree."""
+"""Distributions that own the same paths with different bytes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from kernelsum.core import digests, lookalikes, paths, shell
+from kernelsum.core import digests, paths, shell
 from kernelsum.core.digests import Hashed
-from kernelsum.core.findings import Cause, Finding, amended
+from kernelsum.core.findings import LOOKALIKE_HEAD_BYTES, Cause, Finding, amended, recognise_lookalike
 from kernelsum.core.manifest import Claim, FileDigest
 from kernelsum.core.report import Repair
 from kernelsum.targets.target import Context, Target
-from kernelsum.verification import compare, overlaps
+from kernelsum.verification import compare
 from kernelsum.verification.catalog import Catalog
+
+_KEEP_ONE = "Uninstall all of these distributions, then install only one of them"
+
+
+def _explain_overlaps(
+    modified: Collection[str],
+    target: Target,
+    claimed: Catalog,
+    hashed: Mapping[str, Hashed],
+    is_anchored: bool,
+) -> dict[str, tuple[Cause, str, str]]:
+    """The cause, message and remedy for each modified file that holds another distribution's bytes."""
+    # A cause can be waived, so in an anchored run no record that was not authenticated may supply one.
+    owners = [
+        p for p in claimed.manifests if not p.listed_by and (p.label in claimed.signers or not is_anchored)
+    ]
+    names = {placed.manifest.provenance[:2] for placed in owners}
+    owners += [
+        p for p in (() if is_anchored else target.neighbours()) if p.manifest.provenance[:2] not in names
+    ]
+    titles = {placed.label: " ".join(filter(None, placed.manifest.provenance[:2])) for placed in owners}
+    # For each path, the distributions whose bytes it holds and those whose bytes it does not.
+    outcomes: dict[str, tuple[set[str], set[str]]] = {}
+    beats: dict[str, set[str]] = defaultdict(set)
+    for path, claims in compare.claims_on(owners, hashed).items():
+        if len(claims) > 1:
+            winners = {claim.manifest for claim in claims if compare.proves(claim.entry, hashed[path])}
+            losers = {claim.manifest for claim in claims if claim.entry.digest} - winners
+            outcomes[path] = winners, losers
+            for winner in winners:
+                beats[winner] |= losers
+    found: dict[str, tuple[Cause, str, str]] = {}
+    for path in modified:
+        winners, losers = outcomes.get(path, (set(), set()))
+        if not (winners and losers):
+            continue
+        message = f"holds the bytes of {titles[min(winners)]}"
+        if mixed := [loser for loser in losers if beats[loser] & winners]:
+            message += f", while other files that both own hold those of {titles[min(mixed)]}"
+            found[path] = "mixed", message, f"{_KEEP_ONE}."
+        else:
+            remedy = f"{_KEEP_ONE}. If the one that won is the one you want, waive the cause overwritten."
+            found[path] = "overwritten", f"{message}, which owns this path too", remedy
+    return found
+
+
+# Say why a file differs. Nothing here changes a finding's kind or severity, or runs for an intact tree.
+
 
 # git converts only what it takes for text, but a transfer in text mode converts anything.
 _LARGEST_TEXT = 16 << 20
@@ -62,7 +110,7 @@ def explain(
     changed |= _by_content(differing, hashed, target)
     changed |= _swapped(differing, hashed, claimed)
     if differing and target.runtime:
-        found = overlaps.explain(differing.keys(), target, claimed, hashed, context.settings.is_anchored)
+        found = _explain_overlaps(differing.keys(), target, claimed, hashed, context.settings.is_anchored)
         changed |= {path: Explanation(*explanation) for path, explanation in found.items()}
     by_kind = {"missing": absent, "modified": changed}
     findings = [
@@ -128,10 +176,10 @@ def _by_content(
     differing: Mapping[str, Sequence[FileDigest]], hashed: Mapping[str, Hashed], target: Target
 ) -> dict[str, Explanation]:
     explained, convertible = {}, []
-    for path, head in target.tree.read(differing, lookalikes.HEAD_BYTES):
+    for path, head in target.tree.read(differing, LOOKALIKE_HEAD_BYTES):
         if isinstance(head, bytes):
             sha256 = next((entry.digest for entry in differing[path] if entry.algorithm == "sha256"), None)
-            lookalike = lookalikes.recognise(head, sha256)
+            lookalike = recognise_lookalike(head, sha256)
             if lookalike and not (lookalike.cause == "html-page" and path.endswith((".html", ".htm"))):
                 # An installer puts the right file back whatever took its place.
                 explained[path] = Explanation(*lookalike[:2], None if target.runtime else lookalike.remedy)

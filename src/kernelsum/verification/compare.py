@@ -6,8 +6,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from kernelsum.core.digests import STRONG, Hashed
 from kernelsum.core.findings import Finding, finding, unreadable
 from kernelsum.core.manifest import Claim, FileDigest
-from kernelsum.hashing.results import Digests
-from kernelsum.targets.placement import PlacedManifest
+from kernelsum.hashing.engine import Digests
+from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Node
 
 

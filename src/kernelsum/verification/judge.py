@@ -1,24 +1,25 @@
 """The verdict on every path, from what is claimed, what is there and what was measured. No I/O."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
-from kernelsum.core import paths, pycache
+from kernelsum.core import paths
 from kernelsum.core.findings import Finding, Gap, GapKind, finding, unreadable
 from kernelsum.core.manifest import Claim
 from kernelsum.formats import record
 from kernelsum.hashing.engine import Measurements
-from kernelsum.targets.placement import PlacedManifest
-from kernelsum.targets.target import EXEMPT, PROVEN, STRAY, Standing
-from kernelsum.trees.base import Node
+from kernelsum.targets.manifests import PlacedManifest
+from kernelsum.targets.target import EXEMPT, PROVEN, UNLISTED, PathStatus
+from kernelsum.trees.base import FileStatus, Node, Tree
 from kernelsum.verification import compare
 from kernelsum.verification.catalog import Catalog
 from kernelsum.verification.survey import Survey
 
 _PYTHON = re.compile(r"\.(?:py[cwd]?|pth)$|\.(?:cpython|abi3|pypy)[^/]*\.so$|/__init__\.[^/]*$")
-_HARMLESS_LINK = Standing(
+_HARMLESS_LINK = PathStatus(
     "gap", "is a link to a verified folder that holds no Python", None, "link-to-verified"
 )
 
@@ -47,8 +48,8 @@ def judge(
     gaps, caches = [], []
     for path, claims in doubtful.items():
         node, found = nodes.get(path), measured.hashed.get(path)
-        standing = present.standing.get(path, STRAY)
-        if present.has_caches and node in (None, Node.FILE) and pycache.match(path):
+        standing = present.standing.get(path, UNLISTED)
+        if present.has_caches and node in (None, Node.FILE) and paths.match_cache(path):
             # Python rewrites and drops caches, so one that differs is left to the bytecode check.
             if not (found and any(compare.proves(claim.entry, found) for claim in claims)):
                 unproven.add(path)
@@ -78,12 +79,12 @@ def judge(
             findings.append(finding("unlisted", path, message, around(path), cause=standing.cause))
         else:
             gaps.append(
-                _gap(path, standing, "unverified" if pycache.tool_of(path) else "unlisted", around(path))
+                _gap(path, standing, "unverified" if paths.tool_of_cache(path) else "unlisted", around(path))
             )
     return Judgement(findings, gaps, doubtful, unproven, caches)
 
 
-def _passes(standing: Standing, is_anchored: bool) -> bool:
+def _passes(standing: PathStatus, is_anchored: bool) -> bool:
     return standing.kind in ("outside", "exempt", "proven") or (standing.kind == "doubt" and not is_anchored)
 
 
@@ -92,11 +93,11 @@ def _may_be_absent(path: str) -> bool:
     return record.needs_no_digest(path) or path.endswith(".pyc")
 
 
-def _gap(path: str, standing: Standing, kind: GapKind, manifests: tuple[str, ...]) -> Gap:
+def _gap(path: str, standing: PathStatus, kind: GapKind, manifests: tuple[str, ...]) -> Gap:
     return Gap(path, standing.why, kind, manifests, standing.group, circumstance=standing.circumstance)
 
 
-def _harmless_links(present: Survey, listed: Set[str], unproven: Set[str]) -> dict[str, Standing]:
+def _harmless_links(present: Survey, listed: Set[str], unproven: Set[str]) -> dict[str, PathStatus]:
     """FlashInfer links its header folders at run time. Such a link adds no bytes and no module."""
     filled, tainted = set(), set()
     for path, node in present.behind_links.items():
@@ -141,3 +142,64 @@ def _nearest_manifests(manifests: Sequence[PlacedManifest]) -> Callable[[str], t
         return () if folder is None else by_folder()[folder]
 
     return nearest
+
+
+# What could not be checked is a warning in a plain run, and an error in an anchored one.
+
+
+_DOCUMENT = re.compile(r"(?:README|LICENSE|NOTICE)(?:\.txt|\.rst)?|.*\.md|\.gitattributes|\.gitignore", re.S)
+# All that stays a warning in an anchored run. None of it can put code where a loader would find it.
+EXCEPTIONS: dict[str, Callable[[Gap, FileStatus | None], bool]] = {
+    "An empty file": lambda _, file: file is not None and not file.size,
+    "A document": lambda gap, file: file is not None and bool(_DOCUMENT.fullmatch(paths.base_name(gap.path))),
+    "A link to a verified folder that holds no Python": lambda gap, _: gap.circumstance == "link-to-verified",
+    "A link that conda lists, and that leads to no file": lambda gap, _: gap.circumstance == "conda-link",
+    "A Hub repository that holds no kernel": lambda gap, _: gap.circumstance == "other-repository",
+}
+_REMEDY = "Remove it, or waive it if you trust it: a pin, signature or lock leaves nothing unchecked."
+_SHOWN_NAMES = 5
+
+
+def to_findings(notes: Sequence[Finding | Gap], tree: Tree, is_anchored: bool) -> list[Finding]:
+    """The findings among the notes, and those that the gaps among them become."""
+    gaps = [note for note in notes if isinstance(note, Gap)]
+    found = [note for note in notes if isinstance(note, Finding)]
+    if not is_anchored:
+        return found + _warnings(gaps)
+    files = tree.status(gap.path for gap in gaps)
+    excepted = []
+    for gap in gaps:
+        if any(applies(gap, files.get(gap.path)) for applies in EXCEPTIONS.values()):
+            excepted.append(gap)
+        else:
+            found.append(finding(gap.kind, gap.path, gap.why, gap.manifests, remedy=gap.remedy or _REMEDY))
+    return found + _warnings(excepted)
+
+
+def _warnings(gaps: Iterable[Gap]) -> list[Finding]:
+    found = []
+    groups: dict[tuple[str, str], list[Gap]] = defaultdict(list)
+    for gap in gaps:
+        if gap.group is None:
+            found.append(finding("uncovered", gap.path, gap.why, gap.manifests, remedy=gap.remedy))
+        else:
+            groups[gap.group, gap.why].append(gap)
+    for (folder, why), group in groups.items():
+        inside = sorted(gap.path.removeprefix(f"{folder}/") for gap in group)
+        names = list(dict.fromkeys(path.replace("../", "").strip("/").partition("/")[0] for path in inside))
+        shown = ", ".join(names[:_SHOWN_NAMES]) + (", ..." if len(names) > _SHOWN_NAMES else "")
+        if len(group) == 1:
+            message = (
+                f"{inside[0]} {why}"
+                if folder == "."
+                else f"has a file that was not checked: {inside[0]} {why}"
+            )
+        else:
+            lead = f"{len(group):,} files were" if folder == "." else f"has {len(group):,} files that were"
+            message = f"{lead} not checked ({shown}): each {why}"
+        manifests = tuple(dict.fromkeys(label for gap in group for label in gap.manifests))
+        is_shared = not all(gap.manifests for gap in group)
+        found.append(
+            finding("uncovered", folder, message, () if is_shared else manifests, remedy=group[0].remedy)
+        )
+    return found

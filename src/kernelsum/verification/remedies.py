@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from kernelsum.core import paths, shell
-from kernelsum.core.findings import Finding, Kind, amended, fails
+from kernelsum.core.findings import Finding, FindingKind, amended, fails
 from kernelsum.core.report import Repair
-from kernelsum.targets.environment import markers
+from kernelsum.targets.environments import layout
 from kernelsum.targets.target import Target
 from kernelsum.verification.catalog import Catalog
 
 # What a new copy of the package would mend.
-_DAMAGE: tuple[Kind, ...] = ("missing", "modified", "unreadable", "malformed")
+_DAMAGE: tuple[FindingKind, ...] = ("missing", "modified", "unreadable", "malformed")
 _NEW_COPY = "Download or build the package again."
-_ADVICE: dict[Kind, str] = {
+_ADVICE: dict[FindingKind, str] = {
     "malformed": "Fetch the raw manifest again, or report the fault to its publisher.",
     "untrusted": "Do not use it. Check that the pin, key, identity or lock belongs to this release.",
     "unsafe-path": "Do not unpack it. Ask its publisher for names that stay inside the package.",
@@ -80,7 +80,7 @@ def _casts_doubt(item: Finding, claimed: Catalog) -> bool:
     if item.path in claimed.package_of:
         return item.kind in (*_DAMAGE, "unverified")
     is_unchecked = item.kind in ("unverified", "uncovered") and not item.manifests
-    return is_unchecked and item.path.endswith(markers.INFO_SUFFIXES)
+    return is_unchecked and item.path.endswith(layout.INFO_SUFFIXES)
 
 
 def merged(steps: Iterable[Repair]) -> tuple[Repair, ...]:

@@ -4,22 +4,22 @@ from collections.abc import Mapping, Set
 from itertools import filterfalse
 from typing import NamedTuple
 
-from kernelsum.core import paths, pycache
+from kernelsum.core import paths
 from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
-from kernelsum.settings.options import Settings
-from kernelsum.targets.target import EXEMPT, STRAY, Standing, Target
+from kernelsum.settings import Settings
+from kernelsum.targets.target import EXEMPT, UNLISTED, PathStatus, Target
 from kernelsum.trees.base import Node, Tree
 from kernelsum.trees.folder import real_name
 from kernelsum.verification.catalog import Catalog
 
-_CACHE = Standing("cache")
+_CACHE = PathStatus("cache")
 
 
 class Survey(NamedTuple):
     nodes: Mapping[str, Node]
     faults: tuple[Finding, ...]
-    standing: Mapping[str, Standing]
+    standing: Mapping[str, PathStatus]
     # Where each unlisted link to a folder leads, what lies there, and which links have an empty lock beside.
     links: Mapping[str, str]
     behind_links: Mapping[str, Node]
@@ -33,7 +33,7 @@ def survey(target: Target, claimed: Catalog, settings: Settings) -> Survey:
     nodes, faults = target.scope.inventory(listed.keys())
     bare = {path: nodes[path] for path in filterfalse(listed.get, nodes) if nodes[path] is not Node.FOLDER}
     given = target.scope.standings({path: node for path, node in bare.items() if node is not Node.FAULTY})
-    standing = {path: given.get(path, STRAY) for path, node in bare.items() if node is not Node.FAULTY}
+    standing = {path: given.get(path, UNLISTED) for path, node in bare.items() if node is not Node.FAULTY}
     files = {path for path in standing if bare[path] is Node.FILE}
     own = {path for placed in target.outermost for path in placed.own_files()} | _given_files(tree, settings)
     standing |= dict.fromkeys(own & files, EXEMPT)
@@ -56,16 +56,16 @@ def survey(target: Target, claimed: Catalog, settings: Settings) -> Survey:
     return Survey(nodes, faults, standing, links, behind_links, link_locks, has_caches=True)
 
 
-def _is_undecided(standing: Standing) -> bool:
-    return standing == STRAY or (standing.kind == "gap" and not standing.circumstance)
+def _is_undecided(standing: PathStatus) -> bool:
+    return standing == UNLISTED or (standing.kind == "gap" and not standing.circumstance)
 
 
-def _as_cache(path: str, standing: Standing, listed: Set[str]) -> Standing | None:
+def _as_cache(path: str, standing: PathStatus, listed: Set[str]) -> PathStatus | None:
     """Caches need no listing. Python's are checked against their sources, and other tools' cannot be."""
-    if source := pycache.source_of(path):
-        return _CACHE if standing == STRAY or source in listed or path in listed else None
-    if _is_undecided(standing) and (tool := pycache.tool_of(path)):
-        return Standing("gap", f"is a cache of {tool}, which cannot be checked and is safe to delete", ".")
+    if source := paths.source_of_cache(path):
+        return _CACHE if standing == UNLISTED or source in listed or path in listed else None
+    if _is_undecided(standing) and (tool := paths.tool_of_cache(path)):
+        return PathStatus("gap", f"is a cache of {tool}, which cannot be checked and is safe to delete", ".")
     return None
 
 

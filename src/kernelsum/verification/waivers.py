@@ -15,7 +15,7 @@ _LITERAL_START, _LITERAL_END = re.compile(r"[^*?[]*"), re.compile(r"[^*?\]]*\Z")
 _TELLING_CHARACTERS = 8
 
 
-class Settled(NamedTuple):
+class WaiverResult(NamedTuple):
     findings: Sequence[Finding]
     rules_used: frozenset[str]
 
@@ -58,7 +58,7 @@ class Waivers:
         """The errors that are not waived."""
         return [item for item in findings if item.severity == "error" and not self.matching(item)]
 
-    def settle(self, label: str, findings: Sequence[Finding]) -> Settled:
+    def settle(self, label: str, findings: Sequence[Finding]) -> WaiverResult:
         """A target's findings in a stable order. A waived error never hides the next one on its path."""
         settled, used = [], set()
         failed: set[str] = set()
@@ -72,7 +72,7 @@ class Waivers:
             if item.severity == "error" and not rules:
                 failed.add(item.path)
             settled.append(amended(item, target=label, severity="waived" if rules else item.severity))
-        return Settled(settled, frozenset(used))
+        return WaiverResult(settled, frozenset(used))
 
     def unused(self, used: Iterable[str]) -> list[Finding]:
         left = self.rules.keys() - used

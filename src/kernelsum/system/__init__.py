@@ -1,0 +1,1 @@
+"""Threads, child processes and atomic writes. Nothing here knows of digests or manifests."""

@@ -1,1 +1,0 @@
-"""Container images, read in place."""

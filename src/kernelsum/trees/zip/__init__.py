@@ -1,1 +1,0 @@
-"""Wheels and zips, read in place."""
