@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from kernelsum import model, output
 from kernelsum.authoring import convert
 from kernelsum.core import manifest as plain
-from kernelsum.core.findings import finding
+from kernelsum.core.findings import Finding
 from kernelsum.errors import UsageError
 from kernelsum.model import Diff, FileDigest, Manifest, Report
 from kernelsum.settings import (
@@ -159,7 +159,7 @@ def _published(placed: PlacedManifest, label: str, policy: Policy) -> Manifest:
     if not placed.failure and (
         refusal := policy.authenticate(placed.subjects, placed.manifest.provenance).refusal
     ):
-        raise model.failure([finding("untrusted", label, refusal)])
+        raise model.failure([Finding("untrusted", label, refusal)])
     manifest = convert.require_complete(placed, label)
     name, version, backend, commit, *_ = manifest.provenance
     return Manifest(

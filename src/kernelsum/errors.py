@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernelsum.core.findings import Finding
+    from kernelsum.core.report import ReportedFinding
 
 
 class KernelsumError(Exception):
@@ -32,7 +32,7 @@ class LimitError(KernelsumError):
 class IntegrityError(KernelsumError):
     """Files are not what their manifest says. `findings` holds every difference that fails."""
 
-    def __init__(self, message: str, findings: Sequence[Finding] = ()) -> None:
+    def __init__(self, message: str, findings: Sequence[ReportedFinding] = ()) -> None:
         super().__init__(message)
         self.findings = tuple(findings)
 

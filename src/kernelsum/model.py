@@ -95,7 +95,7 @@ class Manifest(_Model, frozen=True):
         algorithms = tuple({str(claim.entry.algorithm) for claim in claims if claim.entry.digest})
         content = data.tobytes() if isinstance(data, memoryview) else data
         if paths.escapes(path):
-            raise failure([findings.finding("unsafe-path", path, "is absolute or leaves the package")])
+            raise failure([findings.Finding("unsafe-path", path, "is absolute or leaves the package")])
         if problems := compare.judge_read(path, claims, digests.hash_chunks((content,), algorithms)):
             raise failure(problems[:1])
 
@@ -108,7 +108,7 @@ class Manifest(_Model, frozen=True):
         return claims
 
 
-class Finding(_Model, findings.Finding, frozen=True):
+class Finding(_Model, report.ReportedFinding, frozen=True):
     """One difference between a target and its manifests."""
 
 
@@ -151,8 +151,9 @@ class Report(_Model, report.Report, frozen=True):
         return wording.plain(text.TextReport().report(self)).rstrip()
 
 
-def failure(found: Sequence[findings.Finding]) -> IntegrityError:
+def failure(problems: Sequence[findings.Finding], target: str = "") -> IntegrityError:
     """The error for findings that were met outside a run."""
+    found = [report.reported(problem, target) for problem in problems]
     sentences = (": ".join(filter(None, (item.target, item.kind, wording.sentence(item)))) for item in found)
     return IntegrityError(
         "\n".join(map(wording.printable, sentences)), list(map(Finding.model_validate, found))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kernelsum.core import paths
 from kernelsum.core.digests import Hashed, hash_chunks
-from kernelsum.core.findings import Finding, amended
+from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import Claim
 from kernelsum.errors import IntegrityError, TargetError, UsageError
 from kernelsum.settings import StrPath, TrustOptions, as_string, validate_options
@@ -63,7 +63,7 @@ class Package:
         claimed = catalog(target, policy)
         # An archive's faults are known once it is open. A folder's are met as each file is read.
         faults = target.scope.inventory(claimed.listed.keys()).faults if target.tree.container else ()
-        notes = [note for note in target.notes if isinstance(note, Finding)]
+        notes = target.notes
         errors = [item for item in (*claimed.findings, *notes, *faults) if item.severity == "error"]
         if refusals := [
             item for item in errors if item.kind in ("malformed", "untrusted") or item.path == "."
@@ -131,7 +131,7 @@ class Package:
         # pydantic takes a while to import, and a loader that meets no fault never needs it.
         from kernelsum import model
 
-        return model.failure([amended(pipeline.located(self._tree, f), target=self._label) for f in findings])
+        return model.failure([pipeline.located(self._tree, f) for f in findings], self._label)
 
     def close(self) -> None:
         """Release an archive's file. A folder holds nothing open."""

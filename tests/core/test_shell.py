@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelsum.core import shell
-from kernelsum.core.report import Repair
 from kernelsum.reports.wording import printable
 
 NAMES = st.lists(st.sampled_from([*"a é$`'\"\\\n;*#:[!~", " Run `", "`, then `", "\udcff"]), min_size=1).map(
@@ -14,7 +13,6 @@ NAMES = st.lists(st.sampled_from([*"a é$`'\"\\\n;*#:[!~", " Run `", "`, then `"
 
 
 @given(NAMES)
-def test_a_name_survives_a_remedy_a_report_and_the_shell(name):
-    step = Repair("Say it.", (shell.command("printf", "%s", name),))
-    (command,) = shell.repair(printable(shell.sentence(step))).commands
+def test_a_name_survives_a_report_and_the_shell(name):
+    (command,) = map(printable, shell.command_lines([shell.command("printf", "%s", name)]))
     assert subprocess.run(["bash", "-c", command], capture_output=True).stdout == os.fsencode(name)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from markdown_it import MarkdownIt
 
-from kernelsum.core.findings import fails, finding
-from kernelsum.core.report import ManifestSummary, Report, TargetSummary
+from kernelsum.core.findings import Finding, fails
+from kernelsum.core.report import ManifestSummary, Report, TargetSummary, reported
 from kernelsum.reports.text import TextReport
 from kernelsum.reports.wording import plain
 
@@ -15,7 +15,7 @@ def manifest(path, target="t", *, by=None, listed_by=None):
 
 
 def found(kind, path, *manifests, target="t", message="is wrong", **fields):
-    return replace(finding(kind, path, message, manifests), target=target, **fields)
+    return replace(reported(Finding(kind, path, message, manifests), target), **fields)
 
 
 def report(manifests=(), findings=(), *, strict=False, targets=None, repairs=()):

@@ -49,12 +49,12 @@ def test_a_difference_under_another_release_is_a_gap(machine, target):
     (gap,) = result.gaps
     assert (gap.kind, gap.group, result.findings, result.checked) == ("unverified", ".", [], 0)
     assert VERSION in gap.why and OTHER in gap.why and result.source_of == {CACHE: "m.py"}
-    assert f"`--python '{target}/bin/python'`" in gap.remedy and "trust" in gap.remedy
+    assert f"`--python '{target}/bin/python'`" in gap.remedy.advice and "trust" in gap.remedy
 
 
 def test_a_name_that_would_end_the_command_is_left_out(machine, target):
     (gap,) = check(target.rename(target.with_name("a`b")), recorded=OTHER).gaps
-    assert f"`--python {NAME}`" in gap.remedy and OTHER in gap.remedy
+    assert f"`--python {NAME}`" in gap.remedy.advice and OTHER in gap.remedy
 
 
 def test_a_body_that_is_no_code_fails_under_any_release(machine, target):
@@ -120,7 +120,7 @@ def test_all_that_cannot_be_judged_shares_one_reason(machine, target):
 def test_the_right_tag_with_another_magic_number(machine, target):
     foreign(target, TAG)
     (gap,) = check(target).gaps
-    assert f"`--python {NAME}`" in gap.remedy
+    assert f"`--python {NAME}`" in gap.remedy.advice
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ def _find_baseline_files(folder: Tree, context: Context) -> Baseline:
         found.others.update(
             paths.seen_from(first.prefix, f"{target.tree.real('')}/{path}")
             for path, standing in present.standing.items()
-            if standing.kind in ("gap", "doubt") or (standing == UNLISTED and path in claimed.listed)
+            if standing.kind in ("uncovered", "uncovered-if-anchored")
+            or (standing == UNLISTED and path in claimed.listed)
             if present.nodes[path] is Node.FILE and paths.CACHE_FOLDER not in path.split("/")
         )
     return found

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from kernelsum.core import paths
-from kernelsum.core.findings import Finding, Gap
+from kernelsum.core.findings import Finding
 from kernelsum.trees.base import Tree
 
 # These wrote a header of their own, which cannot be read as Python's.
@@ -95,7 +95,7 @@ class BytecodeRequest(NamedTuple):
 
 class BytecodeResult(NamedTuple):
     findings: Sequence[Finding]
-    gaps: Sequence[Gap]
+    gaps: Sequence[Finding]
     checked: int
     skipped: int
     # For each path in the findings and gaps, its source's path in the tree.

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from kernelsum.bytecode import interpreters
 from kernelsum.bytecode.caches import BytecodeRequest, BytecodeResult, CacheOutcome, Verdict
-from kernelsum.core.findings import Finding, Gap, finding, unreadable
+from kernelsum.core.findings import Finding, uncovered, unreadable
+from kernelsum.core.shell import Remedy
 
 _PASSING = (CacheOutcome.SAME, CacheOutcome.HARMLESS)
 _FAILING = (CacheOutcome.DIFFERS, CacheOutcome.REJECTED)
@@ -40,16 +41,18 @@ def result(verdicts: Sequence[Verdict], request: BytecodeRequest, *, is_on_host:
 def _finding(verdict: Verdict) -> Finding | None:
     cache, outcome, detail = verdict
     if outcome in _FAILING:
-        return finding("bytecode", cache.path, f"is not what Python {detail} compiles; deleting it is safe")
+        return Finding("bytecode", cache.path, f"is not what Python {detail} compiles; deleting it is safe")
     if outcome is CacheOutcome.UNFINISHED:
-        remedy = "Delete the cache, which is safe."
-        return finding("unverified", cache.path, f"was not checked, because {detail}", remedy=remedy)
+        remedy = Remedy("Delete the cache, which is safe.")
+        return Finding("unverified", cache.path, f"was not checked, because {detail}", remedy=remedy)
     return unreadable(cache.path, OSError(detail)) if outcome is CacheOutcome.UNREADABLE else None
 
 
-def _gaps(verdicts: Iterable[Verdict], why: str, remedy: str) -> list[Gap]:
+def _gaps(verdicts: Iterable[Verdict], why: str, remedy: str) -> list[Finding]:
     """Never silent: the tree wrote the tag and the record, so an anchored run must fail on these."""
-    return [Gap(each.cache.path, why, "unverified", group=".", remedy=remedy) for each in verdicts]
+    return [
+        uncovered(each.cache.path, why, "unverified", group=".", remedy=Remedy(remedy)) for each in verdicts
+    ]
 
 
 def _why(verdicts: Sequence[Verdict], recorded: str | None) -> str:

@@ -1,9 +1,9 @@
 """What a check reports: findings, and the gaps that become findings."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, Protocol, get_args
 
+from kernelsum.core.shell import Remedy
 from kernelsum.errors import reason
 
 Severity = Literal["error", "warning", "waived"]
@@ -44,74 +44,75 @@ CAUSES: tuple[Cause, ...] = get_args(Cause)
 _WARNINGS = frozenset(get_args(WarningKind))
 
 
-@dataclass(frozen=True)
-class Finding:
-    """One difference between a target and its manifests."""
+# Reasons for which an unchecked path stays a warning in an anchored run.
+AllowedReason = Literal["link-to-verified", "conda-link", "other-repository"]
+# The error that an `uncovered` finding becomes in an anchored run.
+AnchoredKind = Literal["unlisted", "unverified"]
 
-    target: str
-    path: str
+
+class Finding(NamedTuple):
+    """One thing that a check found. `report.ReportedFinding` is its form in the report."""
+
     kind: FindingKind
-    severity: Severity
-    manifests: tuple[str, ...]
-    expected: str | None
-    actual: str | None
-    cause: Cause | None
+    path: str
+    # What completes a sentence that starts with the path.
     message: str
-    remedy: str | None = None
+    # The labels of the manifests that it concerns.
+    manifests: tuple[str, ...] = ()
+    expected: str | None = None
+    actual: str | None = None
+    cause: Cause | None = None
+    remedy: Remedy | None = None
+    # The next three describe a path that could not be checked. See `uncovered`.
+    kind_if_anchored: AnchoredKind | None = None
+    # Such paths with the same group and message make one warning, on the folder that the group names.
+    group: str | None = None
+    allowed_reason: AllowedReason | None = None
+    is_waived: bool = False
+
+    @property
+    def severity(self) -> Severity:
+        if self.is_waived:
+            return "waived"
+        return "warning" if self.kind in _WARNINGS else "error"
 
 
-def finding(
-    kind: FindingKind,
+def uncovered(
     path: str,
     message: str,
+    kind_if_anchored: AnchoredKind = "unlisted",
     manifests: tuple[str, ...] = (),
     *,
-    expected: str | None = None,
-    actual: str | None = None,
-    cause: Cause | None = None,
-    remedy: str | None = None,
+    group: str | None = None,
+    remedy: Remedy | None = None,
+    allowed_reason: AllowedReason | None = None,
 ) -> Finding:
-    """A finding as a check reports it, before it has a target and before waivers."""
-    severity: Severity = "warning" if kind in _WARNINGS else "error"
-    return Finding("", path, kind, severity, manifests, expected, actual, cause, message, remedy)
-
-
-def amended(item: Finding, **changes: object) -> Finding:
-    """As `dataclasses.replace`, at a fifth of its cost, since a run may have a million findings."""
-    copy = object.__new__(Finding)
-    vars(copy).update(vars(item), **changes)
-    return copy
+    """Report a path that could not be checked. A plain run warns of it, and an anchored run fails on it."""
+    return Finding(
+        "uncovered",
+        path,
+        message,
+        manifests,
+        remedy=remedy,
+        kind_if_anchored=kind_if_anchored,
+        group=group,
+        allowed_reason=allowed_reason,
+    )
 
 
 def unreadable(path: str, error: OSError, manifests: tuple[str, ...] = ()) -> Finding:
-    return finding("unreadable", path, f"cannot be read: {reason(error)}", manifests)
+    """Report a file that could not be read."""
+    return Finding("unreadable", path, f"cannot be read: {reason(error)}", manifests)
 
 
-def fails(item: Finding, strict: bool) -> bool:
-    return item.severity == "error" or (strict and item.severity == "warning")
+class _HasSeverity(Protocol):
+    @property
+    def severity(self) -> Severity: ...
 
 
-GapKind = Literal["unlisted", "unverified"]
-# What only its finder can know of a gap, and the table of exceptions asks about.
-AllowedReason = Literal["link-to-verified", "conda-link", "other-repository"]
-
-
-class Gap(NamedTuple):
-    """Something that could not be checked. A plain run warns of it, and an anchored run fails on it."""
-
-    path: str
-    # What completes a sentence that starts with the path.
-    why: str
-    # The error that it is in an anchored run.
-    kind: GapKind = "unlisted"
-    manifests: tuple[str, ...] = ()
-    # Gaps with the same group and reason are one warning, on the folder that the group names.
-    group: str | None = None
-    remedy: str | None = None
-    circumstance: AllowedReason | None = None
-
-
-# Recognise what a failed download or checkout leaves in a file's place.
+def fails(finding: _HasSeverity, strict: bool) -> bool:
+    """Tell whether a finding fails the run."""
+    return finding.severity == "error" or (strict and finding.severity == "warning")
 
 
 LOOKALIKE_HEAD_BYTES = 1024

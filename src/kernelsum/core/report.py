@@ -9,10 +9,45 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kernelsum.core.findings import Finding, fails
+from kernelsum.core.findings import Cause, Finding, FindingKind, Severity, fails
 from kernelsum.core.manifest import Format
+from kernelsum.core.shell import Remedy, sentence
 
 PackageStatus = Literal["intact", "waived", "failed"]
+
+
+@dataclass(frozen=True)
+class ReportedFinding:
+    """One difference between a target and its manifests."""
+
+    target: str
+    path: str
+    kind: FindingKind
+    severity: Severity
+    manifests: tuple[str, ...]
+    expected: str | None
+    actual: str | None
+    cause: Cause | None
+    message: str
+    remedy: str | None = None
+
+
+def reported(finding: Finding, target: str = "", remedies: Sequence[Remedy] = ()) -> ReportedFinding:
+    """Put a finding in its form for the report. `remedies`, if there are any, replace the finding's own."""
+    if not remedies and finding.remedy:
+        remedies = [finding.remedy]
+    return ReportedFinding(
+        target,
+        finding.path,
+        finding.kind,
+        finding.severity,
+        finding.manifests,
+        finding.expected,
+        finding.actual,
+        finding.cause,
+        finding.message,
+        " ".join(map(sentence, remedies)) or None,
+    )
 
 
 @dataclass(frozen=True)
@@ -73,7 +108,7 @@ class Report:
     bytecode_skipped: int
     targets: tuple[TargetSummary, ...]
     manifests: tuple[ManifestSummary, ...]
-    findings: tuple[Finding, ...]
+    findings: tuple[ReportedFinding, ...]
     # Reports that were stored without these still open.
     packages: tuple[PackageSummary, ...] = ()
     repairs: tuple[Repair, ...] = ()
@@ -125,10 +160,10 @@ class PackageVerdict(NamedTuple):
     status: PackageStatus
     # The outermost comes first.
     manifests: Sequence[ManifestSummary]
-    findings: Sequence[Finding]
+    findings: Sequence[ReportedFinding]
     # What belongs to no package counts against every package of its target, so that no selection
     # of them can pass while it stands. They all share this one sequence.
-    shared: Sequence[Finding]
+    shared: Sequence[ReportedFinding]
 
 
 def package_verdicts(report: Report) -> list[PackageVerdict]:
@@ -140,8 +175,8 @@ def package_verdicts(report: Report) -> list[PackageVerdict]:
         owner = outermost.get((label, manifest.listed_by or ""), manifest.path)
         outermost[label, manifest.path] = owner
         packages[label].setdefault(owner, []).append(manifest)
-    own: dict[tuple[str, str], list[Finding]] = defaultdict(list)
-    unowned: dict[str, list[Finding]] = defaultdict(list)
+    own: dict[tuple[str, str], list[ReportedFinding]] = defaultdict(list)
+    unowned: dict[str, list[ReportedFinding]] = defaultdict(list)
     for item in report.findings:
         owners = {outermost[key] for path in item.manifests if (key := (item.target, path)) in outermost}
         for owner in owners:
@@ -160,7 +195,7 @@ def package_verdicts(report: Report) -> list[PackageVerdict]:
     return found
 
 
-def _status(findings: Iterable[Finding], strict: bool) -> PackageStatus:
+def _status(findings: Iterable[ReportedFinding], strict: bool) -> PackageStatus:
     status: PackageStatus = "intact"
     for item in findings:
         if fails(item, strict):

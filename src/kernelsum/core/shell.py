@@ -3,12 +3,25 @@
 import os
 import re
 from collections.abc import Iterable
-
-from kernelsum.core.report import Repair
+from typing import NamedTuple
 
 _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.A)
-_TAKES_MANY = re.compile(r"(?:rm -r?f|del|rmdir /s /q|pip download .*) ")
 _NAMES_IN_A_COMMAND = 200
+
+
+class Command(NamedTuple):
+    """A command as its arguments. It is quoted only when it is printed."""
+
+    words: tuple[str, ...]
+    # Commands that differ only in these last arguments are printed as one.
+    operands: tuple[str, ...] = ()
+
+
+class Remedy(NamedTuple):
+    """What to do about a finding, and the commands that do it, if there are any."""
+
+    advice: str
+    commands: tuple[Command, ...] = ()
 
 
 def quote(word: str) -> str:
@@ -30,42 +43,45 @@ def _is_a_name(word: str) -> bool:
     return not re.search("[\ud800-\udc7f\udd00-\udfff]", word)
 
 
-def command(*words: str) -> str:
-    return " ".join(map(quote, words))
+def command(*words: str) -> Command:
+    """Make a command that is printed on its own."""
+    return Command(words)
 
 
-def removal(location: str, *, is_folder: bool = False) -> str:
-    """The location is absolute, so it is not read as an option."""
-    on_windows, elsewhere = ("rmdir /s /q", "rm -rf") if is_folder else ("del", "rm -f")
-    return f"{on_windows if os.name == 'nt' else elsewhere} {quote(location)}"
+def removal(location: str, *, is_folder: bool = False) -> Command:
+    """Make the command that deletes a file or folder. The location is absolute, so it is no option."""
+    if os.name == "nt":
+        words: tuple[str, ...] = ("rmdir", "/s", "/q") if is_folder else ("del",)
+    else:
+        words = ("rm", "-rf") if is_folder else ("rm", "-f")
+    return Command(words, (location,))
 
 
-def joined(commands: Iterable[str]) -> tuple[str, ...]:
-    """Without repeats, and with removals and downloads made in one go."""
-    names: dict[str, list[str]] = {}
-    for each in dict.fromkeys(commands):
-        start = found[0] if (found := _TAKES_MANY.match(each)) else each
-        names.setdefault(start, []).append(each[len(start) :])
-    return tuple(
-        start + " ".join(rest[at : at + _NAMES_IN_A_COMMAND])
-        for start, rest in names.items()
-        for at in range(0, len(rest), _NAMES_IN_A_COMMAND)
-    )
+def move(old: str, new: str, *, needs_folder: bool) -> tuple[Command, ...]:
+    """Make the commands that move a file, and first create its new folder if that is needed."""
+    make_folder = ("mkdir",) if os.name == "nt" else ("mkdir", "-p")
+    rename = command("move" if os.name == "nt" else "mv", old, new)
+    if needs_folder:
+        return command(*make_folder, os.path.dirname(new)), rename
+    return (rename,)
 
 
-def move(old: str, new: str, *, needs_folder: bool) -> tuple[str, ...]:
-    make = ("mkdir",) if os.name == "nt" else ("mkdir", "-p")
-    made = [command(*make, os.path.dirname(new))] if needs_folder else []
-    return (*made, command("move" if os.name == "nt" else "mv", old, new))
+def command_lines(commands: Iterable[Command]) -> tuple[str, ...]:
+    """Quote commands for the shell. Drop repeats, and join commands that differ only in their operands."""
+    operands_by_words: dict[tuple[str, ...], list[str]] = {}
+    for words, operands in dict.fromkeys(commands):
+        operands_by_words.setdefault(words, []).extend(operands)
+    lines = []
+    for words, names in operands_by_words.items():
+        for start in range(0, max(len(names), 1), _NAMES_IN_A_COMMAND):
+            arguments = [*words, *names[start : start + _NAMES_IN_A_COMMAND]]
+            lines.append(" ".join(map(quote, arguments)))
+    return tuple(lines)
 
 
-def sentence(repair: Repair) -> str:
-    """A step as a finding's remedy."""
-    commands = ", then ".join(f"`{each}`" for each in repair.commands)
-    return f"{repair.advice} Run {commands}." if commands else repair.advice
-
-
-def repair(remedy: str) -> Repair:
-    """The step that `sentence` made a remedy of."""
-    advice, _, commands = remedy.partition(" Run `")
-    return Repair(advice, tuple(commands.removesuffix("`.").split("`, then `")) if commands else ())
+def sentence(remedy: Remedy) -> str:
+    """Write a remedy as prose, with its commands in backticks."""
+    if not remedy.commands:
+        return remedy.advice
+    commands = ", then ".join(f"`{line}`" for line in command_lines(remedy.commands))
+    return f"{remedy.advice} Run {commands}."

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from kernelsum import __version__
-from kernelsum.core.findings import Finding, FindingKind, fails
-from kernelsum.core.report import Report
+from kernelsum.core.findings import FindingKind, fails
+from kernelsum.core.report import Report, ReportedFinding
 from kernelsum.reports import wording
 from kernelsum.reports.json import json_text
 from kernelsum.reports.wording import count, printable, unwaived
@@ -20,7 +20,7 @@ class Locations:
         self._here = os.path.join(os.getcwd(), "")
         self._roots = {item.target: (os.path.abspath(item.root), item.archive) for item in report.targets}
 
-    def of(self, item: Finding) -> str:
+    def of(self, item: ReportedFinding) -> str:
         root, is_archive = self._roots.get(item.target, (self._here, True))
         # An unsafe path is a manifest's claim, and could point anywhere.
         is_whole = is_archive or item.kind == "unsafe-path"
@@ -49,7 +49,7 @@ def render_github(report: Report) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _annotations(level: str, findings: Sequence[Finding], locations: Locations) -> Iterator[str]:
+def _annotations(level: str, findings: Sequence[ReportedFinding], locations: Locations) -> Iterator[str]:
     for number, item in enumerate(findings[:_MOST_OF_A_LEVEL], 1):
         place = _data(locations.of(item)).replace(":", "%3A").replace(",", "%2C")
         message = _data(wording.with_remedy(item))
@@ -124,7 +124,7 @@ def _notices(waived: int, excess: int) -> list[dict[str, object]]:
     ]
 
 
-def _result(item: Finding, location: str, strict: bool) -> dict[str, object]:
+def _result(item: ReportedFinding, location: str, strict: bool) -> dict[str, object]:
     return {
         "ruleId": item.kind,
         "level": "error" if fails(item, strict) else "warning",

@@ -5,8 +5,8 @@ from itertools import groupby
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from kernelsum.core.findings import Finding, fails
-from kernelsum.core.report import PackageVerdict, Report, package_verdicts
+from kernelsum.core.findings import fails
+from kernelsum.core.report import PackageVerdict, Report, ReportedFinding, package_verdicts
 from kernelsum.reports import wording
 from kernelsum.reports.text import TextReport
 from kernelsum.reports.wording import count, named, plain, printable
@@ -47,7 +47,7 @@ def _spelt_once(report: Report) -> Iterator[tuple[PackageVerdict, list[_Referenc
         yield from ((verdict._replace(shared=()), references) for verdict in others)
 
 
-def _reference(findings: Sequence[Finding], holder: PackageVerdict, strict: bool) -> _Reference:
+def _reference(findings: Sequence[ReportedFinding], holder: PackageVerdict, strict: bool) -> _Reference:
     return _Reference(
         f"shares {count(len(findings), 'finding')} with the case {holder.manifest} of {holder.target}",
         next((item.kind for item in findings if fails(item, strict)), None),

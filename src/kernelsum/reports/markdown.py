@@ -7,8 +7,7 @@ removed them. It leaves only code alone, so whatever is not a plain word is writ
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernelsum.core.findings import Finding
-from kernelsum.core.report import PackageVerdict, Repair, Report, package_verdicts
+from kernelsum.core.report import PackageVerdict, Repair, Report, ReportedFinding, package_verdicts
 from kernelsum.reports import wording
 from kernelsum.reports.wording import count, printable
 
@@ -110,7 +109,7 @@ def _part(head: str, pieces: Iterable[_Piece], room: int, noun: str) -> str:
     return "".join(kept)
 
 
-def _group(group: Sequence[Finding]) -> _Piece:
+def _group(group: Sequence[ReportedFinding]) -> _Piece:
     target, shown = group[0].target, group[:_MOST_OF_A_GROUP]
     lines = ["", f"**{wording.heading(group)}**" + (f" in {code(target)}" if target else ""), ""]
     lines += (f"- {' '.join(_finding(item))}" for item in shown)
@@ -122,7 +121,7 @@ def _group(group: Sequence[Finding]) -> _Piece:
     return "\n".join(lines) + "\n", len(group)
 
 
-def _finding(item: Finding) -> Iterator[str]:
+def _finding(item: ReportedFinding) -> Iterator[str]:
     if item.path != ".":
         yield code(item.path)
     yield prose(item.message)

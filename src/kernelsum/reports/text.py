@@ -6,13 +6,14 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import islice
 
 from kernelsum.core import paths
-from kernelsum.core.findings import Finding, fails
+from kernelsum.core.findings import fails
 from kernelsum.core.report import (
     ManifestSummary,
     PackageStatus,
     PackageVerdict,
     Repair,
     Report,
+    ReportedFinding,
     package_verdicts,
 )
 from kernelsum.reports import wording
@@ -25,7 +26,7 @@ _SAMPLE = 3
 _LONG_FOLDER = 24
 
 
-def group_lines(group: Sequence[Finding], width: int, verbose: bool) -> Iterator[Line]:
+def group_lines(group: Sequence[ReportedFinding], width: int, verbose: bool) -> Iterator[Line]:
     first = group[0]
     yield named(wording.heading(group), 2, _STYLES[first.severity])
     names = [item.path for item in group]
@@ -206,7 +207,7 @@ class TextReport:
         self,
         report: Report,
         packages: Sequence[PackageVerdict],
-        findings: Mapping[str, Sequence[Finding]],
+        findings: Mapping[str, Sequence[ReportedFinding]],
         details: Mapping[str, Sequence[Line]],
     ) -> Iterator[Line]:
         """What fails stays in full. The rest folds."""
@@ -257,7 +258,9 @@ class TextReport:
         if packages or summary:
             yield []
 
-    def _findings(self, report: Report, findings: Sequence[Finding], *, advise: bool) -> Iterator[Line]:
+    def _findings(
+        self, report: Report, findings: Sequence[ReportedFinding], *, advise: bool
+    ) -> Iterator[Line]:
         width = sys.maxsize if self._verbose and len(report.findings) > _MOST_WRAPPED else self._width
         for group in wording.grouped(findings):
             yield from group_lines(group, width, self._verbose)

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from kernelsum.core.findings import KINDS, Finding, FindingKind, Severity
-from kernelsum.core.report import ManifestSummary, PackageStatus, Report
+from kernelsum.core.findings import KINDS, FindingKind, Severity
+from kernelsum.core.report import ManifestSummary, PackageStatus, Report, ReportedFinding
 
 # CI runners act on `::` at the start of a line, and on `##[` or `##vso[` anywhere in one.
 _COMMAND = r"(?<!\S):(?=:)|#(?=#\w*\[)"
@@ -96,12 +96,12 @@ def size(number: float) -> str:
 SEVERITIES = get_args(Severity)
 
 
-def unwaived(findings: Sequence[Finding]) -> list[Finding]:
+def unwaived(findings: Sequence[ReportedFinding]) -> list[ReportedFinding]:
     """Errors before warnings, so that a limit drops the warnings first."""
     return [item for severity in ("error", "warning") for item in findings if item.severity == severity]
 
 
-def by_target(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+def by_target(findings: Iterable[ReportedFinding]) -> dict[str, list[ReportedFinding]]:
     """Findings on the run as a whole have the label ""."""
     found = defaultdict(list)
     for item in findings:
@@ -109,9 +109,11 @@ def by_target(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
     return dict(found)
 
 
-def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+def grouped(findings: Iterable[ReportedFinding]) -> list[list[ReportedFinding]]:
     """By severity, kind and cause. Errors in listed files are also kept apart by their manifests."""
-    groups: dict[tuple[Severity, FindingKind, str, tuple[str, ...]], list[Finding]] = defaultdict(list)
+    groups: dict[tuple[Severity, FindingKind, str, tuple[str, ...]], list[ReportedFinding]] = defaultdict(
+        list
+    )
     for item in findings:
         apart = item.severity == "error" and item.kind in ("missing", "modified")
         groups[item.severity, item.kind, item.cause or "", item.manifests if apart else ()].append(item)
@@ -119,7 +121,7 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     return [groups[key] for key in order]
 
 
-def remedies(findings: Iterable[Finding]) -> list[str]:
+def remedies(findings: Iterable[ReportedFinding]) -> list[str]:
     """Each one once. What is waived needs none."""
     return list(
         dict.fromkeys([item.remedy for item in findings if item.remedy and item.severity != "waived"])
@@ -163,23 +165,23 @@ def authentication(manifests: Sequence[ManifestSummary]) -> str:
     return f"{others:,} not authenticated, {vouchers.total():,} {phrase}" if others else phrase
 
 
-def heading(group: Sequence[Finding]) -> str:
+def heading(group: Sequence[ReportedFinding]) -> str:
     """For findings of one severity, kind and cause."""
     first = group[0]
     return f"{first.severity}: {len(group):,} {first.kind}" + (f" ({first.cause})" if first.cause else "")
 
 
-def sentence(item: Finding) -> str:
+def sentence(item: ReportedFinding) -> str:
     """A finding in one line. The message of a finding on the whole target has its own subject."""
     digests = f" (expected {item.expected}, actual {item.actual})" if item.expected and item.actual else ""
     return f"{item.message}{digests}" if item.path == "." else f"{item.path} {item.message}{digests}"
 
 
-def with_remedy(item: Finding) -> str:
+def with_remedy(item: ReportedFinding) -> str:
     return f"{sentence(item)}. {item.remedy}" if item.remedy else sentence(item)
 
 
-def severities(findings: Sequence[Finding]) -> list[str]:
+def severities(findings: Sequence[ReportedFinding]) -> list[str]:
     """Such as "2 errors" and "1 waived", the worst first."""
     numbers = Counter([item.severity for item in findings])
     return [

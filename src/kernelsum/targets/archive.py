@@ -7,9 +7,9 @@ from functools import partial
 
 from kernelsum import formats, trees
 from kernelsum.core import digests, paths
-from kernelsum.core.findings import Finding, finding
+from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
-from kernelsum.core.report import Repair
+from kernelsum.core.shell import Remedy
 from kernelsum.errors import LimitError, TargetError
 from kernelsum.formats import record
 from kernelsum.formats.conda import INFO_FOLDER
@@ -34,7 +34,7 @@ from kernelsum.trust import subject
 def packages_target(label: str, tree: Tree, packages: Sequence[PlacedManifest], scope: Scope) -> Target:
     """conda's packages keep their description in `info/`, and may link to files of other packages."""
     conda = [placed for placed in packages if placed.manifest.format == "conda-package"]
-    whole = Target(label, tree, packages, scope, mend=partial(_repairs, tree))
+    whole = Target(label, tree, packages, scope, repair_steps=partial(_repairs, tree))
     if not conda:
         return whole
     infos = {paths.join(placed.root, INFO_FOLDER) for placed in conda}
@@ -46,14 +46,14 @@ def packages_target(label: str, tree: Tree, packages: Sequence[PlacedManifest], 
 
     def standings(nodes: Mapping[str, Node]) -> Mapping[str, PathStatus]:
         exempt = [path for path in nodes if path in links or paths.enclosing(path, infos) is not None]
-        return {**scope.standings(nodes), **dict.fromkeys(exempt, EXEMPT)}
+        return {**scope.statuses(nodes), **dict.fromkeys(exempt, EXEMPT)}
 
     kept = [placed._replace(files=[e for e in placed.files if e.path not in links]) for placed in packages]
     is_empty = len(conda) == len(kept) and not any(placed.files for placed in kept)
-    return whole._replace(outermost=kept, scope=Scope(inventory, standings), may_be_empty=is_empty)
+    return whole._replace(outermost=kept, scope=Scope(inventory, (standings,)), may_be_empty=is_empty)
 
 
-def _repairs(tree: Tree, damage: DamageByPackage) -> Sequence[Repair]:
+def _repairs(tree: Tree, damage: DamageByPackage) -> Sequence[Remedy]:
     from kernelsum.targets import hub
 
     return hub.download_steps(tree, damage)
@@ -77,7 +77,7 @@ def _links_without_bytes(tree: Tree, placed: PlacedManifest) -> list[str]:
 
 
 _DESCRIPTIONS = ("/pyvenv.cfg", "/direct_url.json", "/entry_points.txt", "/INSTALLER", "/WHEEL", ".pth")
-_FINDER = PathStatus("gap", "is a record that the Finder of macOS adds", "__MACOSX")
+_FINDER = PathStatus("uncovered", "is a record that the Finder of macOS adds", "__MACOSX")
 
 
 def is_wheel(name: str) -> bool:
@@ -117,7 +117,7 @@ def archive_scope(tree: Tree, name: str) -> Scope:
         return {path: _FINDER for path in nodes if path.startswith(f"{_FINDER.group}/")}
 
     # An installer would put the Finder's records into site-packages.
-    return entire_tree(tree) if is_wheel(name) else entire_tree(tree)._replace(standings=standings)
+    return entire_tree(tree) if is_wheel(name) else entire_tree(tree)._replace(rules=(standings,))
 
 
 def _wheel_record(tree: Tree, name: str, nodes: Mapping[str, Node]) -> list[PlacedManifest]:
@@ -141,7 +141,7 @@ def merge_conflicts(names: Iterable[str]) -> Sequence[Finding]:
     for name in merged:
         if name in taken:
             message = "is in the archive twice, and installers differ on which one they keep"
-            found.append(finding("conflict", name, message))
+            found.append(Finding("conflict", name, message))
         taken.add(name)
     return found
 
@@ -172,7 +172,7 @@ def wheels_under_lists(tree: Tree, outermost: Sequence[PlacedManifest]) -> list[
 def statuses_beside_wheels(wheels: Set[str], packages: Sequence[PlacedManifest]) -> dict[str, PathStatus]:
     """With no list, what lies beside the wheels cannot be checked."""
     folders = set(map(paths.parent, wheels)) if packages else {""}
-    return dict.fromkeys(folders, PathStatus("gap", "lies among wheels, and no manifest lists it"))
+    return dict.fromkeys(folders, PathStatus("uncovered", "lies among wheels, and no manifest lists it"))
 
 
 def files_beside_wheels(
@@ -215,4 +215,4 @@ def open_wheels(folder: Target, engine: Engine) -> Iterator[Target]:
 
 
 def unopened_target(label: str, tree: Tree, error: Exception) -> Target:
-    return Target(label, tree, (), only_listed(tree), [finding("unreadable", ".", str(error))])
+    return Target(label, tree, (), only_listed(tree), [Finding("unreadable", ".", str(error))])

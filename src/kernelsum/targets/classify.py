@@ -90,7 +90,7 @@ def with_wheels(targets: Sequence[Target], context: Context, labels: set[str]) -
     """The targets, each followed by its wheels, and each closed when the next is taken."""
     for target in targets:
         with closing(target.tree):
-            if not target.is_vacant:
+            if not target.only_holds_targets:
                 yield target._replace(label=unique_label(target.label, labels))
             for wheel in archive.open_wheels(target, context.engine):
                 with closing(wheel.tree):

@@ -138,7 +138,7 @@ def _parts(tree: Tree, held: FolderContents, context: Context) -> list[Target]:
     wheels = [
         path
         for path in archive.find_wheels(tree, nodes, built.variants)
-        if not held.is_installed(path) and not _zone(path, zones).circumstance
+        if not held.is_installed(path) and not _zone(path, zones).allowed_reason
     ]
     loose = {path for path in wheels if paths.enclosing(path, held.covered) is None}
     if loose:
@@ -153,16 +153,18 @@ def _parts(tree: Tree, held: FolderContents, context: Context) -> list[Target]:
     def standings(asked: Mapping[str, Node]) -> Mapping[str, PathStatus]:
         found = {path: _zone(path, zones) for path in asked}
         found |= {
-            p: EXEMPT for p, zone in found.items() if zone.kind == "gap" and held.caches.is_bookkeeping(p)
+            p: EXEMPT
+            for p, zone in found.items()
+            if zone.kind == "uncovered" and held.caches.is_bookkeeping(p)
         }
         return {**found, **archive.files_beside_wheels(tree, asked, wheels), **dict.fromkeys(loose, OUTSIDE)}
 
-    own = archive.packages_target(tree.location, tree, outermost, Scope(inventory, standings))
+    own = archive.packages_target(tree.location, tree, outermost, Scope(inventory, (standings,)))
     files = {path: node for path, node in nodes.items() if node is not Node.FOLDER} if not outermost else {}
-    is_vacant = not (outermost or unfetched) and set(standings(files).values()) <= {OUTSIDE, EXEMPT}
+    only_holds_targets = not (outermost or unfetched) and set(standings(files).values()) <= {OUTSIDE, EXEMPT}
     found = [
         archive.attach_wheels(own, lambda: wheels, context)._replace(
-            notes=[*unfetched.values()], is_vacant=is_vacant
+            notes=[*unfetched.values()], only_holds_targets=only_holds_targets
         )
     ]
     for folder, installation in held.installations.items():
@@ -180,7 +182,7 @@ def _zones(held: FolderContents, built: hub.Repositories) -> StatusByFolder:
     roots = {placed.root for placed in held.packages}
     zones = dict.fromkeys(roots, UNLISTED)
     zones |= held.caches.zones(roots | built.variants)
-    zones |= {top: PathStatus("gap", "lies outside every variant", top or ".") for top in built.tops}
+    zones |= {top: PathStatus("uncovered", "lies outside every variant", top or ".") for top in built.tops}
     zones |= dict.fromkeys(held.installations, OUTSIDE)
     described = (
         c.root for c in manifests.find_candidates(held.inventory.nodes) if c.format == "kernel-builder"

@@ -66,6 +66,6 @@ def _with_copies(tree: Tree, given: PlacedManifest, scope: Scope) -> Scope:
         read = tree.read([path for path in names if nodes[path] is Node.FILE], len(given.data) + 1)
         copies = [given._replace(path=path) for path, data in read if data == given.data]
         own = [path for copy in copies for path in copy.own_files() if nodes.get(path) is Node.FILE]
-        return {**scope.standings(nodes), **dict.fromkeys(own, EXEMPT)}
+        return {**scope.statuses(nodes), **dict.fromkeys(own, EXEMPT)}
 
-    return scope._replace(standings=standings)
+    return scope._replace(rules=(standings,))

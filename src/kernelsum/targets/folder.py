@@ -27,6 +27,6 @@ def of_manifests(label: str, tree: Tree, outermost: Sequence[PlacedManifest], co
     """A folder whose root has these manifests. Nothing below the root is listed before it is needed."""
     wheels = cache(partial(archive.wheels_under_lists, tree, outermost))
     scope = entire_tree(tree)._replace(
-        standings=lambda nodes: archive.files_beside_wheels(tree, nodes, wheels())
+        rules=(lambda nodes: archive.files_beside_wheels(tree, nodes, wheels()),)
     )
     return archive.attach_wheels(archive.packages_target(label, tree, outermost, scope), wheels, context)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelsum.core import paths, shell
-from kernelsum.core.findings import Gap
-from kernelsum.core.report import Repair
+from kernelsum.core.findings import Finding, uncovered
+from kernelsum.core.shell import Remedy
 from kernelsum.formats import Candidate, kernel_builder
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import DamageByPackage, PathStatus
@@ -111,16 +111,16 @@ class HubCaches:
         for cache in map(paths.parent, self.repositories):
             # HF_HOME keeps the cache one level down.
             top = paths.parent(cache) if paths.base_name(cache) == "hub" else cache
-            zones[top] = PathStatus("gap", "lies in a Hub cache, outside its repositories", top or ".")
+            zones[top] = PathStatus("uncovered", "lies in a Hub cache, outside its repositories", top or ".")
         with_kernels = {paths.enclosing(variant, self.repositories) for variant in variants}
         for folder in self.repositories:
             why = "lies in a snapshot that holds no kernel"
             zones[folder] = PathStatus(
-                "gap", why, folder or ".", None if folder in with_kernels else "other-repository"
+                "uncovered", why, folder or ".", None if folder in with_kernels else "other-repository"
             )
         return zones
 
-    def unfetched(self, nodes: Mapping[str, Node], packages: Sequence[PlacedManifest]) -> dict[str, Gap]:
+    def unfetched(self, nodes: Mapping[str, Node], packages: Sequence[PlacedManifest]) -> dict[str, Finding]:
         """The variants of which no code was downloaded."""
         variants = {
             placed.root: {*placed.own_files(), paths.join(placed.root, _SYMBOLS)}
@@ -132,7 +132,7 @@ class HubCaches:
             if root is not None and path not in variants[root]:
                 del variants[root]
         why = "is a variant of which only the description was fetched, so there is nothing to check"
-        return {root: Gap(root, why, "unverified") for root in variants}
+        return {root: uncovered(root, why, "unverified") for root in variants}
 
 
 def may_be_linked(link: str) -> bool:
@@ -141,7 +141,7 @@ def may_be_linked(link: str) -> bool:
     return re.fullmatch(_REPOSITORY, name) is not None or above == "snapshots"
 
 
-def download_steps(tree: Tree, damage: DamageByPackage) -> list[Repair]:
+def download_steps(tree: Tree, damage: DamageByPackage) -> list[Remedy]:
     """The cache takes any blob that it has for whole, so only a forced download replaces one."""
     commands = []
     for label in damage:
@@ -153,4 +153,4 @@ def download_steps(tree: Tree, damage: DamageByPackage) -> list[Repair]:
         words += [f"--include={paths.join(found['path'] or '', '*')}", f"--cache-dir={found['cache']}"]
         commands.append(shell.command(*words, "--force-download"))
     advice = "Download the variant again by force, since the cache keeps a blob that is damaged or cut off."
-    return [Repair(advice, tuple(commands))]
+    return [Remedy(advice, tuple(commands))]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelsum import formats
 from kernelsum.core import limits, paths
-from kernelsum.core.findings import Finding, finding, unreadable
+from kernelsum.core.findings import Finding, unreadable
 from kernelsum.core.manifest import FileDigest, Manifest, make_entries
 from kernelsum.errors import LimitError
 from kernelsum.formats import Candidate, conda, record
@@ -98,8 +98,8 @@ def _failure(path: str, node: Node | None, error: OSError) -> Finding:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         return unreadable(path, error)
     if node is Node.BROKEN_LINK:
-        return finding("missing", path, "is a link that leads nowhere", cause="broken-link")
-    return finding("missing", path, "is absent, so nothing vouches for the files beside it")
+        return Finding("missing", path, "is a link that leads nowhere", cause="broken-link")
+    return Finding("missing", path, "is absent, so nothing vouches for the files beside it")
 
 
 def place_under_root(placed: PlacedManifest, tree: Tree) -> PlacedManifest:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from kernelsum.core.digests import Hashed
-from kernelsum.core.findings import AllowedReason, Cause, Finding, Gap
-from kernelsum.core.report import Repair
+from kernelsum.core.findings import AllowedReason, Cause, Finding
+from kernelsum.core.shell import Remedy
 from kernelsum.hashing.engine import Engine
 from kernelsum.settings import Settings
 from kernelsum.targets.manifests import PlacedManifest
@@ -36,17 +36,17 @@ class PathStatus(NamedTuple):
         # It is listed, and was verified in another way than by its digest.
         "proven",
         # It cannot be checked.
-        "gap",
+        "uncovered",
         # A gap in an anchored run, and no concern of a plain one.
-        "doubt",
+        "uncovered-if-anchored",
         # It should not be there.
-        "stray",
+        "unlisted",
         # Left to the bytecode check.
         "cache",
     ]
-    why: str = ""
+    message: str = ""
     group: str | None = None
-    circumstance: AllowedReason | None = None
+    allowed_reason: AllowedReason | None = None
     cause: Cause | None = None
 
 
@@ -54,18 +54,38 @@ OUTSIDE, EXEMPT, PROVEN, UNLISTED = (
     PathStatus("outside"),
     PathStatus("exempt"),
     PathStatus("proven"),
-    PathStatus("stray"),
+    PathStatus("unlisted"),
 )
 
 
+class Rule(Protocol):
+    """One named reason why a path that has no digest is something other than `unlisted`."""
+
+    def __call__(self, nodes: Mapping[str, Node], /) -> Mapping[str, PathStatus]:
+        """Return a status for each path that this rule decides, and leave the other paths out."""
+
+
 class Scope(NamedTuple):
-    """Where an unlisted file matters."""
+    """Which paths a target answers for, and what the paths without a digest are."""
 
     # Given the listed paths, lists the tree.
     inventory: Callable[[Set[str]], Inventory]
-    # Given the paths without a digest, says what they are. One that it leaves out is a stray.
-    standings: Callable[[Mapping[str, Node]], Mapping[str, PathStatus]] = lambda _: {}
+    # The first rule that answers for a path decides. A path that no rule answers for is `unlisted`.
+    rules: tuple[Rule, ...] = ()
     follows_nested: bool = True
+
+    def statuses(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        """Give each path its status. A rule sees only the paths that no earlier rule has decided."""
+        decided: dict[str, PathStatus] = {}
+        undecided = nodes
+        for rule in self.rules:
+            if not undecided:
+                break
+            answers = rule(undecided)
+            if answers:
+                decided.update(answers)
+                undecided = {path: node for path, node in undecided.items() if path not in answers}
+        return {path: decided.get(path, UNLISTED) for path in nodes}
 
 
 def entire_tree(tree: Tree) -> Scope:
@@ -96,9 +116,9 @@ class Target(NamedTuple):
     outermost: Sequence[PlacedManifest]
     scope: Scope
     # What was noticed while it was classified.
-    notes: Sequence[Finding | Gap] = ()
+    notes: Sequence[Finding] = ()
     # How to get damaged files back, where there is a better way than a new download.
-    mend: Callable[[DamageByPackage], Sequence[Repair]] = lambda _: ()
+    repair_steps: Callable[[DamageByPackage], Sequence[Remedy]] = lambda _: ()
     # The wheels in it, each of which is a target of its own.
     wheels: Callable[[], Sequence[str]] = tuple
     # For such a wheel, its path in the target before it.
@@ -111,4 +131,4 @@ class Target(NamedTuple):
     # Its packages rightly hold no file, as conda's metapackages do.
     may_be_empty: bool = False
     # It holds nothing but other targets, so it is left out of the report.
-    is_vacant: bool = False
+    only_holds_targets: bool = False

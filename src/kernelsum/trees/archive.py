@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from kernelsum.core import limits, paths
 from kernelsum.core.digests import compute, hash_chunks
-from kernelsum.core.findings import Finding, finding
+from kernelsum.core.findings import Finding
 from kernelsum.errors import TargetError, UsageError, reason
 from kernelsum.hashing.small import OPEN_FLAGS
 from kernelsum.trees.base import Node, Tree
@@ -201,10 +201,10 @@ class Faults:
 
     def twice(self, path: str) -> None:
         message = "is in the archive twice, and installers differ on which one they keep"
-        self.note(finding("conflict", path or ".", message))
+        self.note(Finding("conflict", path or ".", message))
 
     def under_file(self, path: str, file: str) -> None:
-        self.refuse(finding("conflict", path, f"is a member under {file}, which is not a folder"))
+        self.refuse(Finding("conflict", path, f"is a member under {file}, which is not a folder"))
 
     def _unsafe(self, path: str, message: str) -> None:
-        self.refuse(finding("unsafe-path", path, message))
+        self.refuse(Finding("unsafe-path", path, message))

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Mapping, Set
 
 from kernelsum.core import findings, limits
-from kernelsum.core.findings import finding, unreadable
+from kernelsum.core.findings import Finding, unreadable
 from kernelsum.errors import LimitError, TargetError, reason
 from kernelsum.hashing.small import SMALL_BYTES
 from kernelsum.system.threads import Chunks
@@ -55,7 +55,7 @@ class ZipTree(SeekableTree):
                 has_spare_zip64 = zip_format.has_spare_zip64(self.source.read_at, record, room)
             self._add(record, name, end)
         if has_spare_zip64 and self._is_wheel:
-            self._faults.note(finding("nonstandard", ".", _SPARE_ZIP64))
+            self._faults.note(Finding("nonstandard", ".", _SPARE_ZIP64))
 
     def _check_start(self, start: int) -> None:
         if start == 4 and self.source.head(4) in magic.SPANNING_MARKERS:
@@ -63,10 +63,10 @@ class ZipTree(SeekableTree):
                 message = (
                     "starts with the marker of a split zip, so uv refuses to install it; repack the wheel"
                 )
-                self._faults.note(finding("nonstandard", ".", message))
+                self._faults.note(Finding("nonstandard", ".", message))
         elif start:
             # A streaming installer reads from the first byte, and would find other members there.
-            self._faults.note(finding("unreadable", ".", "does not start with its first member"))
+            self._faults.note(Finding("unreadable", ".", "does not start with its first member"))
 
     def _add(self, record: Record, name: str, end: int) -> None:
         problem = None
@@ -91,7 +91,7 @@ class ZipTree(SeekableTree):
             self._members[path] = (record, name, end)
         if is_safe and self._is_wheel and "\\" in name:
             message = "has a backslash in its name, which only some installers take for a separator"
-            self._faults.note(finding("nonstandard" if self._is_for_windows else "conflict", path, message))
+            self._faults.note(Finding("nonstandard" if self._is_for_windows else "conflict", path, message))
 
     def _check_folder(self, path: str, record: Record, name: str, end: int) -> None:
         try:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from kernelsum import formats
 from kernelsum.core import digests, paths
-from kernelsum.core.findings import Finding, finding, recognise_lookalike
+from kernelsum.core.findings import Finding, recognise_lookalike
 from kernelsum.core.manifest import Claim, FileDigest
+from kernelsum.core.shell import Remedy
 from kernelsum.formats import Candidate
 from kernelsum.hashing.engine import Plan
 from kernelsum.targets.manifests import (
@@ -52,7 +53,7 @@ def _find_signers(manifests: Sequence[PlacedManifest]) -> dict[str, str]:
 
 def _refusals(tree: Tree, outermost: Sequence[PlacedManifest], signers: Mapping[str, str]) -> list[Finding]:
     return [
-        finding(
+        Finding(
             "untrusted", "." if tree.container and placed.path else placed.label, refusal, (placed.label,)
         )
         for placed in outermost
@@ -134,7 +135,7 @@ def _inwards(
             if not manifest.files:
                 why = manifest.problem or "has no digest"
                 message = f"is named like a manifest, but was checked as an ordinary file: it {why}"
-                remarks.append(finding("nonstandard", path, message, (outer,)))
+                remarks.append(Finding("nonstandard", path, message, (outer,)))
                 continue
             check_budget(tree, held := held + len(data))
             contents[path] = data
@@ -163,22 +164,24 @@ def _inspect(placed: PlacedManifest) -> list[Finding]:
     """What is wrong with a manifest itself."""
     manifest, label, own = placed.manifest, placed.label, (placed.label,)
     if failure := placed.failure:
-        return [finding(failure.kind, label, failure.message, own, cause=failure.cause)]
+        return [Finding(failure.kind, label, failure.message, own, cause=failure.cause)]
     message = "is absolute or leaves the package, so it was not opened"
-    found = [finding("unsafe-path", path, message, own) for path in placed.unsafe]
+    found = [Finding("unsafe-path", path, message, own) for path in placed.unsafe]
     if manifest.problem:
-        cause, fault, remedy = recognise_lookalike(placed.data) or (None, manifest.problem, None)
-        found.append(finding("malformed", label, fault, own, cause=cause, remedy=remedy))
-    elif manifest.lacks_digest:
-        remedy = "Build it again with a current kernel-builder."
+        cause, fault, advice = recognise_lookalike(placed.data) or (None, manifest.problem, None)
         found.append(
-            finding("unverified", label, "has no digest, so nothing can be checked", own, remedy=remedy)
+            Finding("malformed", label, fault, own, cause=cause, remedy=Remedy(advice) if advice else None)
+        )
+    elif manifest.lacks_digest:
+        remedy = Remedy("Build it again with a current kernel-builder.")
+        found.append(
+            Finding("unverified", label, "has no digest, so nothing can be checked", own, remedy=remedy)
         )
     if manifest.oddity and manifest.files:
-        found.append(finding("nonstandard", label, manifest.oddity, own))
+        found.append(Finding("nonstandard", label, manifest.oddity, own))
     if manifest.provenance.is_dirty:
         what = "the kernel" if manifest.provenance.dirty else "kernel-builder"
-        found.append(finding("dirty", label, f"was built with uncommitted changes to {what}", own))
+        found.append(Finding("dirty", label, f"was built with uncommitted changes to {what}", own))
     return found
 
 

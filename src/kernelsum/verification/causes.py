@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from kernelsum.core import digests, paths, shell
 from kernelsum.core.digests import Hashed
-from kernelsum.core.findings import LOOKALIKE_HEAD_BYTES, Cause, Finding, amended, recognise_lookalike
+from kernelsum.core.findings import LOOKALIKE_HEAD_BYTES, Cause, Finding, recognise_lookalike
 from kernelsum.core.manifest import Claim, FileDigest
-from kernelsum.core.report import Repair
+from kernelsum.core.shell import Remedy
 from kernelsum.targets.target import Context, Target
 from kernelsum.verification import compare
 from kernelsum.verification.catalog import Catalog
@@ -22,7 +22,7 @@ def _explain_overlaps(
     claimed: Catalog,
     hashed: Mapping[str, Hashed],
     is_anchored: bool,
-) -> dict[str, tuple[Cause, str, str]]:
+) -> dict[str, tuple[Cause, str, Remedy]]:
     """The cause, message and remedy for each modified file that holds another distribution's bytes."""
     # A cause can be waived, so in an anchored run no record that was not authenticated may supply one.
     owners = [
@@ -43,7 +43,7 @@ def _explain_overlaps(
             outcomes[path] = winners, losers
             for winner in winners:
                 beats[winner] |= losers
-    found: dict[str, tuple[Cause, str, str]] = {}
+    found: dict[str, tuple[Cause, str, Remedy]] = {}
     for path in modified:
         winners, losers = outcomes.get(path, (set(), set()))
         if not (winners and losers):
@@ -51,9 +51,11 @@ def _explain_overlaps(
         message = f"holds the bytes of {titles[min(winners)]}"
         if mixed := [loser for loser in losers if beats[loser] & winners]:
             message += f", while other files that both own hold those of {titles[min(mixed)]}"
-            found[path] = "mixed", message, f"{_KEEP_ONE}."
+            found[path] = "mixed", message, Remedy(f"{_KEEP_ONE}.")
         else:
-            remedy = f"{_KEEP_ONE}. If the one that won is the one you want, waive the cause overwritten."
+            remedy = Remedy(
+                f"{_KEEP_ONE}. If the one that won is the one you want, waive the cause overwritten."
+            )
             found[path] = "overwritten", f"{message}, which owns this path too", remedy
     return found
 
@@ -70,13 +72,13 @@ class Explanation(NamedTuple):
     cause: Cause
     message: str
     # Only where fetching the file again would not help.
-    remedy: str | None = None
+    remedy: Remedy | None = None
 
 
 _NEVER_SHIPPED = Explanation(
     "never-shipped",
     "is listed by a nested manifest, and the release itself never had it",
-    "Reinstalling will not help. Tell the publisher, or waive it with --allow never-shipped.",
+    Remedy("Reinstalling will not help. Tell the publisher, or waive it with --allow never-shipped."),
 )
 
 
@@ -114,11 +116,11 @@ def explain(
         changed |= {path: Explanation(*explanation) for path, explanation in found.items()}
     by_kind = {"missing": absent, "modified": changed}
     findings = [
-        amended(item, remedy=moves[item.path][1]) if item.kind == "unlisted" and item.path in moves else item
+        item._replace(remedy=moves[item.path][1]) if item.kind == "unlisted" and item.path in moves else item
         for item in findings
     ]
     return [
-        amended(item, **explanation._asdict())
+        item._replace(**explanation._asdict())
         if item.cause is None and (explanation := by_kind.get(item.kind, {}).get(item.path))
         else item
         for item in findings
@@ -127,7 +129,7 @@ def explain(
 
 def _renames(
     missing: Mapping[str, Sequence[Claim]], strays: Sequence[str], target: Target, context: Context
-) -> dict[str, tuple[str, str]]:
+) -> dict[str, tuple[str, Remedy]]:
     """For each stray that has the bytes of a missing file: that file, and the remedy."""
     entries = [
         e for claims in missing.values() for _, e in claims if e.digest and e.digest not in digests.EMPTY
@@ -151,7 +153,7 @@ def _renames(
             old, new = tree.locate(name), tree.locate(entry.path)
             needs_folder = tree.node(paths.parent(entry.path)) is None
             commands = shell.move(old, new, needs_folder=needs_folder) if old and new else ()
-            moves[name] = entry.path, shell.sentence(Repair("Move the renamed file back.", commands))
+            moves[name] = entry.path, Remedy("Move the renamed file back.", commands)
     return moves
 
 
@@ -182,12 +184,16 @@ def _by_content(
             lookalike = recognise_lookalike(head, sha256)
             if lookalike and not (lookalike.cause == "html-page" and path.endswith((".html", ".htm"))):
                 # An installer puts the right file back whatever took its place.
-                explained[path] = Explanation(*lookalike[:2], None if target.runtime else lookalike.remedy)
+                explained[path] = Explanation(
+                    *lookalike[:2], None if target.runtime else Remedy(lookalike.remedy)
+                )
             elif hashed[path].size <= (_LARGEST_BINARY if b"\0" in head else _LARGEST_TEXT):
                 convertible.append(path)
     for path, data in target.tree.read(convertible, _LARGEST_TEXT):
         if isinstance(data, bytes) and (became := _line_endings(data, differing[path])):
-            remedy = "Check it out again with git's core.autocrlf off, or mark it -text in .gitattributes."
+            remedy = Remedy(
+                "Check it out again with git's core.autocrlf off, or mark it -text in .gitattributes."
+            )
             message = f"had its line endings converted to {became}"
             explained[path] = Explanation("line-endings", message, None if target.runtime else remedy)
     return explained

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from kernelsum.core.digests import STRONG, Hashed
-from kernelsum.core.findings import Finding, finding, unreadable
+from kernelsum.core.findings import Finding, unreadable
 from kernelsum.core.manifest import Claim, FileDigest
 from kernelsum.hashing.engine import Digests
 from kernelsum.targets.manifests import PlacedManifest
@@ -59,7 +59,7 @@ def judge_file(
     if node in (None, Node.BROKEN_LINK) or isinstance(found, FileNotFoundError):
         return [*conflicts, _missing(path, claims, node)]
     if node is not Node.FILE:
-        return [*conflicts, finding("unreadable", path, node.not_a_file(), manifests)]
+        return [*conflicts, Finding("unreadable", path, node.not_a_file(), manifests)]
     if isinstance(found, OSError):
         return [*conflicts, unreadable(path, found, manifests)]
     assert found is not None
@@ -71,18 +71,18 @@ def judge_file(
         return [*conflicts, _modified(path, differing, found)]
     if conflicts or any(proves(claim.entry, found) for claim in claims):
         return conflicts
-    return [finding("unverified", path, _why_unusable(claims), manifests)]
+    return [Finding("unverified", path, _why_unusable(claims), manifests)]
 
 
 def judge_read(path: str, claims: Sequence[Claim], found: Hashed | OSError | None) -> list[Finding]:
     """The same for bytes that a loader asked for."""
     if not claims:
-        return [finding("unlisted", path, "is not listed, so no manifest vouches for it")]
+        return [Finding("unlisted", path, "is not listed, so no manifest vouches for it")]
     return judge_file(path, claims, Node.FILE, found)
 
 
 def omitted(path: str, manifest: str) -> Finding:
-    return finding(
+    return Finding(
         "unlisted", path, "is listed by another manifest, but this one must list it too", (manifest,)
     )
 
@@ -96,14 +96,14 @@ def _conflicts(path: str, claims: Sequence[Claim]) -> list[Finding]:
     for manifest, entry in claims:
         if entry.digest and seen.setdefault((manifest, entry.algorithm), entry.digest) != entry.digest:
             message = f"is listed twice with different {entry.algorithm} digests"
-            return [finding("conflict", path, message, (manifest,))]
+            return [Finding("conflict", path, message, (manifest,))]
     return []
 
 
 def _missing(path: str, claims: Sequence[Claim], node: Node | None) -> Finding:
     entry = next((claim.entry for claim in claims if claim.entry.digest), claims[0].entry)
     broken = node is Node.BROKEN_LINK
-    return finding(
+    return Finding(
         "missing",
         path,
         "is a link that leads nowhere" if broken else "is listed but absent",
@@ -119,7 +119,7 @@ def _modified(path: str, differing: Sequence[Claim], found: Hashed) -> Finding:
     message = f"does not have the listed {entry.algorithm} digest"
     if entry.size not in (None, found.size):
         message = f"has {found.size:,} bytes, and {entry.size:,} are listed"
-    return finding(
+    return Finding(
         "modified",
         path,
         message,

@@ -7,8 +7,9 @@ from functools import cache
 from typing import NamedTuple
 
 from kernelsum.core import paths
-from kernelsum.core.findings import Finding, Gap, GapKind, finding, unreadable
+from kernelsum.core.findings import AnchoredKind, Finding, uncovered, unreadable
 from kernelsum.core.manifest import Claim
+from kernelsum.core.shell import Remedy
 from kernelsum.formats import record
 from kernelsum.hashing.engine import Measurements
 from kernelsum.targets.manifests import PlacedManifest
@@ -20,13 +21,13 @@ from kernelsum.verification.survey import Survey
 
 _PYTHON = re.compile(r"\.(?:py[cwd]?|pth)$|\.(?:cpython|abi3|pypy)[^/]*\.so$|/__init__\.[^/]*$")
 _HARMLESS_LINK = PathStatus(
-    "gap", "is a link to a verified folder that holds no Python", None, "link-to-verified"
+    "uncovered", "is a link to a verified folder that holds no Python", None, "link-to-verified"
 )
 
 
 class Judgement(NamedTuple):
     findings: Sequence[Finding]
-    gaps: Sequence[Gap]
+    gaps: Sequence[Finding]
     # Every claim on each listed path that is not plainly intact.
     doubtful: Mapping[str, Sequence[Claim]]
     # The listed paths that are not verified.
@@ -62,7 +63,7 @@ def judge(
             findings += problems
         elif node is Node.FOLDER or (node is None and _may_be_absent(path)) or _passes(standing, is_anchored):
             continue
-        elif standing.kind in ("gap", "doubt"):
+        elif standing.kind in ("uncovered", "uncovered-if-anchored"):
             gaps.append(_gap(path, standing, "unverified", problems[0].manifests if problems else ()))
         else:
             findings += problems
@@ -73,10 +74,10 @@ def judge(
             continue
         if standing.kind == "cache":
             caches.append(path)
-        elif standing.kind == "stray":
+        elif standing.kind == "unlisted":
             what = "is present" if nodes[path] is Node.FILE else f"is {nodes[path].value}"
-            message = standing.why or f"{what}, and no manifest vouches for it"
-            findings.append(finding("unlisted", path, message, around(path), cause=standing.cause))
+            message = standing.message or f"{what}, and no manifest vouches for it"
+            findings.append(Finding("unlisted", path, message, around(path), cause=standing.cause))
         else:
             gaps.append(
                 _gap(path, standing, "unverified" if paths.tool_of_cache(path) else "unlisted", around(path))
@@ -85,7 +86,9 @@ def judge(
 
 
 def _passes(standing: PathStatus, is_anchored: bool) -> bool:
-    return standing.kind in ("outside", "exempt", "proven") or (standing.kind == "doubt" and not is_anchored)
+    return standing.kind in ("outside", "exempt", "proven") or (
+        standing.kind == "uncovered-if-anchored" and not is_anchored
+    )
 
 
 def _may_be_absent(path: str) -> bool:
@@ -93,8 +96,10 @@ def _may_be_absent(path: str) -> bool:
     return record.needs_no_digest(path) or path.endswith(".pyc")
 
 
-def _gap(path: str, standing: PathStatus, kind: GapKind, manifests: tuple[str, ...]) -> Gap:
-    return Gap(path, standing.why, kind, manifests, standing.group, circumstance=standing.circumstance)
+def _gap(path: str, standing: PathStatus, kind: AnchoredKind, manifests: tuple[str, ...]) -> Finding:
+    return uncovered(
+        path, standing.message, kind, manifests, group=standing.group, allowed_reason=standing.allowed_reason
+    )
 
 
 def _harmless_links(present: Survey, listed: Set[str], unproven: Set[str]) -> dict[str, PathStatus]:
@@ -149,21 +154,23 @@ def _nearest_manifests(manifests: Sequence[PlacedManifest]) -> Callable[[str], t
 
 _DOCUMENT = re.compile(r"(?:README|LICENSE|NOTICE)(?:\.txt|\.rst)?|.*\.md|\.gitattributes|\.gitignore", re.S)
 # All that stays a warning in an anchored run. None of it can put code where a loader would find it.
-EXCEPTIONS: dict[str, Callable[[Gap, FileStatus | None], bool]] = {
+EXCEPTIONS: dict[str, Callable[[Finding, FileStatus | None], bool]] = {
     "An empty file": lambda _, file: file is not None and not file.size,
     "A document": lambda gap, file: file is not None and bool(_DOCUMENT.fullmatch(paths.base_name(gap.path))),
-    "A link to a verified folder that holds no Python": lambda gap, _: gap.circumstance == "link-to-verified",
-    "A link that conda lists, and that leads to no file": lambda gap, _: gap.circumstance == "conda-link",
-    "A Hub repository that holds no kernel": lambda gap, _: gap.circumstance == "other-repository",
+    "A link to a verified folder that holds no Python": lambda gap, _: (
+        gap.allowed_reason == "link-to-verified"
+    ),
+    "A link that conda lists, and that leads to no file": lambda gap, _: gap.allowed_reason == "conda-link",
+    "A Hub repository that holds no kernel": lambda gap, _: gap.allowed_reason == "other-repository",
 }
-_REMEDY = "Remove it, or waive it if you trust it: a pin, signature or lock leaves nothing unchecked."
+_REMEDY = Remedy("Remove it, or waive it if you trust it: a pin, signature or lock leaves nothing unchecked.")
 _SHOWN_NAMES = 5
 
 
-def to_findings(notes: Sequence[Finding | Gap], tree: Tree, is_anchored: bool) -> list[Finding]:
+def to_findings(notes: Sequence[Finding], tree: Tree, is_anchored: bool) -> list[Finding]:
     """The findings among the notes, and those that the gaps among them become."""
-    gaps = [note for note in notes if isinstance(note, Gap)]
-    found = [note for note in notes if isinstance(note, Finding)]
+    gaps = [note for note in notes if note.kind_if_anchored]
+    found = [note for note in notes if not note.kind_if_anchored]
     if not is_anchored:
         return found + _warnings(gaps)
     files = tree.status(gap.path for gap in gaps)
@@ -172,18 +179,26 @@ def to_findings(notes: Sequence[Finding | Gap], tree: Tree, is_anchored: bool) -
         if any(applies(gap, files.get(gap.path)) for applies in EXCEPTIONS.values()):
             excepted.append(gap)
         else:
-            found.append(finding(gap.kind, gap.path, gap.why, gap.manifests, remedy=gap.remedy or _REMEDY))
+            found.append(
+                Finding(
+                    gap.kind_if_anchored or gap.kind,
+                    gap.path,
+                    gap.message,
+                    gap.manifests,
+                    remedy=gap.remedy or _REMEDY,
+                )
+            )
     return found + _warnings(excepted)
 
 
-def _warnings(gaps: Iterable[Gap]) -> list[Finding]:
+def _warnings(gaps: Iterable[Finding]) -> list[Finding]:
     found = []
-    groups: dict[tuple[str, str], list[Gap]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for gap in gaps:
         if gap.group is None:
-            found.append(finding("uncovered", gap.path, gap.why, gap.manifests, remedy=gap.remedy))
+            found.append(Finding("uncovered", gap.path, gap.message, gap.manifests, remedy=gap.remedy))
         else:
-            groups[gap.group, gap.why].append(gap)
+            groups[gap.group, gap.message].append(gap)
     for (folder, why), group in groups.items():
         inside = sorted(gap.path.removeprefix(f"{folder}/") for gap in group)
         names = list(dict.fromkeys(path.replace("../", "").strip("/").partition("/")[0] for path in inside))
@@ -200,6 +215,6 @@ def _warnings(gaps: Iterable[Gap]) -> list[Finding]:
         manifests = tuple(dict.fromkeys(label for gap in group for label in gap.manifests))
         is_shared = not all(gap.manifests for gap in group)
         found.append(
-            finding("uncovered", folder, message, () if is_shared else manifests, remedy=group[0].remedy)
+            Finding("uncovered", folder, message, () if is_shared else manifests, remedy=group[0].remedy)
         )
     return found

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from kernelsum import bytecode
 from kernelsum.bytecode import BytecodeResult
 from kernelsum.core import paths
-from kernelsum.core.findings import Finding, amended
+from kernelsum.core.findings import Finding
 from kernelsum.errors import KernelsumError, LimitError, TargetError
 from kernelsum.hashing.engine import Engine
 from kernelsum.settings import Settings
@@ -50,7 +50,7 @@ def check_bytecode(
         path: tuple(c.manifest for c in claims.get(source, ())) for path, source in result.source_of.items()
     }
     return result._replace(
-        findings=[amended(item, manifests=owners[item.path]) for item in result.findings],
+        findings=[item._replace(manifests=owners[item.path]) for item in result.findings],
         gaps=[gap._replace(manifests=owners[gap.path]) for gap in result.gaps],
     )
 
@@ -70,9 +70,9 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
     found = [*claimed.findings, *judged.findings]
     found += to_findings([*target.notes, *judged.gaps], tree, settings.is_anchored)
     found = explain(found, target, claimed, judged.doubtful, measured.hashed, context)
-    compiled = check_bytecode(target, claimed, judged.caches, waivers.standing(found), context)
+    compiled = check_bytecode(target, claimed, judged.caches, waivers.unwaived_errors(found), context)
     found += to_findings([*compiled.findings, *compiled.gaps], tree, settings.is_anchored)
-    settled = waivers.settle(target.label, [located(tree, item) for item in found])
+    settled = waivers.apply([located(tree, item) for item in found])
     _log("%r has %d listed files and %d findings", target.label, len(claimed.listed), len(settled.findings))
     return results.target_result(target, claimed, judged, measured, compiled, settled, settings)
 
@@ -135,6 +135,6 @@ def located(tree: Tree, item: Finding) -> Finding:
     """With what the tree knows of the file, and without what must not be shown."""
     # A planted link must not get the digest of a private file into a CI log.
     if item.actual is not None and tree.resolve(item.path) is None:
-        item = amended(item, actual=None)
+        item = item._replace(actual=None)
     history = tree.history(item.path) if item.severity == "error" and item.path != "." else None
-    return amended(item, message=f"{item.message}; it was {history}") if history else item
+    return item._replace(message=f"{item.message}; it was {history}") if history else item

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from kernelsum.core import paths, shell
-from kernelsum.core.findings import Finding, FindingKind, amended, fails
-from kernelsum.core.report import Repair
+from kernelsum.core.findings import Finding, FindingKind, fails
+from kernelsum.core.report import Repair, ReportedFinding, reported
+from kernelsum.core.shell import Remedy
 from kernelsum.targets.environments import layout
 from kernelsum.targets.target import Target
 from kernelsum.verification.catalog import Catalog
@@ -32,7 +33,7 @@ _KEEP = "Keep the unlisted files until the damaged or absent manifest is mended,
 
 def prescribe(
     findings: Sequence[Finding], target: Target, claimed: Catalog, strict: bool
-) -> tuple[list[Finding], list[Repair]]:
+) -> tuple[list[ReportedFinding], list[Remedy]]:
     """The findings with their remedies, and the steps for those that fail."""
     failing = [item for item in findings if fails(item, strict)]
     damage: dict[str, list[Finding]] = defaultdict(list)
@@ -42,37 +43,36 @@ def prescribe(
                 claimed.package_of[label] for label in item.manifests if label in claimed.package_of
             }:
                 damage[owner].append(item)
-    mends = {owner: steps for owner, items in damage.items() if (steps := target.mend({owner: items}))}
-    remedies: dict[Finding, Sequence[Repair]] = defaultdict(tuple)
+    mends = {
+        owner: steps for owner, items in damage.items() if (steps := target.repair_steps({owner: items}))
+    }
+    remedies: dict[Finding, Sequence[Remedy]] = defaultdict(tuple)
     for owner, steps in mends.items():
         remedies |= {item: (*remedies[item], *steps) for item in damage[owner]}
     is_in_doubt = any(_casts_doubt(item, claimed) for item in findings)
     others = {item: _step(item, target, claimed, is_in_doubt) for item in failing if item not in remedies}
     remedies |= {item: [step] for item, step in others.items()}
-    with_remedies = [
-        amended(item, remedy=" ".join(map(shell.sentence, remedies[item]))) if item in remedies else item
-        for item in findings
-    ]
+    with_remedies = [reported(item, target.label, remedies.get(item, ())) for item in findings]
     # One command mends several packages, and comes last, so that it restores whatever was removed too.
-    together = target.mend({owner: damage[owner] for owner in mends}) if mends else ()
+    together = target.repair_steps({owner: damage[owner] for owner in mends}) if mends else ()
     return with_remedies, [*others.values(), *together]
 
 
-def _step(item: Finding, target: Target, claimed: Catalog, is_in_doubt: bool) -> Repair:
+def _step(item: Finding, target: Target, claimed: Catalog, is_in_doubt: bool) -> Remedy:
     if item.remedy:
-        return shell.repair(item.remedy)
+        return item.remedy
     advice = _LEFTOVER if item.cause == "leftover" else _ADVICE.get(item.kind, _NEW_COPY)
     if item.kind == "unlisted" and not item.cause:
         if is_in_doubt:
-            return Repair(_KEEP, ())
+            return Remedy(_KEEP, ())
         # Outside an installation it may well be someone's work, and one that is listed is some package's.
         if not target.runtime or item.path in claimed.listed:
-            return Repair(advice, ())
+            return Remedy(advice, ())
     elif item.kind not in ("unlisted", "bytecode"):
-        return Repair(advice, ())
+        return Remedy(advice, ())
     # A cache under PYTHONPYCACHEPREFIX is named by its absolute path.
     place = item.path if paths.is_absolute(item.path) else target.tree.locate(item.path)
-    return Repair(advice, (shell.removal(place, is_folder=item.cause == "leftover"),) if place else ())
+    return Remedy(advice, (shell.removal(place, is_folder=item.cause == "leftover"),) if place else ())
 
 
 def _casts_doubt(item: Finding, claimed: Catalog) -> bool:
@@ -83,9 +83,9 @@ def _casts_doubt(item: Finding, claimed: Catalog) -> bool:
     return is_unchecked and item.path.endswith(layout.INFO_SUFFIXES)
 
 
-def merged(steps: Iterable[Repair]) -> tuple[Repair, ...]:
+def merged(steps: Iterable[Remedy]) -> tuple[Repair, ...]:
     """Steps with the same advice are one step, with as few commands as will do."""
-    by_advice: dict[str, list[str]] = defaultdict(list)
+    by_advice: dict[str, list[shell.Command]] = defaultdict(list)
     for step in steps:
         by_advice[step.advice] += step.commands
-    return tuple(Repair(advice, shell.joined(commands)) for advice, commands in by_advice.items())
+    return tuple(Repair(advice, shell.command_lines(commands)) for advice, commands in by_advice.items())

@@ -9,15 +9,17 @@ from typing import NamedTuple
 from kernelsum.bytecode import BytecodeResult
 from kernelsum.core import paths
 from kernelsum.core.digests import STRONG
-from kernelsum.core.findings import Finding, fails, finding
+from kernelsum.core.findings import Finding, fails
 from kernelsum.core.report import (
     ManifestSummary,
     PackageSummary,
-    Repair,
     Report,
+    ReportedFinding,
     TargetSummary,
     package_verdicts,
+    reported,
 )
+from kernelsum.core.shell import Remedy
 from kernelsum.errors import KernelsumError
 from kernelsum.hashing.engine import Digests, Measurements
 from kernelsum.settings import Settings
@@ -54,8 +56,8 @@ class ListedFiles(NamedTuple):
 class TargetResult(NamedTuple):
     summary: TargetSummary
     manifests: Sequence[ManifestSummary]
-    findings: Sequence[Finding]
-    repairs: Sequence[Repair]
+    findings: Sequence[ReportedFinding]
+    repairs: Sequence[Remedy]
     files: ListedFiles
     # By the label of each outermost manifest.
     files_verified: Mapping[str, int]
@@ -155,11 +157,11 @@ def _summary(label: str, placed: PlacedManifest, signer: str | None) -> Manifest
 # The one report, from the outcomes of all targets.
 
 
-_NOTHING_VERIFIED = finding(
+_NOTHING_VERIFIED = Finding(
     "unverified",
     ".",
     "no file was verified, so there is nothing to pass",
-    remedy="Check the path and the waivers.",
+    remedy=Remedy("Check the path and the waivers."),
 )
 
 
@@ -183,14 +185,15 @@ def gather(
     pins_used = {pin for outcome in outcomes for pin in outcome.pins_used}
     unused = waivers.unused(rule for outcome in outcomes for rule in outcome.rules_used)
     unused += [
-        finding("unused", ".", f"the pin {pin.hex()} matched nothing", remedy="Remove the pin.")
+        Finding("unused", ".", f"the pin {pin.hex()} matched nothing", remedy=Remedy("Remove the pin."))
         for pin in context.policy.pins
         if pin not in pins_used
     ]
     # These belong to the run, not to any one target.
-    findings += waivers.settle("", unused).findings
+    of_the_run = waivers.apply(unused).findings
+    findings += map(reported, of_the_run)
     steps = [step for outcome in outcomes for step in outcome.repairs]
-    steps += [Repair(f.remedy, ()) for f in findings if f.kind == "unused" and f.remedy and fails(f, strict)]
+    steps += [f.remedy for f in of_the_run if f.remedy and fails(f, strict)]
     files = [outcome.files for outcome in outcomes]
     verified, size = _totals(files)
     report = Report(
@@ -214,12 +217,12 @@ def gather(
     return Run(replace(report, packages=packages), failures, files)
 
 
-def _findings(group: Sequence[TargetResult]) -> list[Finding]:
+def _findings(group: Sequence[TargetResult]) -> list[ReportedFinding]:
     found = [item for outcome in group for item in outcome.findings]
     has_passed_something = any(o.may_be_empty or len(o.files.listed) > len(o.files.unproven) for o in group)
     if has_passed_something or any(item.severity == "error" for item in found):
         return found
-    return [replace(_NOTHING_VERIFIED, target=group[0].summary.target), *found]
+    return [reported(_NOTHING_VERIFIED, group[0].summary.target), *found]
 
 
 def _totals(targets: Sequence[ListedFiles]) -> tuple[int, int]:

@@ -32,7 +32,7 @@ def survey(target: Target, claimed: Catalog, settings: Settings) -> Survey:
     tree, listed = target.tree, claimed.listed
     nodes, faults = target.scope.inventory(listed.keys())
     bare = {path: nodes[path] for path in filterfalse(listed.get, nodes) if nodes[path] is not Node.FOLDER}
-    given = target.scope.standings({path: node for path, node in bare.items() if node is not Node.FAULTY})
+    given = target.scope.statuses({path: node for path, node in bare.items() if node is not Node.FAULTY})
     standing = {path: given.get(path, UNLISTED) for path, node in bare.items() if node is not Node.FAULTY}
     files = {path for path in standing if bare[path] is Node.FILE}
     own = {path for placed in target.outermost for path in placed.own_files()} | _given_files(tree, settings)
@@ -57,7 +57,7 @@ def survey(target: Target, claimed: Catalog, settings: Settings) -> Survey:
 
 
 def _is_undecided(standing: PathStatus) -> bool:
-    return standing == UNLISTED or (standing.kind == "gap" and not standing.circumstance)
+    return standing == UNLISTED or (standing.kind == "uncovered" and not standing.allowed_reason)
 
 
 def _as_cache(path: str, standing: PathStatus, listed: Set[str]) -> PathStatus | None:
@@ -65,7 +65,9 @@ def _as_cache(path: str, standing: PathStatus, listed: Set[str]) -> PathStatus |
     if source := paths.source_of_cache(path):
         return _CACHE if standing == UNLISTED or source in listed or path in listed else None
     if _is_undecided(standing) and (tool := paths.tool_of_cache(path)):
-        return PathStatus("gap", f"is a cache of {tool}, which cannot be checked and is safe to delete", ".")
+        return PathStatus(
+            "uncovered", f"is a cache of {tool}, which cannot be checked and is safe to delete", "."
+        )
     return None
 
 

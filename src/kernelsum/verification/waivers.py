@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from kernelsum.core import paths
-from kernelsum.core.findings import CAUSES, KINDS, Finding, amended, finding
+from kernelsum.core.findings import CAUSES, KINDS, Finding
+from kernelsum.core.shell import Remedy
 from kernelsum.errors import UsageError
 
 _RANKS = {name: rank for rank, name in enumerate((*KINDS, *CAUSES))}
@@ -54,15 +55,15 @@ class Waivers:
                 pieces = rules if is_few else {path[at : at + length] for at in range(len(path))}
                 yield from (rule for piece in pieces if piece in path for rule in rules.get(piece, ()))
 
-    def standing(self, findings: Iterable[Finding]) -> list[Finding]:
+    def unwaived_errors(self, findings: Iterable[Finding]) -> list[Finding]:
         """The errors that are not waived."""
         return [item for item in findings if item.severity == "error" and not self.matching(item)]
 
-    def settle(self, label: str, findings: Sequence[Finding]) -> WaiverResult:
+    def apply(self, findings: Sequence[Finding]) -> WaiverResult:
         """A target's findings in a stable order. A waived error never hides the next one on its path."""
         settled, used = [], set()
         failed: set[str] = set()
-        twins = _twins(self.standing(item for item in findings if item.kind == "unsafe-path"))
+        twins = _twins(self.unwaived_errors(item for item in findings if item.kind == "unsafe-path"))
         for item in sorted(set(findings), key=_precedence):
             if item.severity == "error" and item.path in failed:
                 continue
@@ -71,13 +72,13 @@ class Waivers:
             used.update(rules := self.matching(item))
             if item.severity == "error" and not rules:
                 failed.add(item.path)
-            settled.append(amended(item, target=label, severity="waived" if rules else item.severity))
+            settled.append(item._replace(is_waived=True) if rules else item)
         return WaiverResult(settled, frozenset(used))
 
     def unused(self, used: Iterable[str]) -> list[Finding]:
         left = self.rules.keys() - used
         return [
-            finding("unused", ".", f"the waiver {rule} matched nothing", remedy="Remove the waiver.")
+            Finding("unused", ".", f"the waiver {rule} matched nothing", remedy=Remedy("Remove the waiver."))
             for rule, (name, _) in self.rules.items()
             if rule in left and name != "unused"
         ]

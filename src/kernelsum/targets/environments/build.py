@@ -7,9 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from kernelsum.core import digests, shell
-from kernelsum.core.findings import Finding, Gap, finding
+from kernelsum.core.findings import Finding, uncovered
 from kernelsum.core.manifest import FileDigest
-from kernelsum.core.report import Repair
+from kernelsum.core.shell import Remedy
 from kernelsum.errors import UsageError
 from kernelsum.formats import conda, record
 from kernelsum.formats.record import canonical_name
@@ -43,10 +43,10 @@ def _check_against_baseline(
         held.append(each._replace(record=each.record._replace(trust=Trust())) if each.record else each)
         if each.record and each.record.label not in listed:
             label, message = each.record.label, "belongs to a distribution that is not in the baseline"
-            remedy = (
+            remedy = Remedy(
                 "Uninstall the distribution, or write a new baseline from an environment that was checked."
             )
-            notes.append(finding("unlisted", label, message, (label,), remedy=remedy))
+            notes.append(Finding("unlisted", label, message, (label,), remedy=remedy))
     return placed, held, notes
 
 
@@ -77,10 +77,12 @@ def _standing(site: Site, link: FileDigest) -> PathStatus | None:
     if destination is None:
         return None
     if destination in site.owned:
-        return None if link.digest and site.owned[destination] == link.digest else PathStatus("gap", _WHY)
+        return (
+            None if link.digest and site.owned[destination] == link.digest else PathStatus("uncovered", _WHY)
+        )
     never_led_to_a_file = link.digest is None or link.digest in digests.EMPTY
     if never_led_to_a_file and site.tree.node(destination) in (Node.FOLDER, None):
-        return PathStatus("gap", _WHY, circumstance="conda-link")
+        return PathStatus("uncovered", _WHY, allowed_reason="conda-link")
     return None
 
 
@@ -123,7 +125,7 @@ def find_duplicate_versions(
                 kept[stale.info] = stale._replace(record=placed._replace(files=left + _bare(placed, site)))
             labels = tuple(record.label for _, record in rivals)
             remedy = _removal(site, stale, [entry.path for entry in left])
-            found.append(finding("conflict", stale.info, message, labels, remedy=remedy))
+            found.append(Finding("conflict", stale.info, message, labels, remedy=remedy))
     return list(kept.values()), found
 
 
@@ -138,18 +140,14 @@ def _numbers(version: str | None) -> list[tuple[int, str]]:
     return [(len(number), number) for number in re.findall(r"\d+", version or "")]
 
 
-def _removal(site: Site, stale: Distribution, left: Sequence[str]) -> str:
+def _removal(site: Site, stale: Distribution, left: Sequence[str]) -> Remedy:
     shared = {
         e.path for each in site.all() if each.record and each.info != stale.info for e in each.record.files
     }
     own = [path for path in left if path not in shared and not path.startswith(f"{stale.info}/")]
     places = list(filter(None, map(site.tree.locate, [stale.info, *own])))
     advice = f"Remove what is left of version {stale.version}."
-    return shell.sentence(
-        Repair(
-            advice.replace("`", "'"), shell.joined(shell.removal(place, is_folder=True) for place in places)
-        )
-    )
+    return Remedy(advice.replace("`", "'"), tuple(shell.removal(place, is_folder=True) for place in places))
 
 
 # Make a target of some or all distributions of a site.
@@ -159,11 +157,11 @@ if TYPE_CHECKING:
     from kernelsum.targets.environments.originals import Original
 
 
-DEBIAN = Gap(
+DEBIAN = uncovered(
     ".",
     "Debian changes these files after they are recorded, so they cannot be checked here",
     "unverified",
-    remedy="Check them with `dpkg --verify`.",
+    remedy=Remedy("Check them with `dpkg --verify`."),
 )
 
 
@@ -171,7 +169,7 @@ class Selection(NamedTuple):
     """Distributions, each with the manifest that it is held to, and what was noticed on the way."""
 
     distributions: Sequence[Distribution]
-    notes: Sequence[Finding | Gap] = ()
+    notes: Sequence[Finding] = ()
     baseline: PlacedManifest | None = None
 
 
@@ -226,44 +224,46 @@ def site_target(
     outermost = [held.baseline] if held.baseline else []
     of_links: dict[str, PathStatus] = {}
     for each in held.distributions:
-        if each.held_to:
-            placed, standings = resolve_conda_links(site, each.held_to)
+        if each.reference_manifest:
+            placed, standings = resolve_conda_links(site, each.reference_manifest)
             outermost.append(placed)
             of_links |= standings
     scope = make_scope(held.distributions)
 
     def with_links(nodes: Mapping[str, Node]) -> Mapping[str, PathStatus]:
-        return {**scope.standings(nodes), **{path: of_links[path] for path in nodes.keys() & of_links.keys()}}
+        return {**scope.statuses(nodes), **{path: of_links[path] for path in nodes.keys() & of_links.keys()}}
 
     said = {note.path for note in held.notes}
     gaps = [gap for each in held.distributions if each.info not in said and (gap := _gap(each))]
-    errors = [finding("unverified", gap.path, gap.why, gap.manifests, remedy=gap.remedy) for gap in gaps]
+    errors = [Finding("unverified", gap.path, gap.message, gap.manifests, remedy=gap.remedy) for gap in gaps]
     return Target(
         site.tree.location,
         site.tree,
         outermost,
-        scope._replace(standings=with_links),
+        scope._replace(rules=(with_links,)),
         [*held.notes, *(errors if is_named else gaps)],
-        mend=partial(_repairs, site, held.distributions),
+        repair_steps=partial(_repairs, site, held.distributions),
         runtime=Runtime(site.scheme.prefix, site.python_version),
         neighbours=site.records,
     )
 
 
-def _gap(each: Distribution) -> Gap | None:
-    if each.held_to is None:
+def _gap(each: Distribution) -> Finding | None:
+    if each.reference_manifest is None:
         why, remedy = "has no RECORD, so its files cannot be checked", "Install it again from a wheel."
-        return Gap(each.info, why, "unverified", remedy=remedy)
+        return uncovered(each.info, why, "unverified", remedy=Remedy(remedy))
     if each.is_editable:
         why, remedy = (
             "is an editable install, whose source has no digests",
             "Install a built wheel to check it.",
         )
-        return Gap(each.info, why, "unverified", (each.held_to.label,), remedy=remedy)
+        return uncovered(
+            each.info, why, "unverified", (each.reference_manifest.label,), remedy=Remedy(remedy)
+        )
     return None
 
 
-def _repairs(site: Site, chosen: Sequence[Distribution], damage: DamageByPackage) -> Sequence[Repair]:
+def _repairs(site: Site, chosen: Sequence[Distribution], damage: DamageByPackage) -> Sequence[Remedy]:
     from kernelsum.targets.environments.repairs import repairs
 
     return repairs(site, chosen, damage)

@@ -73,7 +73,7 @@ def _by_place(site: Site, path: str, node: Node) -> PathStatus | None:
         return EXEMPT
     is_launcher = paths.parent(path) == scheme.scripts and _SEED_LAUNCHERS.fullmatch(paths.base_name(path))
     if is_launcher and node is Node.FILE and "virtualenv" in scheme.configuration:
-        return PathStatus("gap", "is a launcher that virtualenv seeds without a digest")
+        return PathStatus("uncovered", "is a launcher that virtualenv seeds without a digest")
     return None
 
 
@@ -94,12 +94,14 @@ def _by_content(site: Site, path: str, data: bytes) -> PathStatus | None:
         return (
             EXEMPT
             if is_known
-            else PathStatus("gap", f"is a start-up hook, but none that {maker} is known to write")
+            else PathStatus("uncovered", f"is a start-up hook, but none that {maker} is known to write")
         )
     if path == "README.txt":
         is_pythons = site.tree.node("../os.py") is Node.FILE
         return (
-            PathStatus("gap", "is the note that Python itself puts in site-packages") if is_pythons else None
+            PathStatus("uncovered", "is the note that Python itself puts in site-packages")
+            if is_pythons
+            else None
         )
     return EXEMPT if not data and (path == ".lock" or maker == "virtualenv") else None
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kernelsum.core import digests, limits, paths
-from kernelsum.core.findings import Finding, Gap, finding
+from kernelsum.core.findings import Finding, uncovered
 from kernelsum.core.manifest import FileDigest
 from kernelsum.errors import TargetError, reason
 from kernelsum.formats import record
@@ -56,7 +56,7 @@ def take(loaded: Loaded, label: str, policy: Policy) -> Original:
 
 def hold(
     site: Site, pairs: Sequence[tuple[Distribution, Original]]
-) -> tuple[list[Distribution], list[Finding | Gap]]:
+) -> tuple[list[Distribution], list[Finding]]:
     """Each distribution with its wheel's RECORD placed in the site, and the faults that no digest shows."""
     scheme, tree = site.scheme, site.tree
     plans = [_Plan(scheme, installed, original) for installed, original in pairs]
@@ -64,13 +64,13 @@ def hold(
     heads = {path: data for path, data in read if isinstance(data, bytes)}
     statuses = tree.status(path for plan in plans for path in plan.executables)
     held = []
-    notes: list[Finding | Gap] = []
+    notes: list[Finding] = []
     for (installed, _), plan in zip(pairs, plans, strict=True):
         placed = plan.placed._replace(files=plan.files(heads))
         held.append(installed._replace(original=placed))
         message = "is executable in the wheel, and not here"
         notes += [
-            finding("modified", path, message, (placed.label,), cause="not-executable")
+            Finding("modified", path, message, (placed.label,), cause="not-executable")
             for path in plan.executables
             if path in statuses and statuses[path].is_executable is False
         ]
@@ -138,21 +138,21 @@ class _Plan:
         return [entry for entry in self.placed.files if entry.path not in expected] + made + bare
 
 
-def _faults_of_the_record(installed: Distribution, plan: _Plan) -> Sequence[Finding | Gap]:
+def _faults_of_the_record(installed: Distribution, plan: _Plan) -> Sequence[Finding]:
     """A run without the wheel would report these, and one with it must not be laxer."""
     own, path = (plan.placed.label,), f"{installed.info}/{record.FILE_NAME}"
     if installed.record is None:
-        return [Gap(path, "is absent, so no installer can remove the distribution", "unverified", own)]
+        return [uncovered(path, "is absent, so no installer can remove the distribution", "unverified", own)]
     if (
         problem := installed.record.failure.message
         if installed.record.failure
         else installed.record.manifest.problem
     ):
-        return [finding("malformed", path, problem, own)]
+        return [Finding("malformed", path, problem, own)]
     shipped = {entry.path: entry for entry in plan.placed.files if entry.digest}
     message = "has another digest in the installed RECORD than in the wheel"
     return [
-        finding("modified", path, message, own)
+        Finding("modified", path, message, own)
         for path, algorithm, digest, _, _ in installed.record.files
         if (theirs := shipped.get(path)) and theirs.digest != digest and theirs.algorithm == algorithm
         if not (path in plan.scripts or path in plan.launchers or paths.match_cache(path))

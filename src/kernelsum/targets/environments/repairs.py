@@ -10,7 +10,7 @@ from urllib.request import url2pathname
 
 from kernelsum import formats
 from kernelsum.core import paths, shell
-from kernelsum.core.report import Repair
+from kernelsum.core.shell import Remedy
 from kernelsum.formats import conda
 from kernelsum.formats.json_document import text_at
 from kernelsum.targets.environments import layout
@@ -23,10 +23,10 @@ _SAFE_URL = re.compile(r"(?:\w+\+)?(?:https?|ssh|file)://[^\s`]+")
 _HEAD_BYTES = 4096
 
 
-def repairs(site: Site, chosen: Sequence[Distribution], damage: DamageByPackage) -> list[Repair]:
-    damaged = [each for each in chosen if each.held_to and each.held_to.label in damage]
+def repairs(site: Site, chosen: Sequence[Distribution], damage: DamageByPackage) -> list[Remedy]:
+    damaged = [each for each in chosen if each.reference_manifest and each.reference_manifest.label in damage]
     if site.tree.locate("") is None:
-        return [Repair("Build the image again, without the step that changed these files.", ())]
+        return [Remedy("Build the image again, without the step that changed these files.", ())]
     read = site.tree.read([f"{each.info}/{layout.INSTALLER}" for each in damaged], _HEAD_BYTES)
     by_uv = {
         paths.parent(path) for path, data in read if isinstance(data, bytes) and data.split()[:1] == [b"uv"]
@@ -36,7 +36,7 @@ def repairs(site: Site, chosen: Sequence[Distribution], damage: DamageByPackage)
         if each.is_conda or each.requirement:
             groups[_conda if each.is_conda else _uv if each.info in by_uv else _pip].append(each)
     advice = _MOVED if _are_scripts(site, damage) else _REINSTALL
-    return [Repair(advice, commands(site, group)) for commands, group in groups.items()]
+    return [Remedy(advice, commands(site, group)) for commands, group in groups.items()]
 
 
 def _python(site: Site) -> str | None:
@@ -72,7 +72,7 @@ def _sources(group: Sequence[Distribution]) -> list[str]:
     return folders + sources
 
 
-def _pip(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
+def _pip(site: Site, group: Sequence[Distribution]) -> tuple[shell.Command, ...]:
     """Poetry and PDM leave what pip would, so pip mends their environments too."""
     python = _python(site)
     options = ["install", "--force-reinstall", "--no-deps", "--no-cache-dir"]
@@ -92,7 +92,7 @@ def _pip(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
     return (shell.command(*pip, *options, *_sources(group)),)
 
 
-def _uv(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
+def _uv(site: Site, group: Sequence[Distribution]) -> tuple[shell.Command, ...]:
     """uv links files from its cache, so the damage is there too, and would come back."""
     python = _python(site)
     place = f"--python={python}" if python else f"--target={site.tree.locate('')}"
@@ -102,14 +102,14 @@ def _uv(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
     )
 
 
-def _conda(site: Site, group: Sequence[Distribution]) -> tuple[str, ...]:
+def _conda(site: Site, group: Sequence[Distribution]) -> tuple[shell.Command, ...]:
     """conda links files from its unpacked packages, so those go first.
 
     With that cache gone, micromamba's --force-reinstall removes a package and then fails. A URL works.
     """
     folder = paths.join(site.scheme.to_prefix, conda.META_FOLDER)
     if site.tree.node(f"{folder}/pixi"):
-        return ("pixi clean cache --conda --yes", "pixi reinstall")
+        return shell.command("pixi", "clean", "cache", "--conda", "--yes"), shell.command("pixi", "reinstall")
     ((_, history),) = site.tree.read([f"{folder}/history"], _HEAD_BYTES)
     used = (
         re.search(rb"# cmd: \S*?((?:micro)?mamba)(?:\.exe)? ", history)

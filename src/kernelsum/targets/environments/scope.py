@@ -10,14 +10,20 @@ from kernelsum.targets.environments.site import LEFTOVER_MARK, Distribution, Sit
 from kernelsum.targets.target import BOOKKEEPING, EXEMPT, OUTSIDE, PROVEN, UNLISTED, PathStatus, Scope
 from kernelsum.trees.base import Inventory, Node
 
-_IN_DIST_INFO = PathStatus("doubt", "is listed without a digest")
-_LAUNCHER = PathStatus("gap", "is a launcher that has no digest")
+_IN_DIST_INFO = PathStatus("uncovered-if-anchored", "is listed without a digest")
+_LAUNCHER = PathStatus("uncovered", "is a launcher that has no digest")
 # PDM leaves this in a dist-info whose files it links, by hard links too.
 _LINKED_BY_PDM = "REFER_TO"
 
 
 def _owners_of_undigested(chosen: Sequence[Distribution]) -> dict[str, Distribution]:
-    return {e.path: each for each in chosen if each.held_to for e in each.held_to.files if not e.algorithm}
+    return {
+        e.path: each
+        for each in chosen
+        if each.reference_manifest
+        for e in each.reference_manifest.files
+        if not e.algorithm
+    }
 
 
 def _undigested_statuses(site: Site, rows: Mapping[str, Distribution]) -> dict[str, PathStatus]:
@@ -25,12 +31,12 @@ def _undigested_statuses(site: Site, rows: Mapping[str, Distribution]) -> dict[s
     linked = site.tree.look({f"{each.info}/{_LINKED_BY_PDM}" for each in rows.values()})
     found = {}
     for path, each in rows.items():
-        assert each.held_to
-        if why := each.held_to.manifest.excused.get(site.scheme.in_prefix(path)):
-            found[path] = PathStatus("gap", why)
+        assert each.reference_manifest
+        if why := each.reference_manifest.manifest.excused.get(site.scheme.in_prefix(path)):
+            found[path] = PathStatus("uncovered", why)
         elif f"{each.info}/{_LINKED_BY_PDM}" in linked or (not each.is_conda and site.tree.link_text(path)):
             why = "is linked from an installer's cache without a digest, so only --wheels can check it"
-            found[path] = PathStatus("gap", why, each.info)
+            found[path] = PathStatus("uncovered", why, each.info)
         elif paths.is_under(path, each.info):
             found[path] = _IN_DIST_INFO
     return found | _launchers(
@@ -65,11 +71,11 @@ def _launchers(site: Site, rows: Mapping[str, Distribution]) -> dict[str, PathSt
 
 # Where a conda installation keeps its downloads and its other environments.
 _CONDA_STORES = ("pkgs", "envs")
-_IN_PREFIX = PathStatus("gap", "lies in the environment, and no record owns it")
-_STORE = PathStatus("gap", "holds conda's downloads or other environments, which were not checked")
-_LEFTOVER = PathStatus("stray", "was left behind by a pip that was interrupted", cause="leftover")
+_IN_PREFIX = PathStatus("uncovered", "lies in the environment, and no record owns it")
+_STORE = PathStatus("uncovered", "holds conda's downloads or other environments, which were not checked")
+_LEFTOVER = PathStatus("unlisted", "was left behind by a pip that was interrupted", cause="leftover")
 _FOREIGN = PathStatus(
-    "doubt", "would run as part of this distribution, and only another one's RECORD lists it"
+    "uncovered-if-anchored", "would run as part of this distribution, and only another one's RECORD lists it"
 )
 
 
@@ -132,7 +138,12 @@ def of_part(site: Site, chosen: Sequence[Distribution], part: str) -> Scope:
 
 def of_distributions(site: Site, chosen: Sequence[Distribution]) -> Scope:
     """Only their own top-level folders are looked through, and whatever could shadow their modules."""
-    own = {entry.path: entry for each in chosen if each.held_to for entry in each.held_to.files}
+    own = {
+        entry.path: entry
+        for each in chosen
+        if each.reference_manifest
+        for entry in each.reference_manifest.files
+    }
     tops = {path.partition("/")[0] for path in own} - {paths.CACHE_FOLDER, ".."}
     modules = shadows.modules(path for path in own if not path.startswith("../"))
     # Rows that only the installer's RECORD has are strays wherever they lie.
@@ -151,7 +162,7 @@ def of_distributions(site: Site, chosen: Sequence[Distribution]) -> Scope:
 
     def unlisted(path: str, node: Node) -> PathStatus:
         for _, shadowed in shadows.beside(modules, {path: node}):
-            return PathStatus("stray", f"would be imported in place of {shadowed}")
+            return PathStatus("unlisted", f"would be imported in place of {shadowed}")
         if path in added or (source := paths.source_of_cache(path)) in own:
             return UNLISTED
         if path.partition("/")[0] not in tops or source in site.owned:
@@ -187,7 +198,7 @@ def _scope(
         found |= {path: standing for path, standing in known.items() if found[path].kind != "proven"}
         return found | {path: EXEMPT for path in own_files().intersection(ours) if ours[path] is Node.FILE}
 
-    return Scope(inventory, standings)
+    return Scope(inventory, (standings,))
 
 
 def _owns(site: Site, real: str) -> bool:

@@ -8,7 +8,8 @@ from contextlib import closing
 from functools import partial
 
 from kernelsum.core import paths
-from kernelsum.core.findings import Finding, finding
+from kernelsum.core.findings import Finding
+from kernelsum.core.shell import Remedy
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats import conda, record
 from kernelsum.formats.record import canonical_name
@@ -63,9 +64,9 @@ def _on_the_path(target: Target, entries: list[str]) -> list[Finding]:
         for origin, shadowed in shadows.on_the_path(modules, entries[:at], later):
             if origin not in scripts:
                 path, message = paths.from_native(origin), f"would be imported in place of {shadowed}"
-                remedy = "Take its folder off Python's path, or run from another folder."
+                remedy = Remedy("Take its folder off Python's path, or run from another folder.")
                 found.append(
-                    finding("unlisted", path.replace(os.sep, "/"), message, (placed.label,), remedy=remedy)
+                    Finding("unlisted", path.replace(os.sep, "/"), message, (placed.label,), remedy=remedy)
                 )
     return found
 
@@ -99,9 +100,9 @@ def _to_wheel(site: Site, chosen: list[Distribution], location: str, context: Co
             found[each.info] = original
         else:
             message = f"is version {each.version}, and {location} is {version}"
-            remedy = "Install that wheel, or name the wheel of the installed version."
+            remedy = Remedy("Install that wheel, or name the wheel of the installed version.")
             own = (each.record.label,) if each.record else ()
-            found[each.info] = finding(
+            found[each.info] = Finding(
                 "modified", each.info, message, own, cause="other-version", remedy=remedy
             )
     return build.to_originals(site, chosen, found)

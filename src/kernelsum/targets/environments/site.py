@@ -38,7 +38,7 @@ class Distribution(NamedTuple):
     original: PlacedManifest | None = None
 
     @property
-    def held_to(self) -> PlacedManifest | None:
+    def reference_manifest(self) -> PlacedManifest | None:
         return self.original or self.record
 
     @property

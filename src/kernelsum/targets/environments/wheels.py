@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from kernelsum import locks
 from kernelsum.core import limits, paths, shell
-from kernelsum.core.findings import Finding, FindingKind, finding
-from kernelsum.core.report import Repair
+from kernelsum.core.findings import Finding, FindingKind
+from kernelsum.core.shell import Remedy
 from kernelsum.errors import LimitError, TargetError, UsageError
 from kernelsum.formats.record import canonical_name
 from kernelsum.system import threads
@@ -127,10 +127,16 @@ class Wheelhouse:
         fetch = self._fetch(installed)
         if not attempts:
             message = "has no wheel of its version and platform in --wheels"
-            return finding("unverified", installed.info, message, own, remedy=fetch)
+            return Finding("unverified", installed.info, message, own, remedy=fetch)
         kind: FindingKind = "untrusted" if self._context.policy.asks_anything else "unverified"
         message = f"has no wheel that can be used: {attempts[0].refusal}"
-        return finding(kind, installed.info, message, own, remedy=f"Delete that wheel. {fetch}")
+        return Finding(
+            kind,
+            installed.info,
+            message,
+            own,
+            remedy=Remedy(f"Delete that wheel. {fetch.advice}", fetch.commands),
+        )
 
     def _unlocked(self, installed: Distribution, own: tuple[str, ...]) -> Finding | None:
         entries = self._locked.get(canonical_name(installed.name), [])
@@ -143,18 +149,18 @@ class Wheelhouse:
         if any(entry.hashes for entry in same):
             return None
         if same:
-            remedy = "Install it from a wheel that is in --wheels and has a --pin, or waive it."
-            return finding(
+            remedy = Remedy("Install it from a wheel that is in --wheels and has a --pin, or waive it.")
+            return Finding(
                 "unlocked", installed.info, "is locked without the hash of a wheel", own, remedy=remedy
             )
-        remedy = "Install the environment from the lock again, or update the lock."
+        remedy = Remedy("Install the environment from the lock again, or update the lock.")
         if entries:
             locked = " or ".join(sorted({str(entry.version) for entry in entries}))
             message = f"is version {version}, and the lock has {locked}"
-            return finding("unlocked", installed.info, message, own, cause="other-version", remedy=remedy)
-        return finding("unlocked", installed.info, "is installed, and is not in the lock", own, remedy=remedy)
+            return Finding("unlocked", installed.info, message, own, cause="other-version", remedy=remedy)
+        return Finding("unlocked", installed.info, "is installed, and is not in the lock", own, remedy=remedy)
 
-    def _fetch(self, installed: Distribution) -> str:
+    def _fetch(self, installed: Distribution) -> Remedy:
         words = [
             "pip",
             "download",
@@ -162,18 +168,16 @@ class Wheelhouse:
             "--only-binary=:all:",
             f"--dest={self._context.settings.wheels[0]}",
         ]
-        commands = (shell.command(*words, installed.requirement),) if installed.requirement else ()
-        return shell.sentence(
-            Repair("Download the wheel that was installed, on the same platform.", commands)
-        )
+        commands = (shell.Command(tuple(words), (installed.requirement,)),) if installed.requirement else ()
+        return Remedy("Download the wheel that was installed, on the same platform.", commands)
 
 
 def absent(context: Context, is_installed: Callable[[str], bool]) -> list[Finding]:
     """What a lock says must be there, and is not."""
     required = {p.name: p for lock in context.policy.locks for p in lock.packages if p.is_required}
-    remedy = "Install the environment from the lock again."
+    remedy = Remedy("Install the environment from the lock again.")
     return [
-        finding(
+        Finding(
             "missing",
             f"{'-'.join(filter(None, package[:2]))}.dist-info",
             "is locked, and is not installed",
