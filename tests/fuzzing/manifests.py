@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-PROJECT = Path(__file__).parents[2]
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def _run(*locations, **options):
@@ -74,30 +74,34 @@ TARGETS = {target.__name__: target for target in (parsers, archives, signatures)
 
 
 def seeds(name):
-    fixtures = PROJECT / "fixtures"
-    if name == "archives":
-        for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
-            for zip64 in (False, True):
-                with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
-                    for path in sorted((fixtures / "wheel").glob("*/*")):
-                        if path.is_file():
-                            with archive.open(
-                                f"{path.parent.name}/{path.name}", "w", force_zip64=zip64
-                            ) as member:
-                                member.write(path.read_bytes())
-                yield buffer.getvalue()
-    elif name == "parsers":
-        yield from (
-            path.read_bytes()
-            for n in ("metadata.json", "RECORD", "checksums.txt")
-            for path in fixtures.rglob(n)
-        )
-        yield b'{"noarch":1,"files":["a"],"paths_data":{"paths":[{"_path":"a","path_type":"softlink"}]}}'
-        yield (
-            b"-----BEGIN PGP SIGNED MESSAGE-----\n\n\\MD5 (a\\n) = "
-            + b"0" * 32
-            + b"\n-----BEGIN PGP SIGNATURE-----"
-        )
-    else:
-        yield from (b'{"base64Signature": "MAYCAQECAQE=", "cert": "AA=="}', b"0\6\2\1\1\2\1\1", bytes(64))
-        yield b'{"verificationMaterial":{"certificate":{"rawBytes":""}},"messageSignature":{"signature":""}}'
+    """Yield valid or nearly valid inputs for the fuzzer of that name to start from."""
+    makers = {"archives": _archive_seeds, "parsers": _parser_seeds, "signatures": _signature_seeds}
+    return makers[name]()
+
+
+def _archive_seeds():
+    files = [path for path in sorted((FIXTURES / "wheel").glob("*/*")) if path.is_file()]
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+        for zip64 in (False, True):
+            buffer = io.BytesIO()
+            with zipfile.ZipFile(buffer, "w", method) as archive:
+                for path in files:
+                    with archive.open(f"{path.parent.name}/{path.name}", "w", force_zip64=zip64) as member:
+                        member.write(path.read_bytes())
+            yield buffer.getvalue()
+
+
+def _parser_seeds():
+    for name in ("metadata.json", "RECORD", "checksums.txt"):
+        for path in FIXTURES.rglob(name):
+            yield path.read_bytes()
+    yield b'{"noarch":1,"files":["a"],"paths_data":{"paths":[{"_path":"a","path_type":"softlink"}]}}'
+    entry = b"\\MD5 (a\\n) = " + b"0" * 32
+    yield b"-----BEGIN PGP SIGNED MESSAGE-----\n\n" + entry + b"\n-----BEGIN PGP SIGNATURE-----"
+
+
+def _signature_seeds():
+    yield b'{"base64Signature": "MAYCAQECAQE=", "cert": "AA=="}'
+    yield b"0\6\2\1\1\2\1\1"
+    yield bytes(64)
+    yield b'{"verificationMaterial":{"certificate":{"rawBytes":""}},"messageSignature":{"signature":""}}'

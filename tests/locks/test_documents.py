@@ -7,30 +7,20 @@ FIRST, SECOND = f'{{file = "{WHEEL}", hash = "sha256:{A}"}}', f'{{file = "{NEWER
 
 
 @pytest.mark.parametrize(
-    ("name", "text"),
+    "text",
     [
-        (
-            "poetry",
-            f'{TWO_VERSIONS}[metadata]\ncontent-hash = "1"\n'
-            f"[metadata.files]\nDemo_Kernels = [{FIRST}, {SECOND}]",
-        ),
-        (
-            "pdm",
-            f'{TWO_VERSIONS}[metadata]\nlock_version = "4.0"\n[metadata.files]\n'
-            f'"demo-kernels 1.0" = [{FIRST}]\n"demo_kernels 2.0" = [{SECOND}]',
-        ),
-        (
-            "uv",
-            "version = 1\n"
-            + TWO_VERSIONS.replace('"1.0"', f'"1.0"\nwheels = [{FIRST}]').replace(
-                '"2.0"', f'"2.0"\nwheels = [{SECOND}]'
-            ),
+        f'{TWO_VERSIONS}[metadata]\ncontent-hash = "1"\n[metadata.files]\nDemo_Kernels = [{FIRST}, {SECOND}]',
+        f'{TWO_VERSIONS}[metadata]\nlock_version = "4.0"\n[metadata.files]\n'
+        f'"demo-kernels 1.0" = [{FIRST}]\n"demo_kernels 2.0" = [{SECOND}]',
+        "version = 1\n"
+        + TWO_VERSIONS.replace('"1.0"', f'"1.0"\nwheels = [{FIRST}]').replace(
+            '"2.0"', f'"2.0"\nwheels = [{SECOND}]'
         ),
     ],
+    ids=["poetry", "pdm", "uv"],
 )
-def test_each_version_of_a_name_keeps_its_own_wheels(read, name, text):
+def test_each_version_of_a_name_keeps_its_own_wheels(read, text):
     lock = read(text)
-    assert lock.format == name
     assert [package[1:3] for package in lock.packages] == [("1.0", sha256(A)), ("2.0", sha256(B))]
 
 

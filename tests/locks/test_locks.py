@@ -4,9 +4,8 @@ import sys
 import pytest
 
 from kernelsum.errors import UsageError
-from kernelsum.locks import entries, is_lock, read_lock, same_version
+from kernelsum.locks import is_lock, read_lock, reading, same_version
 from tests.builders import CORPUS, PROJECT, needs_corpus, put
-from tests.fuzzing.locks import locks, seeds
 from tests.locks.samples import HOST, LOCKS, PIPFILE, REQUIREMENTS, WHEEL, A, B, sha256
 
 SAVED = {
@@ -23,7 +22,6 @@ SAVED = {
 @pytest.mark.parametrize("name", LOCKS)
 def test_every_format_says_the_same(read, name, saved):
     lock = read(SAVED[saved](LOCKS[name]))
-    assert lock.format == name
     assert [package[:3] for package in lock.packages] == [
         ("demo-kernels", "1.0", sha256(A)),
         ("gemm", None, sha256()),
@@ -35,7 +33,10 @@ def test_every_format_says_the_same(read, name, saved):
 
 @pytest.mark.parametrize("name", LOCKS)
 def test_a_lock_with_only_weak_hashes_proves_nothing(refusal, name):
-    assert "make a hashed lock with `" in refusal(LOCKS[name].replace("sha256", "sha1"))
+    tool = {"requirements": "uv pip compile", "pylock": "pip lock", "pipfile": "pipenv lock"}.get(
+        name, f"{name} lock"
+    )
+    assert f"make a hashed lock with `{tool}" in refusal(LOCKS[name].replace("sha256", "sha1"))
 
 
 @pytest.mark.parametrize("name", LOCKS)
@@ -66,7 +67,7 @@ def test_a_lock_that_cannot_be_opened(tmp_path):
 
 
 def test_the_size_limit_covers_included_files(tmp_path, refusal, monkeypatch):
-    monkeypatch.setattr(entries, "LOCK_BYTES", len(REQUIREMENTS) + 3)
+    monkeypatch.setattr(reading, "LOCK_BYTES", len(REQUIREMENTS) + 3)
     put(tmp_path, {"base": REQUIREMENTS})
     assert "limit" in refusal("-r base\n")
 
@@ -129,8 +130,3 @@ def test_the_import_is_light():
     code = "import sys; old = {*sys.modules}; import kernelsum.locks; print(*{*sys.modules} - old)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"packaging", "tomllib", "tomli"} & set(loaded.split())
-
-
-def test_the_fuzzer_s_seeds(tmp_path):
-    for seed in seeds():
-        locks(seed, tmp_path)

@@ -1,114 +1,115 @@
-"""Manifest formats: bytes to a `Manifest` and back, with no I/O."""
+"""The registry of manifest formats, and the way from bytes to a `Manifest` and back, with no I/O."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, cast
+from collections.abc import Collection, Iterable, Iterator
 
-from kernelsum.core.manifest import FileDigest, Format, FormatRules, Manifest
+from kernelsum.core.manifest import FileDigest, Format, Manifest
 from kernelsum.errors import LimitError, ManifestError, UsageError
 from kernelsum.formats import checksums, conda, kernel_builder, record
+from kernelsum.formats.definition import Candidate as Candidate
+from kernelsum.formats.definition import Parser, Writer
 from kernelsum.formats.text import decode_text, encode_text
 
+# Content is tried in this order. Where manifests of two formats share a root, the earlier is the outer one.
+_REGISTRY = (
+    conda.INSTALLED_FORMAT,
+    conda.PACKAGE_FORMAT,
+    kernel_builder.FORMAT,
+    record.FORMAT,
+    checksums.FORMAT,
+)
 
-class Reader(Protocol):
-    @property
-    def ENDINGS(self) -> Sequence[str]:
-        """The last four letters of its file names, in lower case. Empty if it is not searched for."""
+READERS = {definition.name: definition for definition in _REGISTRY}
+WRITERS = {definition.name: definition.writer for definition in reversed(_REGISTRY) if definition.writer}
+# The formats that are looked for by file name.
+SEARCHED = tuple(definition.name for definition in _REGISTRY if definition.endings)
 
-    @property
-    def RULES(self) -> FormatRules: ...
-
-    def root_of(self, path: str) -> str | None:
-        """The folder that a manifest at this path describes, if the path has this format's name."""
-
-    def recognises(self, text: str) -> bool: ...
-    def parse(self, text: str, path: str) -> Manifest | None: ...
-
-
-class Writer(Protocol):
-    @property
-    def ALGORITHMS(self) -> Sequence[str]: ...
-    def write(self, entries: Sequence[FileDigest], previous: str = "") -> str: ...
+# A file with any other ending is passed over without asking each format.
+_ENDINGS = frozenset[str]().union(*(definition.endings for definition in _REGISTRY))
 
 
-# The registry. Content is tried in this order, and where formats share a root the earlier is the outer.
-READERS: dict[Format, Reader] = {
-    "conda": conda,
-    "conda-package": conda.PACKAGE,
-    "kernel-builder": kernel_builder,
-    "record": record,
-    "checksums": checksums,
-}
-WRITERS = {
-    name: cast(Writer, module) for name, module in reversed(READERS.items()) if hasattr(module, "write")
-}
-SEARCHED = tuple(name for name, module in READERS.items() if module.ENDINGS)
-# How their names end, to pass over other files quickly.
-_ENDINGS = frozenset(ending for name in SEARCHED for ending in READERS[name].ENDINGS)
-
-
-class Candidate(NamedTuple):
-    """A file that is named like a manifest, and the folder that it would describe."""
-
-    path: str
-    format: Format
-    root: str
-
-
-def find(names: Iterable[str]) -> Iterator[Candidate]:
-    for path in [name for name in names if name[-4:].lower() in _ENDINGS]:
+def find(file_paths: Iterable[str]) -> Iterator[Candidate]:
+    """Yield a candidate for each path that is named like a manifest."""
+    plausible = [path for path in file_paths if path[-4:].lower() in _ENDINGS]
+    for path in plausible:
         for name in SEARCHED:
-            if (root := READERS[name].root_of(path)) is not None:
+            root = READERS[name].root_of(path)
+            if root is not None:
                 yield Candidate(path, name, root)
 
 
-def find_nested(names: Iterable[str]) -> list[Candidate]:
-    """Those that count inside another package."""
-    return [candidate for candidate in find(names) if READERS[candidate.format].RULES.may_nest]
+def find_nested(file_paths: Iterable[str]) -> list[Candidate]:
+    """Return the candidates whose format is followed inside another package."""
+    return [candidate for candidate in find(file_paths) if READERS[candidate.format].rules.may_nest]
+
+
+def is_manifest_name(path: str) -> bool:
+    """Tell whether a path is named like a manifest of a format that is searched for."""
+    return any(find([path]))
+
+
+def top_paths(names: Collection[str]) -> list[str]:
+    """Return the paths in subfolders at which a manifest of the folder that holds `names` could lie."""
+    possible_paths = []
+    for definition in _REGISTRY:
+        if definition.top_paths:
+            possible_paths += definition.top_paths(names)
+    return possible_paths
+
+
+def detect(data: bytes, path: str) -> Format:
+    """Return the format of a manifest that the user named: by its content, or else by its name."""
+    text = text_of(data)
+    for definition in _REGISTRY:
+        if definition.recognises(text):
+            return definition.name
+    for definition in _REGISTRY:
+        if definition.root_of(path) is not None:
+            return definition.name
+    return "checksums"
 
 
 def text_of(data: bytes) -> str:
-    """Empty for bytes that are no text."""
+    """Decode bytes, or return an empty string if they are not text."""
     try:
         return decode_text(data)
     except UnicodeDecodeError:
         return ""
 
 
-def detect(data: bytes, path: str) -> Format:
-    """The format of a manifest that was named explicitly: by content, else by name."""
-    text = text_of(data)
-    by_content = (name for name, reader in READERS.items() if reader.recognises(text))
-    by_name = (name for name, reader in READERS.items() if reader.root_of(path) is not None)
-    return next(by_content, None) or next(by_name, "checksums")
+def parse(data: bytes, path: str, name: Format, parser: Parser | None = None) -> Manifest | None:
+    """Parse a manifest of the format `name`. Return None if the file turns out to be no manifest at all.
 
-
-def parse(
-    data: bytes, path: str, name: Format, parser: Callable[[str, str], Manifest] | None = None
-) -> Manifest | None:
-    """None if the file turns out to be no manifest at all."""
+    A malformed manifest is returned with its `problem` set. Only one that passes a limit raises an error.
+    """
+    if parser is None:
+        parser = READERS[name].parse
     try:
-        return (parser or READERS[name].parse)(decode_text(data), path)
+        return parser(decode_text(data), path)
     except UnicodeDecodeError as error:
-        return blank(name)._replace(problem=f"is not valid {error.encoding} text ({error.reason})")
+        return blank(name).with_problem(f"is not valid {error.encoding} text ({error.reason})")
     except LimitError as error:
         raise LimitError(f"{path} has {error}") from None
 
 
 def blank(name: Format) -> Manifest:
-    return Manifest(name, READERS[name].RULES)
+    """Return a manifest of this format that lists nothing."""
+    return Manifest(name, READERS[name].rules)
 
 
 def writer(name: str) -> Writer:
-    for known, module in WRITERS.items():
-        if known == name:
-            return module
+    """Return the writer of a format. Raise UsageError if the format is unknown or is only read."""
+    for known_name, known_writer in WRITERS.items():
+        if known_name == name:
+            return known_writer
     raise UsageError(f"cannot write the format {name!r}; choose one of {', '.join(WRITERS)}")
 
 
 def write(name: Format, entries: Iterable[FileDigest], previous: bytes = b"") -> bytes:
-    """A manifest of these entries, sorted, that keeps the other content of `previous`."""
+    """Return a manifest of these entries, sorted by path, that keeps the other content of `previous`."""
     ordered = sorted(entries, key=lambda entry: entry.path)
-    for entry in ordered:
-        if "\\" in entry.path and name != "checksums":
-            raise ManifestError(f"the {name} format reads the backslash in {entry.path!r} as a separator")
+    # Only a checksums list can escape a backslash.
+    if name != "checksums":
+        for entry in ordered:
+            if "\\" in entry.path:
+                raise ManifestError(f"the {name} format reads the backslash in {entry.path!r} as a separator")
     return encode_text(writer(name).write(ordered, decode_text(previous)))

@@ -1,180 +1,299 @@
 """Checksum lists, as sha256sum, shasum and openssl write them."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import repeat
+from typing import NamedTuple
 
 from kernelsum.core import digests, paths
 from kernelsum.core.manifest import FileDigest, FormatRules, Manifest
 from kernelsum.formats import json_document
 from kernelsum.formats.builder import Builder
+from kernelsum.formats.definition import ManifestFormat, Writer
 from kernelsum.formats.text import batches, line_ending, split_lines
 
 FILE_NAME = "checksums.txt"
-ENDINGS = ("sums", ".txt")
-ALGORITHMS = ("sha256", "sha384", "sha512")
-RULES = FormatRules(may_nest=True, exhaustive="never")
 
-_NAME = re.compile(r"(?:(?:.*_)?checksums|sha(?:256|512)sums)(?:\.txt)?", re.I | re.S)
-# Compiled when they are first used, since every start would pay for it here.
-_SIDECAR = r"(?is)(.+)\.sha(?:256|384|512)(?:sum)?"
-_TAGGED = r"(?sa)(?P<tag>[A-Za-z][\w/-]*) ?\((?P<name>.*)\) ?= ?(?P<digest>[\w+/=-]+)\s*"
-_PLAIN = r"(?sa)(?P<digest>[\w+/=-]+)(?: [ *]?|\t\*?)(?P<name>.+)"
-_HEX_RUN = r"[0-9a-fA-F]{32}"
-_ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
-_ESCAPING = str.maketrans({raw: escape for escape, raw in _ESCAPES.items()})
-_HEX_LENGTHS = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
-_BY_LENGTH = {43: "sha256", 44: "sha256", 86: "sha512", 88: "sha512", **_HEX_LENGTHS}
+_RULES = FormatRules(may_nest=True, exhaustive="never")
+
+_LIST_NAME = re.compile(r"(?:(?:.*_)?checksums|sha(?:256|512)sums)(?:\.txt)?", re.I | re.S)
+# The other patterns are compiled on first use, since most runs need none of them.
+_SIDECAR_NAME = r"(?is)(.+)\.sha(?:256|384|512)(?:sum)?"
+# DIGEST  NAME
+_PLAIN_LINE = r"(?sa)(?P<digest>[\w+/=-]+)(?: [ *]?|\t\*?)(?P<name>.+)"
+# SHA256 (NAME) = DIGEST
+_TAGGED_LINE = r"(?sa)(?P<tag>[A-Za-z][\w/-]*) ?\((?P<name>.*)\) ?= ?(?P<digest>[\w+/=-]+)\s*"
+# A digest alone, or with the name that a tool gives to its standard input.
+_NAMELESS_DIGEST = r"\s*(?:[\w-]*\(stdin\)= )?([\w+/=-]+)(?: [ *]?-)?\s*"
+_HEX_DIGEST = r"[0-9a-fA-F]{32}"
+# The length of an MD5 digest in unpadded base64.
+_SHORTEST_DIGEST = 22
+
+# A plain line does not name its algorithm, so the length of its digest decides.
+_ALGORITHM_BY_HEX_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
+_ALGORITHM_BY_BASE64_LENGTH = {43: "sha256", 44: "sha256", 86: "sha512", 88: "sha512"}
+
+# These escapes apply to the name in a line that starts with a backslash.
+_CHARACTER_BY_ESCAPE = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
+_ESCAPE_TABLE = str.maketrans({character: escape for escape, character in _CHARACTER_BY_ESCAPE.items()})
+
 _PGP_MESSAGE = "-----BEGIN PGP SIGNED MESSAGE-----"
 _PGP_SIGNATURE = "-----BEGIN PGP SIGNATURE-----"
+# The parts of a clear-signed text: given a part and the line that ends it, the part that follows.
+_NEXT_PGP_PART = {
+    ("before", _PGP_MESSAGE): "header",
+    ("header", ""): "body",
+    ("body", _PGP_SIGNATURE): "after",
+}
+
+
+class _OldLine(NamedTuple):
+    """A line of the list that is being rewritten."""
+
+    text: str
+    # None for a comment, a title or anything else that is no entry.
+    entry: FileDigest | None
 
 
 def root_of(path: str) -> str | None:
-    return paths.parent(path) if _NAME.fullmatch(paths.base_name(path)) else None
+    """Return the folder that a list at this path describes, or None if the path has another name."""
+    if _LIST_NAME.fullmatch(paths.base_name(path)):
+        return paths.parent(path)
+    return None
 
 
 def recognises(text: str) -> bool:
-    return re.search(_HEX_RUN, text) is not None
+    """Tell whether a text holds something like a hex digest."""
+    return re.search(_HEX_DIGEST, text) is not None
 
 
 def sidecar_subject(path: str) -> str | None:
-    """NAME, if the path is a sidecar such as NAME.sha256."""
-    sidecar = re.fullmatch(_SIDECAR, paths.base_name(path))
+    """Return NAME if the path is a sidecar such as NAME.sha256."""
+    sidecar = re.fullmatch(_SIDECAR_NAME, paths.base_name(path))
     return sidecar[1] if sidecar else None
 
 
 def parse(text: str, path: str) -> Manifest:
-    builder = Builder("checksums", RULES)
+    """Parse a list. A line that cannot be read is a problem, and the other lines still count."""
+    builder = Builder("checksums", _RULES)
     if json_document.starts_like_json(text):
         builder.reject(None, "holds JSON, not a list of checksums")
         return builder.finish()
-    own_name = paths.base_name(path)
-    number = 1
-    for batch in batches(_bodies(text, builder)):
-        if not _add_tidy(builder, batch, own_name):
-            for offset, body in enumerate(batch):
-                _read_line(builder, number + offset, body, own_name)
-        number += len(batch)
+    list_name = paths.base_name(path)
+    first_number = 1
+    for batch in batches(_content_lines(text, builder)):
+        if not _add_tidy_lines(builder, batch, list_name):
+            for number, line in enumerate(batch, first_number):
+                _read_line(builder, number, line, list_name)
+        first_number += len(batch)
     return builder.finish(quotes_names=False)
 
 
 def parse_sidecar(text: str, path: str) -> Manifest:
-    """A sidecar may hold a bare digest, or the name that a tool gives its standard input."""
+    """Parse a file such as NAME.sha256. A digest that comes with no file name is the digest of NAME."""
     subject = sidecar_subject(path) or ""
-    bare = re.fullmatch(r"\s*(?:[\w-]*\(stdin\)= )?([\w+/=-]+)(?: [ *]?-)?\s*", text)
-    manifest = parse(f"\\{bare[1]}  {subject.translate(_ESCAPING)}" if bare else text, path)
+    nameless = re.fullmatch(_NAMELESS_DIGEST, text)
+    if nameless:
+        text = f"\\{nameless[1]}  {subject.translate(_ESCAPE_TABLE)}"
+    manifest = parse(text, path)
     if manifest.files and not any(entry.path == subject for entry in manifest.files):
-        manifest = manifest._replace(problem=f"does not list {subject!r}, the file that it is named after")
+        manifest = manifest.with_problem(f"does not list {subject!r}, the file that it is named after")
     return manifest._replace(is_sidecar=True)
 
 
-def _lines(text: str) -> Iterator[str]:
-    if text.endswith("\0"):
+def _is_nul_terminated(text: str) -> bool:
+    """Tell whether a list was written with `sha256sum -z`."""
+    return text.endswith("\0")
+
+
+def _raw_lines(text: str) -> Iterator[str]:
+    if _is_nul_terminated(text):
         return split_lines(text, "\0")
-    return map(str.removesuffix, split_lines(text), repeat("\r")) if "\r" in text else split_lines(text)
+    lines = split_lines(text)
+    if "\r" in text:
+        return map(str.removesuffix, lines, repeat("\r"))
+    return lines
 
 
-def _bodies(text: str, builder: Builder) -> Iterator[str]:
-    """The part of each line that counts."""
-    is_signed = _PGP_MESSAGE in text and not text.endswith("\0")
-    return _pgp_body(_lines(text), builder) if is_signed else _lines(text)
+def _content_lines(text: str, builder: Builder) -> Iterator[str]:
+    """Return, for each line of the text, the part that may hold an entry."""
+    if _PGP_MESSAGE in text and not _is_nul_terminated(text):
+        return _signed_lines(_raw_lines(text), builder)
+    return _raw_lines(text)
 
 
-def _pgp_body(lines: Iterator[str], builder: Builder) -> Iterator[str]:
-    """Only what the signature covers counts."""
+def _signed_lines(lines: Iterator[str], builder: Builder) -> Iterator[str]:
+    """Yield the lines that a PGP signature covers, and an empty line in place of each other line.
+
+    Anyone can add an entry outside the signed text and leave the signature valid, so that is a problem.
+    """
     builder.is_clear_signed = True
     builder.tolerate(None, "a PGP signature, which was not checked")
-    steps = {("before", _PGP_MESSAGE): "header", ("header", ""): "body", ("body", _PGP_SIGNATURE): "after"}
     part = "before"
     for number, line in enumerate(lines, 1):
         if part == "body" and line.strip() != _PGP_SIGNATURE:
+            # PGP puts "- " before a signed line that starts with a dash.
             yield line.removeprefix("- ")
             continue
-        if re.search(_HEX_RUN, line):
+        if re.search(_HEX_DIGEST, line):
             builder.reject(number, "is an entry outside the PGP-signed text")
-        part = steps.get((part, line.strip()), part)
+        part = _NEXT_PGP_PART.get((part, line.strip()), part)
         yield ""
 
 
-def _add_tidy(builder: Builder, lines: list[str], own_name: str) -> bool:
-    """Lines just as sha256sum writes them."""
+def _add_tidy_lines(builder: Builder, lines: list[str], list_name: str) -> bool:
+    """Add the lines in bulk if all are just as sha256sum writes them, and tell whether they were added.
+
+    Such a line has 64 hex digits, then two spaces or a space and a star, and then the name.
+    """
     names = [line[66:].removeprefix("./") for line in lines if line[64:66] in ("  ", " *")]
-    if len(names) < len(lines) or own_name in names:
+    if len(names) < len(lines):
         return False
-    return builder.add_tidy(names, "sha256", [line[:64] for line in lines], "hex")
+    if list_name in names:
+        # A line for the list itself needs a remark.
+        return False
+    digest_texts = [line[:64] for line in lines]
+    return builder.add_tidy(names, "sha256", digest_texts, "hex")
 
 
-def _read_line(builder: Builder, number: int, line: str, own_name: str) -> FileDigest | None:
-    count = len(builder.entries)
+def _read_line(builder: Builder, number: int, line: str, list_name: str) -> FileDigest | None:
+    """Add a line's entry and return it. If the line cannot be read, record why."""
+    entries_before = len(builder.entries)
     try:
-        _add_line(builder, number, line, own_name)
+        _add_line(builder, number, line, list_name)
     except ValueError as error:
-        if count or re.search(_HEX_RUN, line):
-            builder.reject(number, str(error), line)
-        else:
+        is_title = entries_before == 0 and not re.search(_HEX_DIGEST, line)
+        if is_title:
             builder.tolerate(number, "a title above the entries")
-    return builder.entries[-1] if len(builder.entries) > count else None
+        else:
+            builder.reject(number, str(error), line)
+    if len(builder.entries) == entries_before:
+        return None
+    return builder.entries[-1]
 
 
-def _add_line(builder: Builder, number: int, line: str, own_name: str) -> None:
+def _add_line(builder: Builder, number: int, line: str, list_name: str) -> None:
+    """Add a line's entry, unless it is blank or a comment. Raise ValueError if it cannot be read."""
+    # Lists that were concatenated have a byte order mark in the middle.
     text = line.lstrip(" \t\ufeff")
     if not text or text[0] == "#" or text.isspace():
         return
-    escaped = text[0] == "\\"
-    if escaped:
+    is_escaped = text[0] == "\\"
+    if is_escaped:
         text = text[1:]
-    match = re.fullmatch(_PLAIN, text)
-    algorithm = _BY_LENGTH.get(len(match["digest"])) if match else None
-    if algorithm is None and (match := re.fullmatch(_TAGGED, text)) and len(match["digest"]) >= 22:
-        algorithm = digests.algorithm_named(match["tag"])
-    if match is None or algorithm is None:
-        raise ValueError("is not a digest followed by a file name")
+    algorithm, digest_text, name = _split_line(text)
     if line[0] in " \t":
         builder.tolerate(number, "an indented line")
-    name = re.sub(r"\\.?", _unescape, match["name"]) if escaped else match["name"]
-    path = builder.clean_path(name, number, escaped=escaped)
-    if path == own_name:
+    if is_escaped:
+        name = re.sub(r"\\.?", _unescape, name)
+    path = builder.clean_path(name, number, escaped=is_escaped)
+    if path == list_name:
         builder.tolerate(number, "a line for the manifest itself, which was skipped")
     else:
-        builder.add(path, algorithm, match["digest"], "hex", number)
+        builder.add(path, algorithm, digest_text, "hex", number)
+
+
+def _split_line(text: str) -> tuple[str, str, str]:
+    """Return the algorithm, digest and name in a plain or tagged line. Raise ValueError for other lines."""
+    plain = re.fullmatch(_PLAIN_LINE, text)
+    if plain:
+        length = len(plain["digest"])
+        algorithm = _ALGORITHM_BY_HEX_LENGTH.get(length) or _ALGORITHM_BY_BASE64_LENGTH.get(length)
+        if algorithm:
+            return algorithm, plain["digest"], plain["name"]
+    tagged = re.fullmatch(_TAGGED_LINE, text)
+    if tagged and len(tagged["digest"]) >= _SHORTEST_DIGEST:
+        return digests.algorithm_named(tagged["tag"]), tagged["digest"], tagged["name"]
+    raise ValueError("is not a digest followed by a file name")
 
 
 def _unescape(escape: re.Match[str]) -> str:
-    if escape[0] not in _ESCAPES:
+    if escape[0] not in _CHARACTER_BY_ESCAPE:
         raise ValueError("has an unknown escape in its name")
-    return _ESCAPES[escape[0]]
+    return _CHARACTER_BY_ESCAPE[escape[0]]
 
 
 def write(entries: Sequence[FileDigest], previous: str = "") -> str:
-    """Lines of `previous` that are not entries stay where they are, and so do unchanged entries."""
-    builder = Builder("checksums", RULES)
-    numbered = enumerate(zip(_lines(previous), _bodies(previous, builder), strict=True), 1)
-    old = [(line, _read_line(builder, number, body, "")) for number, (line, body) in numbered]
-    pending = {(entry.path, entry.algorithm): entry for entry in entries}
-    known = {(entry.path, entry.algorithm) for _, entry in old if entry}
-    fresh = [entry for entry in reversed(entries) if (entry.path, entry.algorithm) not in known]
-    last = max((index for index, (_, entry) in enumerate(old) if entry), default=len(old) - 1)
+    """Return a list of the sorted entries that differs from `previous` as little as it can.
+
+    A line that is no entry stays. An entry's line stays with its new digest, or goes if the file has gone.
+    A new entry is put before the first old entry that sorts after it, or else after the last old entry.
+    """
+    old_lines = _read_old_lines(previous)
+    old_keys = {_key(line.entry) for line in old_lines if line.entry}
+    new_entries = deque(entry for entry in entries if _key(entry) not in old_keys)
+    unwritten = {_key(entry): entry for entry in entries}
+    end_of_entries = _end_of_entries(old_lines)
+
     lines = []
-    for index, (line, was) in enumerate(old):
-        while was and fresh and fresh[-1].path < was.path:
-            lines.append(_line(fresh.pop()))
-        if was is None:
-            lines.append(line)
-        elif now := pending.pop((was.path, was.algorithm), None):
-            spelt = was.spell(was.digest) or ""
-            kept = line.replace(spelt, was.spell(now.digest) or "", 1) if spelt in line else _line(now)
-            lines.append(kept)
-        while index == last and fresh:
-            lines.append(_line(fresh.pop()))
-    lines += map(_line, reversed(fresh))
-    ending = "\0" if previous.endswith("\0") else line_ending(previous)
+    for old_text, old_entry in old_lines[:end_of_entries]:
+        if old_entry is None:
+            lines.append(old_text)
+            continue
+        while new_entries and new_entries[0].path < old_entry.path:
+            lines.append(_format_line(new_entries.popleft()))
+        # The entry is removed from `unwritten`, so a line that repeats an earlier one is dropped.
+        current_entry = unwritten.pop(_key(old_entry), None)
+        if current_entry:
+            lines.append(_update_line(old_text, old_entry, current_entry))
+    lines += [_format_line(entry) for entry in new_entries]
+    lines += [line.text for line in old_lines[end_of_entries:]]
+
+    ending = "\0" if _is_nul_terminated(previous) else line_ending(previous)
     return "".join(line + ending for line in lines)
 
 
-def _line(entry: FileDigest) -> str:
-    name = entry.path.translate(_ESCAPING)
-    mark = "\\" if name != entry.path else ""
+def _read_old_lines(text: str) -> list[_OldLine]:
+    builder = Builder("checksums", _RULES)
+    line_pairs = zip(_raw_lines(text), _content_lines(text, builder), strict=True)
+    old_lines = []
+    for number, (raw_line, content) in enumerate(line_pairs, 1):
+        entry = _read_line(builder, number, content, list_name="")
+        old_lines.append(_OldLine(raw_line, entry))
+    return old_lines
+
+
+def _key(entry: FileDigest) -> tuple[str, str | None]:
+    """Return what identifies an entry's line. A list may have a line for each algorithm."""
+    return entry.path, entry.algorithm
+
+
+def _end_of_entries(old_lines: Sequence[_OldLine]) -> int:
+    """Return the index after the last entry's line, or after all lines if there is no entry."""
+    for index in reversed(range(len(old_lines))):
+        if old_lines[index].entry:
+            return index + 1
+    return len(old_lines)
+
+
+def _update_line(line: str, old_entry: FileDigest, new_entry: FileDigest) -> str:
+    """Replace the digest in a line, and keep the line's layout and spelling where that is possible."""
+    old_digest = old_entry.spell(old_entry.digest) or ""
+    if old_digest not in line:
+        return _format_line(new_entry)
+    new_digest = old_entry.spell(new_entry.digest) or ""
+    return line.replace(old_digest, new_digest, 1)
+
+
+def _format_line(entry: FileDigest) -> str:
+    """Return an entry's line: a plain one if the digest's length implies the algorithm, else a tagged one."""
+    name = entry.path.translate(_ESCAPE_TABLE)
+    escape_mark = "\\" if name != entry.path else ""
     digest = (entry.digest or b"").hex()
-    if _HEX_LENGTHS.get(len(digest)) == entry.algorithm:
-        return f"{mark}{digest}  {name}"
-    return f"{mark}{str(entry.algorithm).upper().replace('_', '-').replace('E2B', 'E2b')} ({name}) = {digest}"
+    if _ALGORITHM_BY_HEX_LENGTH.get(len(digest)) == entry.algorithm:
+        return f"{escape_mark}{digest}  {name}"
+    # b2sum accepts its tag only with a small b.
+    tag = str(entry.algorithm).upper().replace("_", "-").replace("E2B", "E2b")
+    return f"{escape_mark}{tag} ({name}) = {digest}"
+
+
+FORMAT = ManifestFormat(
+    name="checksums",
+    rules=_RULES,
+    endings=("sums", ".txt"),
+    root_of=root_of,
+    recognises=recognises,
+    parse=parse,
+    writer=Writer(("sha256", "sha384", "sha512"), write),
+)

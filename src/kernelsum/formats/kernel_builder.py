@@ -1,4 +1,4 @@
-"""kernel-builder's `metadata.json`."""
+"""kernel-builder's `metadata.json`, which lists the files of one build variant."""
 
 import json
 import re
@@ -10,70 +10,83 @@ from kernelsum.core.manifest import FileDigest, FormatRules, Manifest, Provenanc
 from kernelsum.errors import LimitError, ManifestError
 from kernelsum.formats import json_document
 from kernelsum.formats.builder import Builder
-from kernelsum.formats.json_document import Repeats, text_at, value_at
+from kernelsum.formats.definition import ManifestFormat, Writer
+from kernelsum.formats.json_document import ObjectWithRepeats, load_json, text_at, value_at
 from kernelsum.formats.text import line_ending
 
 FILE_NAME = "metadata.json"
-ENDINGS = ("json",)
-ALGORITHMS = ("sha256", "sha512")
-RULES = FormatRules(may_nest=True, exhaustive="always")
+
+_ALGORITHMS = ("sha256", "sha512")
+_RULES = FormatRules(may_nest=True, exhaustive="always")
 
 _KERNEL_KEY = r'"(?:digest|backend|python-depends)"'
-_ESCAPED_LETTER = r"\\u00([2-7][0-9a-fA-F])"
-# The loader joins the id to the variant's path.
+_ESCAPED_ASCII = r"\\u00([2-7][0-9a-fA-F])"
+_SURROGATE = "[\ud800-\udfff]"
 _PLAIN_ID = re.compile(r"(?!\.+\Z)[^/\\:\0]+")
 
 
 def root_of(path: str) -> str | None:
-    return paths.parent(path) if paths.base_name(path) == FILE_NAME else None
-
-
-def recognises(text: str) -> bool:
-    return json_document.starts_like_json(text)
+    """Return the variant that metadata at this path describes, or None if the path has another name."""
+    if paths.base_name(path) == FILE_NAME:
+        return paths.parent(path)
+    return None
 
 
 def parse(text: str, path: str) -> Manifest | None:
-    """None for JSON of another shape: many packages hold an unrelated metadata.json."""
-    builder = Builder("kernel-builder", RULES)
+    """Parse kernel metadata. Return None for other JSON: many packages hold an unrelated metadata.json."""
+    builder = Builder("kernel-builder", _RULES)
     try:
-        document, repeats = json_document.load(text, builder)
+        document, repeats = json_document.load_manifest_json(text, builder)
     except LimitError:
-        # The limits are on manifests, and without one of these keys it is none.
-        if re.search(_KERNEL_KEY, re.sub(_ESCAPED_LETTER, lambda found: chr(int(found[1], 16)), text)):
+        # The limits apply only to manifests, and an unrelated file may be as large as it likes.
+        if _mentions_a_kernel_key(text):
             raise
         return None
     if builder.problems:
         return builder.finish()
-    if not any(map(_is_kernel_metadata, [document, *(dict(repeat.pairs[::-1]) for repeat in repeats)])):
+    if not _may_be_read_as_kernel_metadata(document, repeats):
         return None
-    digest, files = value_at(document, "digest"), value_at(document, "digest", "files")
-    json_document.reject_repeats(builder, (repeat for repeat in repeats if repeat is not files))
-    builder.provenance = _provenance(document)
-    name = value_at(document, "id")
-    if name is not None and not (isinstance(name, str) and _PLAIN_ID.fullmatch(name)):
-        builder.reject(
-            None, f"has the id {repr(name)[:300]}, which is no plain name and could load other files"
-        )
-    if digest is None:
+
+    files = value_at(document, "digest", "files")
+    # A file that is listed twice gives two entries, which conflict only if they differ.
+    json_document.reject_repeats(builder, [repeat for repeat in repeats if repeat is not files])
+    builder.provenance = _read_provenance(document)
+    _check_id(builder, value_at(document, "id"))
+    if value_at(document, "digest") is None:
         return builder.finish(may_be_empty=True)._replace(lacks_digest=True)
-    if isinstance(algorithm := value_at(digest, "algorithm"), str) and isinstance(files, dict):
+
+    algorithm = value_at(document, "digest", "algorithm")
+    if isinstance(algorithm, str) and isinstance(files, dict):
         _add_files(builder, digests.algorithm_named(algorithm), files)
-        _add_undigested_shaders(builder, value_at(document, "webgpu", "variants"))
+        _add_shaders_without_digest(builder, value_at(document, "webgpu", "variants"))
     else:
         builder.reject(None, "needs digest.algorithm (a string) and digest.files (an object)")
     return builder.finish()
 
 
-def _is_kernel_metadata(document: Any) -> bool:
+def _mentions_a_kernel_key(text: str) -> bool:
+    """Tell whether unparsed JSON holds a key of kernel metadata, even one that is written with escapes."""
+    unescaped = re.sub(_ESCAPED_ASCII, lambda escape: chr(int(escape[1], 16)), text)
+    return re.search(_KERNEL_KEY, unescaped) is not None
+
+
+def _may_be_read_as_kernel_metadata(document: Any, repeats: Sequence[ObjectWithRepeats]) -> bool:
+    """Tell whether a document is kernel metadata. A repeated key must not disguise it as other JSON."""
+    if _has_kernel_keys(document):
+        return True
+    return any(_has_kernel_keys(repeat.with_first_values()) for repeat in repeats)
+
+
+def _has_kernel_keys(document: Any) -> bool:
     digest = value_at(document, "digest")
-    return (
-        (isinstance(digest, dict) and ("files" in digest or "algorithm" in digest))
-        or isinstance(value_at(document, "python-depends"), list)
-        or text_at(document, "backend", "type") is not None
-    )
+    if isinstance(digest, dict) and ("files" in digest or "algorithm" in digest):
+        return True
+    if isinstance(value_at(document, "python-depends"), list):
+        return True
+    return text_at(document, "backend", "type") is not None
 
 
-def _provenance(document: Any) -> Provenance:
+def _read_provenance(document: Any) -> Provenance:
     kernel = value_at(document, "provenance", "kernel")
     return Provenance(
         name=text_at(document, "name"),
@@ -85,27 +98,49 @@ def _provenance(document: Any) -> Provenance:
     )
 
 
+def _check_id(builder: Builder, kernel_id: Any) -> None:
+    """Reject an id that is not a plain name. The loader joins the id to the variant's path."""
+    if kernel_id is None:
+        return
+    if isinstance(kernel_id, str) and _PLAIN_ID.fullmatch(kernel_id):
+        return
+    shown_id = repr(kernel_id)[:300]
+    builder.reject(None, f"has the id {shown_id}, which is no plain name and could load other files")
+
+
 def _add_files(builder: Builder, algorithm: str, files: dict[str, Any]) -> None:
     limits.check_entries(len(files))
-    texts = list(files.values())
-    plain = not isinstance(files, Repeats) and set(map(type, texts)) == {str}
-    if plain and builder.add_tidy(list(files), algorithm, texts, "base64"):
+    if _add_tidy_files(builder, algorithm, files):
         return
-    for path, digest in files.pairs if isinstance(files, Repeats) else files.items():
+    pairs = files.pairs if isinstance(files, ObjectWithRepeats) else files.items()
+    for name, digest in pairs:
         try:
             if not isinstance(digest, str):
                 raise ValueError("has a digest that is not a string")
-            builder.add(builder.clean_path(path), algorithm, digest, "base64", None)
+            builder.add(builder.clean_path(name), algorithm, digest, "base64", None)
         except ValueError as error:
-            builder.reject_entry(path, error)
+            builder.reject_entry(name, error)
 
 
-def _add_undigested_shaders(builder: Builder, variants: Any) -> None:
+def _add_tidy_files(builder: Builder, algorithm: str, files: dict[str, Any]) -> bool:
+    """Add the files in bulk if all are as kernel-builder writes them, and tell whether they were added."""
+    if isinstance(files, ObjectWithRepeats):
+        return False
+    digest_texts = list(files.values())
+    if set(map(type, digest_texts)) != {str}:
+        return False
+    return builder.add_tidy(list(files), algorithm, digest_texts, "base64")
+
+
+def _add_shaders_without_digest(builder: Builder, variants: Any) -> None:
+    """List each shader that `webgpu.variants` names and the digest omits, so that it is not overlooked."""
     if not isinstance(variants, dict):
         return
     listed = {entry.path for entry in builder.entries}
-    for names in variants.values():
-        for name in names if isinstance(names, list) else ():
+    for shader_names in variants.values():
+        if not isinstance(shader_names, list):
+            continue
+        for name in shader_names:
             try:
                 path = builder.clean_path(str(name))
             except ValueError as error:
@@ -113,19 +148,35 @@ def _add_undigested_shaders(builder: Builder, variants: Any) -> None:
                 continue
             if path not in listed:
                 listed.add(path)
-                builder.entries.append(FileDigest(path, None, None))
+                builder.add_without_digest(path)
 
 
 def write(entries: Sequence[FileDigest], previous: str = "") -> str:
+    """Return the metadata `previous` with a digest of these entries. All other keys are kept."""
     algorithms = {entry.algorithm for entry in entries}
-    if len(algorithms) != 1 or not algorithms <= set(ALGORITHMS):
+    if len(algorithms) != 1 or not algorithms.issubset(_ALGORITHMS):
         raise ManifestError("kernel-builder metadata takes one algorithm for all files, sha256 or sha512")
     files = {entry.path: digests.SPELL["base64"](entry.digest or b"") for entry in entries}
     if len(files) < len(entries):
         raise ManifestError("kernel-builder metadata cannot give a path two digests")
-    document = json.loads(previous or "{}")
-    document["digest"] = {**(document.get("digest") or {}), "algorithm": algorithms.pop(), "files": files}
+
+    document = load_json(previous or "{}")
+    digest = document.get("digest") or {}
+    digest["algorithm"] = algorithms.pop()
+    digest["files"] = files
+    document["digest"] = digest
     text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
-    if re.search("[\ud800-\udfff]", text):
+    if re.search(_SURROGATE, text):
         raise ManifestError("kernel-builder metadata cannot hold a name that is not UTF-8; rename the file")
     return text.replace("\n", line_ending(previous))
+
+
+FORMAT = ManifestFormat(
+    name="kernel-builder",
+    rules=_RULES,
+    endings=("json",),
+    root_of=root_of,
+    recognises=json_document.starts_like_json,
+    parse=parse,
+    writer=Writer(_ALGORITHMS, write),
+)

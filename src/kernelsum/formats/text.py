@@ -1,4 +1,4 @@
-"""Manifest bytes as text and lines."""
+"""Turn the bytes of a manifest into text and lines, within the limit on entries."""
 
 import json
 import re
@@ -8,44 +8,64 @@ from typing import TypeVar
 
 from kernelsum.core import limits
 
-_BLOCK = 1 << 20
+_BLOCK_CHARACTERS = 1 << 20
+# Small enough that one untidy line sends few others down the slow path.
 _LINES_IN_A_BATCH = 256
-# Blank lines are free, up to a point.
+# Blank lines are not entries, but there may be no more than this many lines for each entry allowed.
 _LINES_PER_ENTRY = 4
 
-_Item = TypeVar("_Item")
+_Line = TypeVar("_Line")
 
 
 def decode_text(data: bytes) -> str:
-    """Raises UnicodeDecodeError. Bytes that are not UTF-8 survive as they do in file names."""
+    """Decode UTF-8, UTF-16 or UTF-32, or raise UnicodeDecodeError.
+
+    Bytes that are not valid UTF-8 survive as surrogates, as they do in file names.
+    """
     return data.decode(json.detect_encoding(data), "surrogateescape")
 
 
 def encode_text(text: str) -> bytes:
+    """Encode text as UTF-8, and restore the bytes that surrogates stand for."""
     return text.encode("utf-8", "surrogateescape")
 
 
 def line_ending(text: str) -> str:
-    return "\r\n" if "\r\n" in text[:_BLOCK] else "\n"
+    """Return the line ending that a text uses, so that a rewritten manifest can keep it."""
+    return "\r\n" if "\r\n" in text[:_BLOCK_CHARACTERS] else "\n"
 
 
 def split_lines(text: str, terminator: str = "\n") -> Iterator[str]:
-    """Lines without their terminator, a block at a time so that blank lines cost no memory."""
+    """Yield lines without their terminator. Split a block at a time, so that blank lines cost no memory."""
     if terminator == "\n" and "\n" not in text:
         terminator = "\r"
-    if len(text) > 2 * limits.ENTRIES and (count := text.count(terminator)) >= limits.ENTRIES:
-        limits.check_entries(count // _LINES_PER_ENTRY)
-        filled = re.finditer(f"[^\\s{terminator}][^{terminator}]*", text)
-        limits.check_entries(sum(1 for _ in islice(filled, limits.ENTRIES + 1)))
+    _check_line_count(text, terminator)
     start = 0
     while start < len(text):
-        end = text.find(terminator, start + _BLOCK)
-        end = len(text) - text.endswith(terminator) if end < 0 else end
+        end = text.find(terminator, start + _BLOCK_CHARACTERS)
+        if end < 0:
+            end = len(text) - 1 if text.endswith(terminator) else len(text)
         yield from text[start:end].split(terminator)
         start = end + 1
 
 
-def batches(items: Iterator[_Item]) -> Iterator[list[_Item]]:
-    """Small enough that one untidy line costs little."""
-    while batch := list(islice(items, _LINES_IN_A_BATCH)):
+def _check_line_count(text: str, terminator: str) -> None:
+    """Raise LimitError if a text has too many lines, before any of them is parsed."""
+    # An entry takes at least one character and a terminator.
+    if len(text) <= 2 * limits.ENTRIES:
+        return
+    line_count = text.count(terminator)
+    if line_count < limits.ENTRIES:
+        return
+    limits.check_entries(line_count // _LINES_PER_ENTRY)
+    filled_lines = re.finditer(f"[^\\s{terminator}][^{terminator}]*", text)
+    limits.check_entries(sum(1 for _ in islice(filled_lines, limits.ENTRIES + 1)))
+
+
+def batches(lines: Iterator[_Line]) -> Iterator[list[_Line]]:
+    """Group lines into batches for `Builder.add_tidy`."""
+    while True:
+        batch = list(islice(lines, _LINES_IN_A_BATCH))
+        if not batch:
+            return
         yield batch

@@ -1,4 +1,7 @@
-"""Lock files: which wheels of which packages are the right ones."""
+"""Lock files, which say which wheels of which packages are the right ones.
+
+packaging and tomllib are slow to import, so the functions here import them only when they are called.
+"""
 
 from kernelsum.locks.model import Lock, LockedPackage, is_lock
 
@@ -6,21 +9,23 @@ __all__ = ["Lock", "LockedPackage", "is_lock", "read_lock", "same_version"]
 
 
 def read_lock(location: str) -> Lock:
-    """A lock in any of the six formats, told apart by content.
+    """Read a lock in any of the six formats, which are told apart by content.
 
-    Raises UsageError if it is unreadable or ambiguous, or has no hash of any wheel.
+    Raise UsageError if the lock is unreadable or ambiguous, or has no hash of any wheel.
     """
-    # packaging and tomllib are slow to import, so only a run with a lock does.
-    from kernelsum.locks.documents import read
+    from kernelsum.locks import documents
 
-    return read(location)
+    return documents.read(location)
 
 
-def same_version(a: str, b: str) -> bool:
-    """1.0 is 1.0.0, but 2.1.0+cu128 is not 2.1.0. What is no valid version is compared as text."""
+def same_version(first: str, second: str) -> bool:
+    """Tell whether two versions are equal: 1.0 is 1.0.0, but 2.1.0+cu128 is not 2.1.0.
+
+    Versions that are not valid are compared as text.
+    """
     from packaging.version import Version
 
     try:
-        return Version(a) == Version(b)
+        return Version(first) == Version(second)
     except ValueError:
-        return a == b
+        return first == second

@@ -1,84 +1,180 @@
-"""One line of a requirements file: a requirement, a URL or a path, and pip's options."""
+"""Read pip's requirements files: their requirements, URLs, paths and options, and the files they include."""
 
 import optparse
 import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple, NoReturn
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
 from kernelsum.locks import entries
-from kernelsum.locks.entries import LockReader, Unreadable, located, quoted
-from kernelsum.locks.model import LockedPackage
+from kernelsum.locks.entries import LockedFile
+from kernelsum.locks.model import Hash, LockedPackage
+from kernelsum.locks.reading import LockReader, Unreadable, located, quoted
 
-# Options that say where and how to get a package, and not which bytes are right.
-_IGNORED_WITH_VALUE = (
+_DEEPEST_INCLUDE = 50
+
+# These options say where and how to get a package, and not which bytes are right.
+_IGNORED_OPTIONS_WITH_VALUE = (
     "-i --index-url --pypi-url --extra-index-url -f --find-links --trusted-host --no-binary --only-binary "
     "--use-feature --all-releases --only-final -C --config-settings --global-option --install-option"
 )
 _IGNORED_FLAGS = "--no-index --prefer-binary --require-hashes --no-require-hashes --pre"
 
-_EDITABLE = re.compile(r"(?:--editable[\s=]|-e)\s*")
-_FIRST_OPTION = re.compile(r"(?:^|\s)--?[A-Za-z]")
-_NAMED_URL = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?@")
-_LOCATION = re.compile(r"[./~]|\$\{\w+\}[/\\]|[A-Za-z][\w+.-]*:[/\\.]|[\w.-]+[/\\]\S*$")
-_VERSION_CONTROL = re.compile(r"(?:git|hg|svn|bzr)[+:]", re.I)
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_EDITABLE_OPTION = re.compile(r"(?:--editable[\s=]|-e)\s*")
+_OPTION_START = re.compile(r"(?:^|\s)--?[A-Za-z]")
+# The `NAME[EXTRAS] @` before a URL.
+_NAME_BEFORE_URL = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?@")
+_URL_OR_PATH = re.compile(r"[./~]|\$\{\w+\}[/\\]|[A-Za-z][\w+.-]*:[/\\.]|[\w.-]+[/\\]\S*$")
+_VERSION_CONTROL_URL = re.compile(r"(?:git|hg|svn|bzr)[+:]", re.I)
 _EXTRAS = re.compile(r"\[[\w\s,.-]*\]$")
 _VARIABLE = re.compile(r"\$\{\w+\}")
 
 
-class Line(NamedTuple):
+class _Line(NamedTuple):
+    """What one logical line says."""
+
     package: LockedPackage | None
-    # The files that it includes with -r and with -c.
-    requirements: Sequence[str]
-    constraints: Sequence[str]
+    # The files that the line includes with -r, and with -c.
+    requirement_files: Sequence[str]
+    constraint_files: Sequence[str]
 
 
-class _Options(optparse.OptionParser):
-    """pip reads these lines with optparse too, so abbreviations and `-rFILE` mean the same."""
+class _Source(NamedTuple):
+    """What a requirement asks for. A field is empty if the requirement does not give it."""
+
+    name: str = ""
+    version: str = ""
+    # A URL or a path.
+    location: str = ""
+
+
+class _OptionParser(optparse.OptionParser):
+    """A parser of pip's options. pip uses optparse too, so abbreviations and `-rFILE` mean the same."""
 
     def error(self, msg: str) -> NoReturn:
         raise Unreadable(f"its options are not pip's: {quoted(msg)}")
 
 
-def parse_line(line: str) -> Line:
-    editable = _EDITABLE.match(line)
-    line = line[editable.end() :] if editable else line
-    at = match.start() if (match := _FIRST_OPTION.search(line)) else len(line)
-    text = line[:at].strip()
-    options, strays = _parser().parse_args(_words(line[at:]))
-    # pip passes over both of these, and what they hold is then silently not locked.
-    if strays:
-        raise Unreadable(f"{quoted(strays[0])} follows the options; is a backslash or a space out of place?")
-    if options.hash and not text:
-        raise Unreadable("--hash has no requirement before it; end the line above with a backslash")
-    hashes = entries.prefixed_hashes(options.hash or ())
-    package = _package(text, hashes, is_editable=bool(editable)) if text else None
-    return Line(package, options.requirement or (), options.constraint or ())
+def read(text: str, location: str, reader: LockReader) -> list[LockedPackage]:
+    """Return the entries of a requirements file and of the files that it includes."""
+    return list(_IncludeWalker(reader).read_packages(text, [location], is_constraint=False))
 
 
-def refuse_variables(text: str) -> None:
-    """They are never expanded, so that a lock means the same on every machine."""
-    if variable := _VARIABLE.search(text):
+class _IncludeWalker:
+    """A walk through a requirements file and all that it includes.
+
+    In its methods, `chain` is the locations of the files that include the current file, and then its own.
+    """
+
+    def __init__(self, reader: LockReader) -> None:
+        self._reader = reader
+        # A file is read at most twice: once for requirements, and once for constraints.
+        self._visited: set[tuple[str, bool]] = set()
+
+    def read_packages(self, text: str, chain: list[str], *, is_constraint: bool) -> Iterator[LockedPackage]:
+        """Yield the entries of one file, with those of each included file in its place."""
+        for number, line_text in _logical_lines(text):
+            with located(chain[-1], number):
+                line = _parse_line(line_text)
+                if line.package:
+                    yield line.package.as_constraint() if is_constraint else line.package
+                for name in line.requirement_files:
+                    yield from self._include(name, chain, is_constraint=is_constraint)
+                for name in line.constraint_files:
+                    yield from self._include(name, chain, is_constraint=True)
+
+    def _include(self, name: str, chain: list[str], *, is_constraint: bool) -> Iterator[LockedPackage]:
+        location = _locate_included_file(name, chain)
+        visit = (os.path.realpath(location), is_constraint)
+        if visit in self._visited:
+            return
+        self._visited.add(visit)
+        with located(location):
+            text = self._reader.read_text(location)
+        yield from self.read_packages(text, [*chain, location], is_constraint=is_constraint)
+
+
+def _locate_included_file(name: str, chain: list[str]) -> str:
+    """Return the location of a file that the last file of `chain` includes, or raise Unreadable."""
+    if "://" in name:
+        raise Unreadable(f"it includes the URL {quoted(name)}; download that file and include its path")
+    _refuse_variables(name)
+    location = os.path.join(os.path.dirname(chain[-1]), name.replace("\\", "/"))
+    # Only a regular file will do, since opening a pipe would wait for ever.
+    if not os.path.isfile(location):
+        raise Unreadable(f"it includes {quoted(name)}, and there is no such file beside it")
+    if os.path.realpath(location) in map(os.path.realpath, chain):
+        raise Unreadable(f"it includes {quoted(name)}, which makes a loop")
+    if len(chain) > _DEEPEST_INCLUDE:
+        raise Unreadable(f"its includes are more than {_DEEPEST_INCLUDE} deep")
+    return location
+
+
+def _refuse_variables(text: str) -> None:
+    """Raise Unreadable for `${NAME}`. It is never expanded, so that a lock means the same everywhere."""
+    variable = _VARIABLE.search(text)
+    if variable:
         raise Unreadable(f"what is locked depends on the variable {quoted(variable[0])}; write its value")
 
 
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Join continued lines and drop comments. Yield each result with the number of its first line."""
+    parts: list[str] = []
+    # The added empty line ends a last line that ends with a backslash.
+    for number, physical_line in enumerate([*text.splitlines(), ""], 1):
+        line = _COMMENT.sub("", physical_line).rstrip()
+        parts.append(line.removesuffix("\\"))
+        if line.endswith("\\"):
+            continue
+        logical_line = "".join(parts).strip()
+        if logical_line:
+            yield number + 1 - len(parts), logical_line
+        parts.clear()
+
+
+def _parse_line(line: str) -> _Line:
+    """Parse a logical line, which has a requirement, or options, or a requirement and then options."""
+    editable = _EDITABLE_OPTION.match(line)
+    if editable:
+        line = line[editable.end() :]
+    first_option = _OPTION_START.search(line)
+    options_start = first_option.start() if first_option else len(line)
+    requirement = line[:options_start].strip()
+    options, stray_words = _option_parser().parse_args(_split_words(line[options_start:]))
+    # pip passes over both of these mistakes, and what they hold is then silently not locked.
+    if stray_words:
+        raise Unreadable(
+            f"{quoted(stray_words[0])} follows the options; is a backslash or a space out of place?"
+        )
+    if options.hash and not requirement:
+        raise Unreadable("--hash has no requirement before it; end the line above with a backslash")
+    package = None
+    if requirement:
+        hashes = entries.prefixed_hashes(options.hash or ())
+        package = _parse_requirement(requirement, hashes, is_editable=editable is not None)
+    return _Line(package, options.requirement or (), options.constraint or ())
+
+
 @cache
-def _parser() -> _Options:
-    parser = _Options(add_help_option=False)
-    for names in (["--hash"], ["-r", "--requirement"], ["-c", "--constraint"]):
-        parser.add_option(*names, action="append")
-    parser.add_option(*_IGNORED_WITH_VALUE.split(), dest="ignored")
+def _option_parser() -> _OptionParser:
+    parser = _OptionParser(add_help_option=False)
+    parser.add_option("--hash", action="append")
+    parser.add_option("-r", "--requirement", action="append")
+    parser.add_option("-c", "--constraint", action="append")
+    parser.add_option(*_IGNORED_OPTIONS_WITH_VALUE.split(), dest="ignored")
     parser.add_option(*_IGNORED_FLAGS.split(), dest="ignored", action="store_true")
     return parser
 
 
-def _words(text: str) -> list[str]:
-    # shlex is slow, and most of a lock is hashes.
+def _split_words(text: str) -> list[str]:
+    """Split options as a shell would, but keep backslashes, which Windows paths hold."""
+    # shlex is slow, and most of a lock is hashes, which need no quotes.
     if '"' not in text and "'" not in text:
         return text.split()
     try:
@@ -87,99 +183,67 @@ def _words(text: str) -> list[str]:
         raise Unreadable("a quotation mark is not closed") from None
 
 
-def _package(text: str, hashes: list[entries.Hash], *, is_editable: bool) -> LockedPackage | None:
-    # A URL may hold a semicolon, so there a marker needs a space beside it.
-    target, *marker = re.split(r"\s;|;\s" if "://" in text else ";", text, maxsplit=1)
-    target = target.strip().strip("\"'")
+def _parse_requirement(text: str, hashes: list[Hash], *, is_editable: bool) -> LockedPackage | None:
+    """Return a requirement's entry, or None for a URL or path that names no package and locks no wheel."""
+    wanted, marker = _split_marker(text)
     try:
-        is_required = not (marker and Marker(marker[0].strip()))
-        name, version, location = _identify(target)
+        if marker is not None:
+            # The marker is checked but not evaluated, since the target may be for another platform.
+            Marker(marker)
+        source = _parse_source(wanted)
     except (ValueError, SyntaxError, RecursionError):
-        refuse_variables(text)
+        _refuse_variables(text)
         raise Unreadable(f"{quoted(text)} is not a requirement, a URL or a path") from None
-    file = entries.LockedFile(entries.file_name(location), hashes + entries.fragment_hashes(location))
-    files = [] if is_editable or _VERSION_CONTROL.match(location) else [file]
-    if files and (wheel := entries.wheel_identity(file.name)):
-        if name and entries.canonical_name(name) != wheel[0]:
-            raise Unreadable(f"{quoted(name)} points at a wheel of another package, {quoted(file.name)}")
-        name = wheel[0]
+    is_required = marker is None
+    file = LockedFile(entries.file_name(source.location), hashes + entries.fragment_hashes(source.location))
+
+    if is_editable or _VERSION_CONTROL_URL.match(source.location):
+        # The package is built on the spot, so no hash can be that of its wheel.
+        if not source.name:
+            return None
+        return entries.make_package(source.name, source.version, [], is_required=is_required)
+    name = _package_name(source.name, file.name)
     if name:
-        return entries.package(name, version, files, is_required=is_required)
-    if files and file.hashes and not file.name.lower().endswith(entries.OTHER_ARCHIVES):
-        raise Unreadable(f"{quoted(target)} has a hash but names no package; write it as NAME @ URL")
+        return entries.make_package(name, source.version, [file], is_required=is_required)
+    if file.hashes and not file.name.lower().endswith(entries.SOURCE_SUFFIXES):
+        raise Unreadable(f"{quoted(wanted)} has a hash but names no package; write it as NAME @ URL")
     return None
 
 
-def _identify(target: str) -> tuple[str, str, str]:
-    """The name, the version, and the URL or path. Each may be empty. Raises ValueError."""
-    if named := _NAMED_URL.match(target):
-        # packaging refuses a path with a space, which uv and Poetry write.
-        if not (location := target[named.end() :].strip()):
-            raise ValueError(target)
-        return Requirement(named[0][:-1]).name, "", location
-    location = _EXTRAS.sub("", target)
-    if _LOCATION.match(target) or location.lower().endswith((".whl", *entries.OTHER_ARCHIVES)):
-        egg = entries.fragment(location).get("egg")
-        return Requirement(egg).name if egg else "", "", location
-    requirement = Requirement(target)
-    return requirement.name, entries.pinned_version(requirement.specifier), ""
+def _split_marker(text: str) -> tuple[str, str | None]:
+    """Split a requirement into what it asks for and its environment marker, if it has one."""
+    # A URL may hold a semicolon, so there a marker needs a space beside its own.
+    separator = r"\s;|;\s" if "://" in text else ";"
+    parts = re.split(separator, text, maxsplit=1)
+    wanted = parts[0].strip().strip("\"'")
+    if len(parts) == 1:
+        return wanted, None
+    return wanted, parts[1].strip()
 
 
-# Requirements files: their continued lines, and the files that they include.
+def _parse_source(text: str) -> _Source:
+    """Parse `NAME @ URL`, a URL or path alone, or a name with versions. Raise ValueError for other text."""
+    name_before_url = _NAME_BEFORE_URL.match(text)
+    if name_before_url:
+        # packaging is given only the name: it refuses a path with a space, which uv and Poetry write.
+        location = text[name_before_url.end() :].strip()
+        if not location:
+            raise ValueError(text)
+        return _Source(name=Requirement(name_before_url[0].removesuffix("@")).name, location=location)
+    location = _EXTRAS.sub("", text)
+    if _URL_OR_PATH.match(text) or location.lower().endswith((".whl", *entries.SOURCE_SUFFIXES)):
+        egg = entries.fragment_values(location).get("egg")
+        name = Requirement(egg).name if egg else ""
+        return _Source(name=name, location=location)
+    requirement = Requirement(text)
+    return _Source(name=requirement.name, version=entries.pinned_version(requirement.specifier))
 
 
-_DEEPEST_INCLUDE = 50
-_COMMENT = re.compile(r"(?:^|\s)#.*")
-
-
-def read(text: str, location: str, files: LockReader) -> list[LockedPackage]:
-    return list(_Reader(files).packages(text, [location], is_constraint=False))
-
-
-class _Reader:
-    def __init__(self, files: LockReader) -> None:
-        self._files = files
-        self._seen: set[tuple[str, bool]] = set()
-
-    def packages(self, text: str, chain: list[str], *, is_constraint: bool) -> Iterator[LockedPackage]:
-        """`chain` is the files that include this one, and last this one."""
-        for number, joined in _logical_lines(text):
-            with located(chain[-1], partial(int, number)):
-                line = parse_line(joined)
-                if line.package:
-                    yield line.package._replace(is_required=line.package.is_required and not is_constraint)
-                for name in line.requirements:
-                    yield from self._include(name, chain, is_constraint=is_constraint)
-                for name in line.constraints:
-                    yield from self._include(name, chain, is_constraint=True)
-
-    def _include(self, name: str, chain: list[str], *, is_constraint: bool) -> Iterator[LockedPackage]:
-        if "://" in name:
-            raise Unreadable(f"it includes the URL {quoted(name)}; download that file and include its path")
-        refuse_variables(name)
-        location = os.path.join(os.path.dirname(chain[-1]), name.replace("\\", "/"))
-        # Opening a pipe would wait for ever.
-        if not os.path.isfile(location):
-            raise Unreadable(f"it includes {quoted(name)}, and there is no such file beside it")
-        real = os.path.realpath(location)
-        if real in map(os.path.realpath, chain):
-            raise Unreadable(f"it includes {quoted(name)}, which makes a loop")
-        if len(chain) > _DEEPEST_INCLUDE:
-            raise Unreadable(f"its includes are more than {_DEEPEST_INCLUDE} deep")
-        if (real, is_constraint) not in self._seen:
-            self._seen.add((real, is_constraint))
-            with located(location):
-                text = self._files.text(location)
-            yield from self.packages(text, [*chain, location], is_constraint=is_constraint)
-
-
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Lines joined and without comments, each with the number of its first."""
-    parts: list[str] = []
-    for number, physical in enumerate([*text.splitlines(), ""], 1):
-        line = _COMMENT.sub("", physical).rstrip()
-        parts.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            if joined := "".join(parts).strip():
-                yield number + 1 - len(parts), joined
-            parts.clear()
+def _package_name(written_name: str, file_name: str) -> str:
+    """Return the package in a wheel's file name, else the written name. Raise Unreadable if they differ."""
+    wheel = entries.wheel_identity(file_name)
+    if wheel is None:
+        return written_name
+    if written_name and entries.canonical_name(written_name) != wheel.name:
+        raise Unreadable(f"{quoted(written_name)} points at a wheel of another package, {quoted(file_name)}")
+    return wheel.name

@@ -1,7 +1,6 @@
-"""One file as the target: an archive, a manifest, or a download that is checked alone."""
+"""Turn one named file into targets: an archive, a manifest, or a download that is checked alone."""
 
 from contextlib import closing
-from functools import cache
 
 from kernelsum import formats, trees
 from kernelsum.core import paths
@@ -9,100 +8,165 @@ from kernelsum.core.digests import Hashed
 from kernelsum.core.manifest import FileDigest
 from kernelsum.errors import LimitError, TargetError, reason
 from kernelsum.formats import checksums
+from kernelsum.formats.definition import ManifestFormat
+from kernelsum.hashing.engine import Engine
 from kernelsum.targets import archive, folder, manifests, named
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.named import Named, NotAManifestError
 from kernelsum.targets.target import Context, Target, only_listed
+from kernelsum.trees.base import Tree
 from kernelsum.trust import subject
 
 
+class _SingleFile:
+    """A file that is checked alone. It is hashed once for each algorithm that a pin or signature needs."""
+
+    def __init__(self, file: Named, engine: Engine) -> None:
+        self._file = file
+        self._engine = engine
+        self._hashed: dict[str, Hashed] = {}
+
+    def measure(self, algorithm: str) -> Hashed:
+        """Return the file's size and digest. Raise TargetError if it cannot be read."""
+        if algorithm not in self._hashed:
+            name = self._file.name
+            measurements = self._file.folder.measure({name: (algorithm,)}, self._engine)
+            if name in measurements.errors:
+                raise TargetError(f"cannot read {self._file.location}: {reason(measurements.errors[name])}")
+            self._hashed[algorithm] = measurements.hashed[name]
+        return self._hashed[algorithm]
+
+    def digest(self, algorithm: str) -> bytes:
+        return self.measure(algorithm).digests[algorithm]
+
+    def read_all(self) -> bytes:
+        """Return the file's bytes. One more byte is asked for, so that a file that has grown cannot match."""
+        return self._file.folder.head(self._file.name, self.measure("sha256").size + 1)
+
+
 def targets(file: Named, context: Context) -> list[Target]:
-    # With something to hold its bytes to, any file will do.
-    may_be_alone = context.settings.is_anchored and not file.has_a_manifests_name
+    """Return the targets that a named file stands for."""
+    # With a pin or a key to check its bytes against, any file can be a target.
+    may_stand_alone = context.settings.is_anchored and not file.has_a_manifests_name
     if file.is_archive:
-        return [_of_archive(file, context, may_be_alone and not archive.is_wheel(file.name))]
+        may_stand_alone = may_stand_alone and not archive.is_wheel(file.name)
+        return [_archive_target(file, context, may_stand_alone)]
+    if may_stand_alone:
+        return _targets_of_any_file(file, context)
+    try:
+        return _manifest_targets(file, named.read(file), context)
+    except (NotAManifestError, LimitError):
+        owners = _owning_distributions(file, context)
+        if not owners:
+            raise
+        return owners
+
+
+def _targets_of_any_file(file: Named, context: Context) -> list[Target]:
+    """Return the targets for a file in an anchored run, which need not be a manifest."""
     try:
         placed = named.read(file)
-        manifest = placed.manifest
-        if not may_be_alone or manifest.has_digests or manifest.lacks_digest:
-            return _of_manifest(file, placed, context)
+        if placed.manifest.has_digests or placed.manifest.lacks_digest:
+            return _manifest_targets(file, placed, context)
     except (NotAManifestError, LimitError):
-        if not may_be_alone and (owners := _owners(file, context)):
+        # The file is something else, such as a large binary.
+        pass
+    if context.settings.wheels:
+        owners = _owning_distributions(file, context)
+        if owners:
             return owners
-        if not may_be_alone:
-            raise
-    return (_owners(file, context) if context.settings.wheels else []) or [_alone(file, context)]
+    return [_single_file_target(file, context)]
 
 
-def _owners(file: Named, context: Context) -> list[Target]:
+def _owning_distributions(file: Named, context: Context) -> list[Target]:
+    """Return the installed distributions that a file is part of."""
+    # The rules for installations take a while to import, and most targets need none of them.
     from kernelsum.targets.environments import select
 
     return select.of_part(file.location, file.folder, file.name, context)
 
 
-def _of_archive(file: Named, context: Context, may_be_alone: bool) -> Target:
+def _archive_target(file: Named, context: Context, may_stand_alone: bool) -> Target:
+    """Return the target for an archive. One that holds no manifest can only be checked as a single file."""
     try:
         target = archive.archive_target(file.folder, file.name, file.location, context.engine)
     except TargetError:
         # What is only named like an archive is a file like any other. A damaged archive never passes.
-        if may_be_alone and not trees.starts_like_an_archive(file.folder, file.name):
-            return _alone(file, context)
+        if may_stand_alone and not trees.starts_like_an_archive(file.folder, file.name):
+            return _single_file_target(file, context)
         raise
     if target.outermost:
         return target
     with closing(target.tree):
-        if may_be_alone:
-            return _alone(file, context)
+        if may_stand_alone:
+            return _single_file_target(file, context)
         if trees.holds_image(target.tree):
             raise TargetError(f"{file.location} is a container image; give it with --image")
     raise TargetError(f"{file.location} holds no manifest; give --pin, a key or --manifest to check it")
 
 
-def _of_manifest(file: Named, placed: PlacedManifest, context: Context) -> list[Target]:
-    """A manifest stands for its root."""
-    tree = file.folder
+def _manifest_targets(file: Named, placed: PlacedManifest, context: Context) -> list[Target]:
+    """Return the targets for a named manifest, which stands for the folder that it describes."""
     if placed.manifest.is_sidecar:
         return [listed_only(file, placed, context)]
-    if placed.manifest.format in ("record", "conda"):
+    tree = file.folder
+    definition = formats.READERS[placed.manifest.format]
+    if definition.may_be_installed:
         from kernelsum.targets.environments import select
 
-        if installed := select.of_record(tree, placed, context):
+        installed = select.of_record(tree, placed, context)
+        if installed:
             return installed
-    if placed.manifest.format == "conda-package" and paths.base_name(tree.real("")) == "info":
+    if definition.stands_for_folder and _is_manifest_folder(tree, definition):
         return folder.targets(tree.at(".."), context)
-    equals = []
+    outermost = [placed]
     if placed.manifest.format == "checksums" and checksums.root_of(file.name) is not None:
-        beside = manifests.find_candidates(tree.children(""))
-        equals = manifests.find_outermost(
-            tree, [c for c in beside if c.format == "checksums" and c.path != file.name]
-        )
-    return [folder.of_manifests(file.location, tree, [placed, *equals], context)]
+        outermost += _other_lists_beside(file)
+    return [folder.of_manifests(file.location, tree, outermost, context)]
+
+
+def _is_manifest_folder(tree: Tree, definition: ManifestFormat) -> bool:
+    """Tell whether a tree's root is the subfolder in which a format keeps its manifest, such as `info`."""
+    if definition.top_paths is None:
+        return False
+    folder_name = paths.base_name(tree.real(""))
+    return bool(definition.top_paths([folder_name]))
+
+
+def _other_lists_beside(file: Named) -> list[PlacedManifest]:
+    """Return the other checksums lists in a list's folder. Together they must cover that folder."""
+    other_lists = [
+        candidate
+        for candidate in manifests.find_candidates(file.folder.children(""))
+        if candidate.format == "checksums" and candidate.path != file.name
+    ]
+    return manifests.find_outermost(file.folder, other_lists)
 
 
 def listed_only(file: Named, placed: PlacedManifest, context: Context) -> Target:
-    """Only what a manifest lists is checked, in the folder of `file`. A wheel among it is opened too."""
-    wheels = sorted(file.folder.status(entry.path for entry in placed.files if archive.is_wheel(entry.path)))
+    """Return a target of only the files that a manifest lists, in the folder of `file`.
+
+    Each listed wheel that is present is opened and checked too.
+    """
+    listed_wheels = [entry.path for entry in placed.files if archive.is_wheel(entry.path)]
+    present_wheels = sorted(file.folder.status(listed_wheels))
     target = Target(file.location, file.folder, [placed], only_listed(file.folder))
-    return archive.attach_wheels(target, lambda: wheels, context)
+    return archive.attach_wheels(target, lambda: present_wheels, context)
 
 
-def _alone(file: Named, context: Context) -> Target:
-    """The file stands as its own manifest, so all rests on its pin or signature."""
+def _single_file_target(file: Named, context: Context) -> Target:
+    """Return a target in which a file stands as its own manifest.
+
+    The one entry is made from the file itself and always matches, so all rests on its pin or signature.
+    """
     tree, name = file.folder, file.name
-
-    @cache
-    def measure(algorithm: str) -> Hashed:
-        measured = tree.measure({name: (algorithm,)}, context.engine)
-        if name in measured.errors:
-            raise TargetError(f"cannot read {file.location}: {reason(measured.errors[name])}")
-        return measured.hashed[name]
-
-    found = measure("sha256")
-    itself = subject.of_bytes(b"", name, tree)._replace(
-        digest=lambda algorithm: measure(algorithm).digests[algorithm],
-        whole=lambda: tree.head(name, found.size + 1),
+    single_file = _SingleFile(file, context.engine)
+    hashed = single_file.measure("sha256")
+    # The file may be large, so its subject hashes it in place of holding its bytes.
+    file_subject = subject.of_bytes(b"", name, tree)._replace(
+        digest=single_file.digest, whole=single_file.read_all
     )
-    entries = [FileDigest(name, "sha256", found.digests["sha256"])]
+    entries = [FileDigest(name, "sha256", hashed.digests["sha256"])]
     manifest = formats.blank("checksums")._replace(files=entries)
-    placed = PlacedManifest(name, None, "", b"", manifest, (itself,), entries)
-    return Target(file.location, tree, [placed], only_listed(tree), hashed={name: found})
+    placed = PlacedManifest(name, None, "", b"", manifest, subjects=(file_subject,), files=entries)
+    return Target(file.location, tree, [placed], only_listed(tree), hashed={name: hashed})

@@ -1,8 +1,7 @@
-"""Read manifests, and say where their entries lie in a target."""
+"""Find the manifests of a tree, read them, and give their entries paths in that tree."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelsum import formats
@@ -10,7 +9,7 @@ from kernelsum.core import limits, paths
 from kernelsum.core.findings import Finding, unreadable
 from kernelsum.core.manifest import FileDigest, Manifest, make_entries
 from kernelsum.errors import LimitError
-from kernelsum.formats import Candidate, conda, record
+from kernelsum.formats import Candidate
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trust import subject
 from kernelsum.trust.policy import Trust
@@ -18,83 +17,166 @@ from kernelsum.trust.subject import Subject
 
 
 class PlacedManifest(NamedTuple):
-    """What a manifest says of one target. It is read once, so the bytes authenticated are those parsed."""
+    """A manifest with its entries given paths in one tree.
 
-    # Its name in the report.
+    It keeps the bytes that were parsed, so that the same bytes are authenticated.
+    """
+
+    # The manifest's name in the report.
     label: str
-    # Where it lies in the target, or None if it is kept elsewhere.
+    # Where the manifest lies in the tree, or None if it is kept elsewhere.
     path: str | None
+    # The folder that the manifest describes.
     root: str
     data: bytes
     manifest: Manifest
-    # What may carry its pin or signature: its own bytes, then the archive around them.
+    # What may carry the manifest's pin or signature: its own bytes, then the archive around them.
     subjects: tuple[Subject, ...] = ()
-    # The entries with their paths in the target, and the paths that have no place there.
+    # The entries, with their paths in the tree.
     files: Sequence[FileDigest] = ()
+    # The listed paths that have no place in the tree.
     unsafe: Sequence[str] = ()
-    # Why it could not be read.
+    # Why the manifest could not be read.
     failure: Finding | None = None
+    # The label of the outer manifest that lists this one.
     listed_by: str | None = None
-    # None until it has been authenticated.
+    # None until the manifest has been authenticated.
     trust: Trust | None = None
-    # A refusal is no finding, since something else answers for all that it lists.
+    # If true, failed authentication is not reported: every listed file is authenticated by itself.
     is_advisory: bool = False
 
     def own_files(self) -> list[str]:
-        """It cannot list itself or its signatures."""
-        suffixes = ("", *self.manifest.rules.signature_suffixes)
-        return [] if self.path is None else [self.path + suffix for suffix in suffixes]
+        """Return the paths of the manifest and of its possible signatures, none of which it can list."""
+        if self.path is None:
+            return []
+        signatures = [self.path + suffix for suffix in self.manifest.rules.signature_suffixes]
+        return [self.path, *signatures]
+
+    def with_entries(self, files: Sequence[FileDigest], unsafe: Sequence[str]) -> "PlacedManifest":
+        """Return the manifest with these entries in the tree, and these paths that have no place there."""
+        return self._replace(files=files, unsafe=unsafe)
+
+    def detach(self, label: str, trust: Trust | None) -> "PlacedManifest":
+        """Return the manifest with no tie to its tree. It can no longer be authenticated, so give `trust`."""
+        return self._replace(label=label, path=None, root="", files=(), unsafe=(), subjects=(), trust=trust)
 
 
-def read_candidates(tree: Tree, candidates: Iterable[Candidate], held: int = 0) -> list[PlacedManifest]:
-    """Those that turn out to be manifests, or cannot be read, not yet placed.
+def find_at_top(tree: Tree) -> list[PlacedManifest]:
+    """Return the manifests that describe the root of a tree, without walking what lies below it."""
+    children = tree.children("")
+    in_subfolders = tree.look(formats.top_paths(children))
+    return find_outermost(tree, find_candidates(children) + find_candidates(in_subfolders))
 
-    `held` is the size of the target's manifests that have been read before.
+
+def find_candidates(nodes: Mapping[str, Node]) -> list[Candidate]:
+    """Return a candidate for each node that is named like a manifest and is not a folder."""
+    return [candidate for candidate in formats.find(nodes) if nodes[candidate.path] not in FOLDERS]
+
+
+def find_outermost(
+    tree: Tree, candidates: Iterable[Candidate], manifest_bytes: int = 0
+) -> list[PlacedManifest]:
+    """Read and place the manifests that lie under no other. Where formats share a root, the outer one wins.
+
+    A manifest that lists no digest covers nothing, so adding one cannot hide what another would show.
+    `manifest_bytes` is the size of the target's manifests that were read before.
     """
-    wanted = {candidate.path: candidate for candidate in candidates}
-    found = []
-    for path, data in read_contents(tree, wanted):
-        _, name, root = wanted[path]
+    outermost: list[PlacedManifest] = []
+    covered_roots: set[str] = set()
+    for group in _group_from_outside_in(candidates):
+        uncovered = [
+            candidate for candidate in group if paths.enclosing(candidate.root, covered_roots) is None
+        ]
+        for placed in read_candidates(tree, uncovered, manifest_bytes):
+            manifest_bytes += len(placed.data)
+            outermost.append(place_under_root(placed, tree))
+            if placed.manifest.has_digests:
+                covered_roots.add(placed.root)
+    return sorted(_drop_ordinary_content(outermost), key=lambda placed: placed.label)
+
+
+def _group_from_outside_in(candidates: Iterable[Candidate]) -> list[list[Candidate]]:
+    """Group candidates by the depth of their root and then by format. No member covers another."""
+    groups: dict[tuple[int, int], list[Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        format_rank = formats.SEARCHED.index(candidate.format)
+        groups[paths.depth(candidate.root), format_rank].append(candidate)
+    return [groups[key] for key in sorted(groups)]
+
+
+def _drop_ordinary_content(manifests: Sequence[PlacedManifest]) -> Sequence[PlacedManifest]:
+    """Drop each file that has no digests and that a real manifest lists. It is only named like a manifest."""
+    without_digests = {placed.label for placed in manifests if not placed.manifest.has_digests}
+    if not without_digests:
+        return manifests
+    content: set[str] = set()
+    for placed in manifests:
+        if placed.label not in without_digests:
+            content |= without_digests.intersection(entry.path for entry in placed.files)
+    return [placed for placed in manifests if placed.label not in content]
+
+
+def find_above(tree: Tree) -> str | None:
+    """Return the location of the nearest manifest above a folder that lists a file in that folder."""
+    real_path = tree.real("")
+    for height, ancestor in enumerate(paths.ancestors(real_path), 1):
+        prefix = f"{real_path[len(ancestor) + 1 :]}/"
+        try:
+            manifests = find_at_top(tree.at("/".join([".."] * height)))
+        except LimitError:
+            continue
+        for placed in manifests:
+            if any(entry.path.startswith(prefix) for entry in placed.files):
+                return f"{ancestor}/{placed.label}"
+    return None
+
+
+def ending_with(names: Iterable[str], suffixes: str | tuple[str, ...]) -> list[str]:
+    """Return the names that end with one of the suffixes, sorted."""
+    return sorted([name for name in names if name.endswith(suffixes)])
+
+
+def read_candidates(
+    tree: Tree, candidates: Iterable[Candidate], manifest_bytes: int = 0
+) -> list[PlacedManifest]:
+    """Read and parse the candidates, but do not place their entries yet.
+
+    Skip a file that turns out to be no manifest, and return an unreadable one with `failure` set.
+    `manifest_bytes` is the size of the target's manifests that were read before.
+    """
+    candidates_by_path = {candidate.path: candidate for candidate in candidates}
+    manifests = []
+    for path, data in read_contents(tree, candidates_by_path):
+        candidate = candidates_by_path[path]
         if isinstance(data, OSError):
-            failure = _failure(path, tree.node(path), data)
-            found.append(PlacedManifest(path, path, root, b"", formats.blank(name), failure=failure))
-        elif manifest := formats.parse(data, path, name):
-            held += len(data)
-            check_budget(tree, held)
-            found.append(from_bytes(tree, path, root, data, manifest))
-    return sorted(found, key=lambda placed: placed.label)
+            failure = _describe_failure(path, tree.node(path), data)
+            blank = formats.blank(candidate.format)
+            manifests.append(PlacedManifest(path, path, candidate.root, b"", blank, failure=failure))
+            continue
+        manifest = formats.parse(data, path, candidate.format)
+        if manifest is not None:
+            manifest_bytes += len(data)
+            check_budget(tree, manifest_bytes)
+            manifests.append(from_bytes(tree, path, candidate.root, data, manifest))
+    return sorted(manifests, key=lambda placed: placed.label)
 
 
-def read_contents(tree: Tree, names: Iterable[str]) -> Iterable[tuple[str, bytes | OSError]]:
-    """Files that may be manifests. One that is past the limit is refused before it is read."""
-    names = list(names)
-    sizes = tree.status(names)
-    for path, status in sizes.items():
+def read_contents(tree: Tree, file_paths: Iterable[str]) -> Iterator[tuple[str, bytes | OSError]]:
+    """Yield the bytes of files that may be manifests. Raise LimitError, before reading, if one is too big."""
+    file_paths = list(file_paths)
+    regular_files = tree.status(file_paths)
+    for path, status in regular_files.items():
         check_size(path, status.size)
-    special = {path for path, node in tree.look(set(names) - sizes.keys()).items() if node is Node.SPECIAL}
-    yield from ((path, OSError(f"it {Node.SPECIAL.not_a_file()}")) for path in special)
-    yield from tree.read([path for path in names if path not in special], limits.MANIFEST_BYTES)
+    other_nodes = tree.look(set(file_paths) - regular_files.keys())
+    # A pipe or a device is never opened, since reading it could wait for ever.
+    special_files = {path for path, node in other_nodes.items() if node is Node.SPECIAL}
+    for path in special_files:
+        yield path, OSError(f"it {Node.SPECIAL.not_a_file()}")
+    yield from tree.read([path for path in file_paths if path not in special_files], limits.MANIFEST_BYTES)
 
 
-def check_size(name: str, size: int) -> None:
-    if size >= limits.MANIFEST_BYTES:
-        raise LimitError(f"{name} reaches the limit of {limits.MANIFEST_BYTES >> 20} MiB for a manifest")
-
-
-def check_budget(tree: Tree, held: int) -> None:
-    if held > limits.ALL_MANIFESTS_BYTES:
-        raise LimitError(f"{tree.location} has over {limits.ALL_MANIFESTS_BYTES >> 20} MiB of manifests")
-
-
-def size_of(manifests: Iterable[PlacedManifest]) -> int:
-    return sum(len(placed.data) for placed in manifests)
-
-
-def from_bytes(tree: Tree, path: str, root: str, data: bytes, manifest: Manifest) -> PlacedManifest:
-    return PlacedManifest(path, path, root, data, manifest, (subject.of_bytes(data, path, tree),))
-
-
-def _failure(path: str, node: Node | None, error: OSError) -> Finding:
+def _describe_failure(path: str, node: Node | None, error: OSError) -> Finding:
+    """Return the finding for a manifest that could not be read."""
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         return unreadable(path, error)
     if node is Node.BROKEN_LINK:
@@ -102,111 +184,89 @@ def _failure(path: str, node: Node | None, error: OSError) -> Finding:
     return Finding("missing", path, "is absent, so nothing vouches for the files beside it")
 
 
+def from_bytes(tree: Tree, path: str, root: str, data: bytes, manifest: Manifest) -> PlacedManifest:
+    """Return a manifest that lies in a tree, with its entries not yet placed."""
+    return PlacedManifest(path, path, root, data, manifest, subjects=(subject.of_bytes(data, path, tree),))
+
+
+def check_size(name: str, size: int) -> None:
+    """Raise LimitError if one manifest is too large."""
+    if size >= limits.MANIFEST_BYTES:
+        raise LimitError(f"{name} reaches the limit of {limits.MANIFEST_BYTES >> 20} MiB for a manifest")
+
+
+def check_budget(tree: Tree, manifest_bytes: int) -> None:
+    """Raise LimitError if the manifests of one target are too large together."""
+    if manifest_bytes > limits.ALL_MANIFESTS_BYTES:
+        raise LimitError(f"{tree.location} has over {limits.ALL_MANIFESTS_BYTES >> 20} MiB of manifests")
+
+
+def size_of(manifests: Iterable[PlacedManifest]) -> int:
+    """Return the bytes that these manifests take together."""
+    return sum(len(placed.data) for placed in manifests)
+
+
 def place_under_root(placed: PlacedManifest, tree: Tree) -> PlacedManifest:
-    """With each entry below the manifest's root, and none that would leave it."""
-    entries, escaping = placed.manifest.files, placed.manifest.escaping
-    lead = paths.join(placed.root, "")
+    """Place each entry below the manifest's root. An entry that would leave the root is unsafe."""
+    prefix = paths.join(placed.root, "")
+    entries = placed.manifest.files
+    escaping = placed.manifest.escaping
     if escaping:
         entries = [entry for entry in entries if entry.path not in escaping]
-    files = make_entries((lead + p, a, d, s, w) for p, a, d, s, w in entries) if lead else entries
-    unsafe = [path if paths.is_absolute(path) else lead + path for path in sorted(escaping)]
-    return _trimmed(placed._replace(files=files, unsafe=unsafe), tree)
+    if prefix:
+        entries = make_entries(
+            (prefix + path, algorithm, digest, size, spelling)
+            for path, algorithm, digest, size, spelling in entries
+        )
+    unsafe = [path if paths.is_absolute(path) else prefix + path for path in sorted(escaping)]
+    return _trim_padded_names(placed.with_entries(entries, unsafe), tree)
 
 
 def place_entries(placed: PlacedManifest, tree: Tree, place: Callable[[str], str | None]) -> PlacedManifest:
-    """With each entry where `place` says. None means that it is unsafe."""
-    files, unsafe = [], []
+    """Place each entry at the path that `place` returns for it. An entry that gets None is unsafe."""
+    entries = []
+    unsafe = []
     for entry in placed.manifest.files:
         path = place(entry.path)
         if path is None:
             unsafe.append(entry.path)
+        elif path == entry.path:
+            entries.append(entry)
         else:
-            files.append(entry if path == entry.path else FileDigest(path, *entry[1:]))
-    return _trimmed(placed._replace(files=files, unsafe=unsafe), tree)
+            entries.append(entry.with_path(path))
+    return _trim_padded_names(placed.with_entries(entries, unsafe), tree)
 
 
-def _trimmed(placed: PlacedManifest, tree: Tree) -> PlacedManifest:
-    """Drop the spaces around a name, where only the name without them exists and is not listed itself.
+def _trim_padded_names(placed: PlacedManifest, tree: Tree) -> PlacedManifest:
+    """Drop the spaces around a listed name, where the tree has only the name without them.
 
     A parser cannot do this, because a file's name may really start or end with a space.
     """
     if not placed.manifest.padded:
         return placed
-    listed = {entry.path for entry in placed.files}
-    bare = {name: name.strip(" \t") for name in placed.manifest.padded}
-    pairs = {
-        padded: trimmed
-        for name, short in bare.items()
-        for padded, trimmed in [(paths.join(placed.root, name), paths.join(placed.root, short))]
-        if padded in listed and trimmed not in listed and paths.is_normal(short) and not paths.escapes(short)
-    }
-    present: Mapping[str, Node] = tree.look([*pairs, *pairs.values()])
-    moved = {
-        padded: trimmed for padded, trimmed in pairs.items() if padded not in present and trimmed in present
-    }
-    if not moved:
+    trimmable = _find_trimmable_paths(placed)
+    present = tree.look([*trimmable, *trimmable.values()])
+    corrections = {}
+    for padded_path, trimmed_path in trimmable.items():
+        if padded_path not in present and trimmed_path in present:
+            corrections[padded_path] = trimmed_path
+    if not corrections:
         return placed
-    oddity = "; ".join(filter(None, (placed.manifest.oddity, "has spaces around a name")))
-    return placed._replace(
-        files=[FileDigest(moved.get(entry.path, entry.path), *entry[1:]) for entry in placed.files],
-        manifest=placed.manifest._replace(oddity=oddity),
-    )
+    entries = [entry.with_path(corrections.get(entry.path, entry.path)) for entry in placed.files]
+    manifest = placed.manifest.with_added_oddity("has spaces around a name")
+    return placed._replace(files=entries, manifest=manifest)
 
 
-# Find the outermost manifests of a tree.
-
-
-def find_candidates(nodes: Mapping[str, Node]) -> list[Candidate]:
-    return [found for found in formats.find(nodes) if nodes[found.path] not in FOLDERS]
-
-
-def find_at_top(tree: Tree) -> list[PlacedManifest]:
-    """The manifests whose root is the tree's, found without walking what lies below it."""
-    children = tree.children("")
-    inner = [paths.join(name, record.FILE_NAME) for name in ending_with(children, record.FOLDER_SUFFIX)]
-    if conda.INFO_FOLDER in children:
-        inner.append(conda.PACKAGE_MANIFEST)
-    return find_outermost(tree, find_candidates(children) + find_candidates(tree.look(inner)))
-
-
-def ending_with(names: Iterable[str], suffixes: str | tuple[str, ...]) -> list[str]:
-    return sorted([name for name in names if name.endswith(suffixes)])
-
-
-def find_outermost(tree: Tree, named: Iterable[Candidate], held: int = 0) -> list[PlacedManifest]:
-    """Those that lie under no other. Of those that share a root, the ones of the outermost format.
-
-    A manifest that lists no digest covers nothing, so adding one cannot hide what another would show.
-    """
-    steps: dict[tuple[int, int], list[Candidate]] = defaultdict(list)
-    for candidate in named:
-        steps[paths.depth(candidate.root), formats.SEARCHED.index(candidate.format)].append(candidate)
-    found: list[PlacedManifest] = []
-    covered: set[str] = set()
-    for _, step in sorted(steps.items()):
-        read = read_candidates(tree, [c for c in step if paths.enclosing(c.root, covered) is None], held)
-        held += size_of(read)
-        found += [place_under_root(placed, tree) for placed in read]
-        covered.update(placed.root for placed in read if placed.manifest.has_digests)
-    return sorted(_without_content(found), key=lambda placed: placed.label)
-
-
-def _without_content(found: Sequence[PlacedManifest]) -> Sequence[PlacedManifest]:
-    """A file that is only named like a manifest is ordinary content if a manifest lists it."""
-    empty = {placed.label for placed in found if not placed.manifest.has_digests}
-    if not empty:
-        return found
-    listed = empty.intersection(e.path for placed in found if placed.label not in empty for e in placed.files)
-    return [placed for placed in found if placed.label not in listed]
-
-
-def find_above(tree: Tree) -> str | None:
-    """The nearest manifest above a folder that lists something in it."""
-    real = tree.real("")
-    for height, folder in enumerate(paths.ancestors(real), 1):
-        lead = f"{real[len(folder) + 1 :]}/"
-        with suppress(LimitError):
-            for placed in find_at_top(tree.at("/".join([".."] * height))):
-                if any(entry.path.startswith(lead) for entry in placed.files):
-                    return f"{folder}/{placed.label}"
-    return None
+def _find_trimmable_paths(placed: PlacedManifest) -> dict[str, str]:
+    """Map each padded path to its trimmed form, if that form is safe and has no entry of its own."""
+    listed = {entry.path for entry in placed.files}
+    trimmable = {}
+    for padded_name in placed.manifest.padded:
+        trimmed_name = padded_name.strip(" \t")
+        if not paths.is_normal(trimmed_name) or paths.escapes(trimmed_name):
+            continue
+        padded_path = paths.join(placed.root, padded_name)
+        trimmed_path = paths.join(placed.root, trimmed_name)
+        if padded_path in listed and trimmed_path not in listed:
+            trimmable[padded_path] = trimmed_path
+    return trimmable

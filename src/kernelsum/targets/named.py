@@ -1,4 +1,4 @@
-"""Manifests that the user names: as the target, or with `--manifest`."""
+"""Look up a path that the user names, as a target or with `--manifest`, and read the manifest there."""
 
 import os
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from kernelsum import formats, trees
 from kernelsum.core import paths
 from kernelsum.core.manifest import Manifest
 from kernelsum.errors import TargetError, reason
-from kernelsum.formats import checksums, record
+from kernelsum.formats import checksums
 from kernelsum.hashing.engine import Engine
 from kernelsum.targets import archive, manifests
 from kernelsum.targets.manifests import PlacedManifest
@@ -19,142 +19,211 @@ from kernelsum.trees.folder import FolderTree
 from kernelsum.trust import subject
 from kernelsum.trust.policy import Policy
 
-# Gives the tree whose root is a location: on this machine, or inside an image.
+# Returns the tree whose root is a location, on this machine or inside an image.
 Opener = Callable[[str], Tree]
+
+# A location that ends with one of these does not say what its folder is called.
+_NAMELESS_PARTS = ("", ".", "..")
 
 
 class NotAManifestError(TargetError):
-    """The file can be read, and is something else."""
+    """A file that can be read, but is not a manifest."""
 
 
 class Named(NamedTuple):
-    """A path that the user gave, as a name in the tree of the folder above it."""
+    """A path that the user gave, as a name in the tree of a folder above it."""
 
+    # The path as the user wrote it.
     location: str
+    # The folder that holds the path. For a manifest that lies below its root, this is the root.
     folder: Tree
     name: str
     is_folder: bool
 
     @property
     def has_a_manifests_name(self) -> bool:
-        return any(formats.find([self.name])) or checksums.sidecar_subject(self.name) is not None
+        return formats.is_manifest_name(self.name) or checksums.sidecar_subject(self.name) is not None
 
     @property
     def is_archive(self) -> bool:
-        """What is named as a manifest is never opened as an archive, which would be checked in its place."""
-        return not (self.is_folder or self.has_a_manifests_name) and trees.is_archive(self.folder, self.name)
+        """Tell whether to open the path as an archive.
+
+        A file that is named like a manifest never is, or the archive would be checked in its place.
+        """
+        if self.is_folder or self.has_a_manifests_name:
+            return False
+        return trees.is_archive(self.folder, self.name)
 
 
 class Loaded(NamedTuple):
-    """A manifest with the tree that holds it, which the caller closes."""
+    """A manifest with the tree that holds it. The caller closes the tree."""
 
     placed: PlacedManifest
     home: Tree
 
 
-def look_up(at: Opener, location: str) -> Named:
-    """Raises TargetError for anything but a folder or a regular file."""
-    above, name = os.path.split(location)
-    folder, name = at(above or "."), paths.from_native(name)
+def look_up(open_tree: Opener, location: str) -> Named:
+    """Find what a location names. Raise TargetError for anything but a folder or a regular file."""
+    folder_location, native_name = os.path.split(location)
+    folder = open_tree(folder_location or ".")
+    name = paths.from_native(native_name)
     node = folder.node(name) if location else None
     if node in FOLDERS:
-        # People do call folders `checksums`.
-        if any(formats.find([location.replace(os.sep, "/")])) and not name.lower().endswith("checksums"):
-            raise TargetError(
-                f"{location} is named as a manifest, and is a folder; end it with / to mean that"
-            )
-        return Named(location, folder, name, True)
+        _refuse_folder_named_as_manifest(location, name)
+        return Named(location, folder, name, is_folder=True)
+    if node is Node.SPECIAL:
+        raise TargetError(f"{location} is not a regular file; check the path")
     if node not in (Node.FILE, Node.FAULTY):
-        what = "is not a regular file" if node is Node.SPECIAL else "does not exist"
-        raise TargetError(f"{location or 'an empty path'} {what}; check the path")
-    top, info = os.path.split(above)
-    # A name that was written outranks the real one, since a link must not lead the check elsewhere.
-    is_written = info not in ("", ".", "..")
-    info = paths.from_native(info) if is_written else paths.base_name(folder.real(""))
-    if name == record.FILE_NAME and info.endswith(record.FOLDER_SUFFIX):
-        return Named(
-            location, at(top or ".") if is_written else folder.at(".."), paths.join(info, name), False
-        )
-    return Named(location, folder, name, False)
+        raise TargetError(f"{location or 'an empty path'} does not exist; check the path")
+
+    name_from_root = _name_from_root(_full_path(open_tree, folder_location, name))
+    if name_from_root is None:
+        return Named(location, folder, name, is_folder=False)
+    root = _open_ancestor(open_tree, folder_location, height=name_from_root.count("/"))
+    return Named(location, root, name_from_root, is_folder=False)
 
 
-def load(at: Opener, location: str, engine: Engine) -> Loaded:
-    """A manifest of any name, or the one manifest of a folder or archive."""
-    named = look_up(at, location)
+def _refuse_folder_named_as_manifest(location: str, name: str) -> None:
+    """Raise TargetError for a folder where a manifest was meant, which would be checked in its place."""
+    # People do call folders `checksums`.
+    if name.lower().endswith("checksums"):
+        return
+    if formats.is_manifest_name(location.replace(os.sep, "/")):
+        raise TargetError(f"{location} is named as a manifest, and is a folder; end it with / to mean that")
+
+
+def _full_path(open_tree: Opener, folder_location: str, name: str) -> str:
+    """Return a file's path from the top of its file system.
+
+    The folder names that the user wrote are kept, since a link must not lead the check elsewhere.
+    """
+    path = name
+    while os.path.basename(folder_location) not in _NAMELESS_PARTS:
+        folder_location, folder_name = os.path.split(folder_location)
+        path = paths.join(paths.from_native(folder_name), path)
+    start = open_tree(folder_location or ".").real("")
+    return paths.join(start.strip("/"), path)
+
+
+def _name_from_root(path: str) -> str | None:
+    """Return a manifest's path as seen from its root, if its format keeps it below that root."""
+    for candidate in formats.find([path]):
+        definition = formats.READERS[candidate.format]
+        if definition.top_paths and not definition.stands_for_folder:
+            return paths.relative(path, candidate.root)
+    return None
+
+
+def _open_ancestor(open_tree: Opener, folder_location: str, height: int) -> Tree:
+    """Open the folder `height` levels above a folder, by the names that the user wrote while they last."""
+    while height and os.path.basename(folder_location) not in _NAMELESS_PARTS:
+        folder_location = os.path.dirname(folder_location)
+        height -= 1
+    tree = open_tree(folder_location or ".")
+    if height:
+        return tree.at("/".join([".."] * height))
+    return tree
+
+
+def load(open_tree: Opener, location: str, engine: Engine) -> Loaded:
+    """Load a manifest file of any name, or the one manifest at the top of a folder or an archive."""
+    named = look_up(open_tree, location)
     if named.is_folder:
-        home = at(location)
-        found = manifests.find_at_top(home)
+        home = open_tree(location)
+        at_top = manifests.find_at_top(home)
     elif named.is_archive:
-        _, home, outermost, *_ = archive.archive_target(named.folder, named.name, location, engine)
-        found = list(outermost)
+        target = archive.archive_target(named.folder, named.name, location, engine)
+        home = target.tree
+        at_top = list(target.outermost)
     else:
         return Loaded(read(named), named.folder)
-    if len(found) != 1:
+    if len(at_top) != 1:
         home.close()
-        raise TargetError(f"{location} has {len(found)} manifests at its top; name the one to use")
-    return Loaded(found[0], home)
+        raise TargetError(f"{location} has {len(at_top)} manifests at its top; name the one to use")
+    return Loaded(at_top[0], home)
 
 
 def read(named: Named) -> PlacedManifest:
-    """A manifest file of any name, placed in the tree of its own root."""
-    tree, name = named.folder, named.name
-    ((_, data),) = manifests.read_contents(tree, [name])
+    """Read a manifest file of any name, and place it in the tree of its root."""
+    tree = named.folder
+    contents = dict(manifests.read_contents(tree, [named.name]))
+    data = contents[named.name]
     if isinstance(data, OSError):
         raise TargetError(f"cannot read {named.location}: {reason(data)}")
-    if checksums.sidecar_subject(name) and _is_sidecar(tree, name, data):
-        manifest = formats.parse(data, name, "checksums", checksums.parse_sidecar)
-        assert manifest
+    if _is_sidecar(named, data):
+        manifest = formats.parse(data, named.name, "checksums", checksums.parse_sidecar)
+        assert manifest is not None
     else:
-        manifest = parse(data, name, named.location)
-    return manifests.place_under_root(manifests.from_bytes(tree, name, "", data, manifest), tree)
+        manifest = _parse_any_format(named, data)
+    placed = manifests.from_bytes(tree, named.name, "", data, manifest)
+    return manifests.place_under_root(placed, tree)
 
 
-def of_bytes(data: bytes, label: str) -> PlacedManifest:
-    """A manifest that is in memory. What is none at all is malformed, as it is where one was expected."""
-    manifests.check_size(label, len(data))
-    manifest = formats.parse(data, label, formats.detect(data, ""))
-    manifest = manifest or formats.blank("kernel-builder")._replace(
-        problem="is JSON, but not kernel metadata"
-    )
-    return PlacedManifest(label, None, "", data, manifest, (subject.of_bytes(data, label),))
+def _is_sidecar(named: Named, data: bytes) -> bool:
+    """Tell whether a file is a sidecar such as NAME.sha256.
+
+    A list such as checksums.sha256 has a sidecar's name, but has many lines and no file NAME beside it.
+    """
+    subject_name = checksums.sidecar_subject(named.name)
+    if subject_name is None:
+        return False
+    return data.count(b"\n") < 2 or named.folder.node(subject_name) is Node.FILE
 
 
-def parse(data: bytes, name: str, location: str) -> Manifest:
-    """In the format that its content shows. Raises NotAManifestError."""
-    manifest = formats.parse(data, name, formats.detect(data, name))
-    if manifest and ((manifest.has_digests and not manifest.problem) or any(formats.find([name]))):
-        return manifest
+def _parse_any_format(named: Named, data: bytes) -> Manifest:
+    """Parse a file in the format that its content shows. Raise NotAManifestError if it is something else."""
+    manifest = formats.parse(data, named.name, formats.detect(data, named.name))
+    if manifest is not None:
+        is_sound = manifest.has_digests and not manifest.problem
+        if is_sound or formats.is_manifest_name(named.name):
+            return manifest
+    # Only a file that is no sound manifest needs this import.
     from kernelsum.locks import is_lock
 
+    location = named.location
     if is_lock(formats.text_of(data)):
         raise NotAManifestError(
             f"{location} is a lock or a requirements file, not a manifest; give it with --lock"
         )
     if manifest is None:
         raise NotAManifestError(f"{location} is not a manifest: it is JSON, but not kernel metadata")
-    # Any file at all is tried as a checksums list, so that alone says nothing.
-    is_damaged_list = b"\0" not in data and checksums.recognises(data.decode("latin-1"))
-    if manifest.files or manifest.format != "checksums" or is_damaged_list:
-        return manifest
-    raise NotAManifestError(
-        f"{location} is not a manifest or an archive; to check one file, give --pin, a key or --manifest"
-    )
+    if not _is_meant_as_manifest(manifest, data):
+        raise NotAManifestError(
+            f"{location} is not a manifest or an archive; to check one file, give --pin, a key or --manifest"
+        )
+    return manifest
 
 
-def _is_sidecar(tree: Tree, name: str, data: bytes) -> bool:
-    """A list such as checksums.sha256 has a sidecar's name, but many lines and no file to stand beside."""
-    return data.count(b"\n") < 2 or tree.node(checksums.sidecar_subject(name) or "") is Node.FILE
+def _is_meant_as_manifest(manifest: Manifest, data: bytes) -> bool:
+    """Tell a damaged manifest from an unrelated file, which is tried as a checksums list like any other."""
+    if manifest.files or manifest.format != "checksums":
+        return True
+    is_binary = b"\0" in data
+    return not is_binary and checksums.recognises(data.decode("latin-1"))
+
+
+def of_bytes(data: bytes, label: str) -> PlacedManifest:
+    """Parse a manifest that is in memory. The caller expects a manifest, so anything else is malformed."""
+    manifests.check_size(label, len(data))
+    manifest = formats.parse(data, label, formats.detect(data, ""))
+    if manifest is None:
+        manifest = formats.blank("kernel-builder").with_problem("is JSON, but not kernel metadata")
+    return PlacedManifest(label, None, "", data, manifest, subjects=(subject.of_bytes(data, label),))
 
 
 def kept_elsewhere(location: str, context: Context) -> tuple[PlacedManifest, Loaded]:
-    """`--manifest`, ready to be placed in a tree that does not hold it, and as it lies in its own."""
+    """Load the manifest of `--manifest`. Return it ready for another tree, and as it lies in its own."""
     loaded = load(FolderTree, location, context.engine)
     with closing(loaded.home):
         return detached(loaded, location, context.policy), loaded
 
 
 def detached(loaded: Loaded, label: str, policy: Policy) -> PlacedManifest:
-    """It is authenticated now, since the archive that holds it is about to be closed."""
+    """Authenticate a manifest, and free it from its tree.
+
+    Authentication cannot wait, because the archive that holds the manifest is about to be closed.
+    """
     placed = loaded.placed
-    trust = None if placed.failure else policy.authenticate(placed.subjects, placed.manifest.provenance)
-    return placed._replace(label=label, path=None, root="", files=(), unsafe=(), subjects=(), trust=trust)
+    if placed.failure:
+        return placed.detach(label, trust=None)
+    return placed.detach(label, policy.authenticate(placed.subjects, placed.manifest.provenance))
