@@ -13,7 +13,7 @@ from kernelsum import settings
 from kernelsum.core.findings import CAUSES, KINDS
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
 from kernelsum.settings import Options
-from kernelsum.verification.judge import EXCEPTIONS
+from kernelsum.targets.exemptions import ANCHORED_EXCEPTIONS
 from tests.builders import FIXTURES, PROJECT
 
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -53,7 +53,8 @@ def test_examples(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / name if name else page).read_text(), re.M)
-        assert anchor in ["", *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)]
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in anchors
 
 
 def test_the_reference_is_complete():
@@ -64,4 +65,4 @@ def test_the_reference_is_complete():
     assert [name for name in [*kernelsum.__all__, *options] if f"`{name}" not in reference] == []
     assert [name for name in (*KINDS, *CAUSES) if f"| `{name}` |" not in findings] == []
     assert [suffix for suffix in SIGNATURE_SUFFIXES if f"`{suffix}`" not in trust] == []
-    assert re.findall(r"^\| (A.*?) \|", trust, re.M) == list(EXCEPTIONS)
+    assert re.findall(r"^\| (A.*?) \|", trust, re.M) == list(ANCHORED_EXCEPTIONS)

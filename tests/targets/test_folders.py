@@ -1,3 +1,5 @@
+"""Folders, kernel repositories and Hub caches as targets."""
+
 import os
 import shutil
 

@@ -196,12 +196,11 @@ def test_a_named_record_keeps_its_scope(tmp_path):
 
 
 def test_overlapping_targets_count_a_file_once(tmp_path):
-    listed_folder(tmp_path / "a"), listed_folder(tmp_path / "b")
-    whole, twice = (
-        kernelsum.verify(tmp_path),
-        kernelsum.verify([tmp_path, tmp_path / "a", f"{tmp_path}/b/../a/"]),
-    )
-    assert (twice.files_verified, twice.bytes_hashed, len(twice.targets)) == (6, whole.bytes_hashed, 2)
+    listed_folder(tmp_path / "a")
+    listed_folder(tmp_path / "b")
+    once = kernelsum.verify(tmp_path)
+    twice = kernelsum.verify([tmp_path, tmp_path / "a", f"{tmp_path}/b/../a/"])
+    assert (twice.files_verified, twice.bytes_hashed, len(twice.targets)) == (6, once.bytes_hashed, 2)
 
 
 def test_an_absolute_name_has_no_unlisted_twin_until_it_is_waived(tmp_path):

@@ -60,7 +60,8 @@ def test_a_damaged_archive_does_not_pass_on_its_pin(tmp_path, data):
 @pytest.mark.parametrize("scheme", ["p384", "ed25519"])
 def test_one_signed_file(tmp_path, signer, scheme):  # noqa: F811
     key, sign = signer(scheme)
-    sign(path := put(tmp_path, PAYLOAD) / "relu.so")
+    path = put(tmp_path, PAYLOAD) / "relu.so"
+    sign(path)
     assert errors(path, key=key) == []
     assert errors(put(tmp_path, {"relu.so": "1"}) / "relu.so", key=key) == ["untrusted relu.so"]
 
@@ -83,10 +84,8 @@ def test_a_signed_folder_of_wheels_opens_each(tmp_path, signer):  # noqa: F811
         report = kernelsum.verify(
             put(tmp_path, {".gitignore": "*", f"{WHEEL}.sigstore": "1"}), key=key, strict=True
         )
-        assert (
-            found(report) == expected
-            and [manifest.authenticated for manifest in report.manifests] == [True] * 2
-        )
+        assert found(report) == expected
+        assert [manifest.authenticated for manifest in report.manifests] == [True, True]
     report = kernelsum.verify(put(tmp_path, {WHEEL: archives.zipped(distribution())}), key=key)
     assert found(report) == [f"modified {WHEEL}"] and not report.manifests[1].authenticated
 

@@ -66,13 +66,13 @@ ASIDE = ["aside", SITE, "build/aside", "kernels--a--b/snapshots/c/build/x", "mod
 
 
 def add(root, additions):
-    """Each goes into one of the folders that are there, and replaces nothing."""
+    """Put each marker into one of the existing folders, without replacing anything."""
     folders = sorted(path for path in (root, *root.rglob("*")) if path.is_dir() and not path.is_symlink())
     for pick, marker in additions:
         # The root is where a marker does most.
-        place = (root if pick % 2 else folders[pick // 2 % len(folders)]) / (
-            marker if marker in MARKERS else marker[0]
-        )
+        folder = root if pick % 2 else folders[pick // 2 % len(folders)]
+        name = marker if marker in MARKERS else marker[0]
+        place = folder / name
         if os.path.lexists(place) or any(p.is_symlink() or p.is_file() for p in place.parents):
             continue
         if marker in MARKERS:
@@ -82,7 +82,7 @@ def add(root, additions):
 
 
 def damage(report):
-    """By where each file really is, since a marker may give it to another target."""
+    """Return the damaged files by their real paths, since a marker may give a file to another target."""
     roots = {target.target: target.root for target in report.targets}
     return {
         (item.kind, os.path.realpath(os.path.join(roots[item.target], item.path)))
@@ -154,7 +154,7 @@ def test_an_anchored_pass_leaves_no_file_unaccounted(tmp_path_factory, kind, fil
     folders = sorted(path for path in (root, *root.rglob("*")) if path.is_dir() and not path.is_symlink())
     stray = put(folders[pick % len(folders)], {name: "code"}) / name
     report = kernelsum.verify(target, pin=pins, **options)
-    roots = {each.target: each.root for each in report.targets}
+    roots = {checked.target: checked.root for checked in report.targets}
     failing = {
         os.path.realpath(f"{roots[f.target]}/{f.path}") for f in report.findings if f.severity == "error"
     }
@@ -192,7 +192,7 @@ print(json.dumps(values))"""
 
 
 def mutations():
-    """Ways to get other code loaded, and harmless changes that let some of the trees pass."""
+    """Yield ways to get other code loaded, and harmless changes that let some of the trees pass."""
     variant, names = "build/torch-cpu", {"name": "relu", "id": "_relu"}
     as_array = json.dumps(["relu", "_relu", 1, "MIT", None, None, [], {"type": "cpu"}])
     yield lambda root: put(root, {"README.md": EVIL, ".gitignore": "*", "empty.py": ""})
@@ -284,12 +284,12 @@ def test_every_report_gives_each_package_the_same_verdict(tmp_path_factory, fate
     extras = [
         {"intact": {}, "waived": {"relu/x.log": b"1"}, "failed": {"relu/x.py": b"1"}}[fate] for fate in fates
     ]
-    put(kernel_variant(root / "a"), extras[0]), put(listed_folder(root / "b"), extras[1])
-    (
-        put(install(root / "env"), extras[2]),
-        (root / "w").mkdir(),
-        put(root, {"stray": "1"} if has_a_stray else {}),
-    )
+    put(kernel_variant(root / "a"), extras[0])
+    put(listed_folder(root / "b"), extras[1])
+    put(install(root / "env"), extras[2])
+    if has_a_stray:
+        put(root, {"stray": "1"})
+    (root / "w").mkdir()
     archive(root / "w", distribution() | extras[3])
     report = kernelsum.verify(root, allow=["unlisted:*.log", "unused"])
     expected = ["failed"] * 2 if has_a_stray else fates[:2]

@@ -1,1 +1,4 @@
-"""What a path is. The user sets the scope, and the tree only decides which rules apply within it."""
+"""Turn the paths that the user names into targets.
+
+The user decides what is checked. The files in a tree only decide which rules apply within that scope.
+"""

@@ -1,218 +1,255 @@
-"""A target made of packages, in which every file must be vouched for."""
+"""Build targets for packages: in an archive, unpacked in a folder, or as the wheels that a folder holds."""
 
 import os
-import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from functools import partial
 
 from kernelsum import formats, trees
-from kernelsum.core import digests, paths
+from kernelsum.core import paths
 from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
 from kernelsum.core.shell import Remedy
 from kernelsum.errors import LimitError, TargetError
 from kernelsum.formats import record
-from kernelsum.formats.conda import INFO_FOLDER
 from kernelsum.hashing.engine import Engine
-from kernelsum.targets import manifests
+from kernelsum.targets import exemptions, manifests
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import (
-    BOOKKEEPING,
-    EXEMPT,
     Context,
     DamageByPackage,
+    EntireTree,
     PathStatus,
     Scope,
     Target,
-    entire_tree,
     only_listed,
 )
 from kernelsum.trees.base import Inventory, Node, Tree
 from kernelsum.trust import subject
 
+# How the paths end that classification reads, besides manifests.
+_KEPT_ENDINGS = (
+    "/pyvenv.cfg",
+    "/direct_url.json",
+    "/entry_points.txt",
+    "/INSTALLER",
+    "/WHEEL",
+    ".pth",
+    *SIGNATURE_SUFFIXES,
+)
+_FINDER_FOLDER = "__MACOSX"
+_FINDER_RECORD = PathStatus("uncovered", "is a record that the Finder of macOS adds", group=_FINDER_FOLDER)
+
+
+def archive_target(folder: Tree, name: str, label: str, engine: Engine) -> Target:
+    """Open the archive that is the file `name` in a folder, and return its target.
+
+    The target may have no manifest, unless the archive is a wheel. The caller closes the target's tree.
+    """
+    tree = trees.open_archive(folder, name, label, is_worth_keeping, engine)
+    try:
+        nodes = tree.list([""], deep=True).nodes
+        outermost = _read_wheel_record(tree, name, nodes)
+        if not outermost:
+            if is_wheel(name):
+                raise TargetError(
+                    f"{label} holds no manifest: a wheel needs *.dist-info/RECORD; build it again"
+                )
+            outermost = manifests.find_outermost(tree, manifests.find_candidates(nodes))
+    except BaseException:
+        tree.close()
+        raise
+    assert tree.container
+    archive_subject = subject.of_container(tree.container, name, folder)
+    outermost = [_with_archive_subject(placed, archive_subject, name) for placed in outermost]
+    target = packages_target(label, tree, outermost, archive_scope(tree, name))
+    return target._replace(notes=find_merge_conflicts(nodes))
+
+
+def is_wheel(name: str) -> bool:
+    """Tell whether a file is named as a wheel."""
+    return name[-4:].lower() == ".whl"
+
+
+def is_worth_keeping(path: str) -> bool:
+    """Tell whether classification may read a member, so that a stream should keep the member's bytes."""
+    if f"/{path}".endswith(_KEPT_ENDINGS):
+        return True
+    return any(reader.root_of(path) is not None for reader in formats.READERS.values())
+
+
+def archive_scope(tree: Tree, name: str) -> Scope:
+    """Return the scope of the archive with the file name `name`. Every member is in it."""
+    if is_wheel(name):
+        # An installer would put the Finder's records into site-packages, so here they are `unlisted`.
+        return Scope(EntireTree(tree))
+    return Scope(EntireTree(tree), rules=(_finder_records,))
+
+
+def _finder_records(nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+    """Mark as `uncovered` the members that the Finder of macOS adds when it makes a zip."""
+    return {path: _FINDER_RECORD for path in nodes if path.startswith(f"{_FINDER_FOLDER}/")}
+
+
+def _read_wheel_record(tree: Tree, name: str, nodes: Mapping[str, Node]) -> list[PlacedManifest]:
+    """Read the one RECORD at the top of an archive, preferring the one that matches the archive's name.
+
+    Any other RECORD is only content, so that it cannot vouch for files that were added with it.
+    """
+    records = sorted(
+        candidate
+        for candidate in manifests.find_candidates(nodes)
+        if candidate.format == "record" and candidate.root == ""
+    )
+    project = _project_name(paths.base_name(name))
+    matching = [candidate for candidate in records if _project_name(candidate.path) == project]
+    preferred = matching or records
+    unplaced = manifests.read_candidates(tree, preferred[:1])
+    outermost = [manifests.place_under_root(placed, tree) for placed in unplaced]
+    if is_wheel(name):
+        return outermost
+    # In another kind of archive, a RECORD that lists no digest must not hide the other manifests.
+    return [placed for placed in outermost if placed.manifest.has_digests]
+
+
+def _project_name(name: str) -> str:
+    """Return the project that the name of a wheel or of a dist-info folder starts with."""
+    return record.canonical_name(name.partition("-")[0])
+
+
+def _with_archive_subject(
+    placed: PlacedManifest, archive_subject: subject.Subject, name: str
+) -> PlacedManifest:
+    """Let a pin or signature for the archive `name` authenticate a manifest inside that archive."""
+    if trees.is_named_as_an_archive(name):
+        # The first subject is the manifest's own bytes. A manifest that could not be read has none.
+        manifest_subjects = placed.subjects[:1]
+        return placed._replace(subjects=(*manifest_subjects, archive_subject))
+    # A file that is not named as an archive was pinned for its own bytes, not for what could lie inside.
+    return placed._replace(subjects=(archive_subject,))
+
+
+def find_merge_conflicts(members: Collection[str]) -> list[Finding]:
+    """Report the members that collide when an installer merges `.data/purelib` and `.data/platlib`.
+
+    Installers move the files of both folders to the wheel's root.
+    """
+    moved_paths = []
+    for member in members:
+        if ".data/" not in member:
+            continue
+        data_path = record.data_path(member)
+        if data_path:
+            scheme, path = data_path
+            if scheme in ("purelib", "platlib"):
+                moved_paths.append(path)
+    if not moved_paths:
+        return []
+    taken = set(members)
+    conflicts = []
+    for path in moved_paths:
+        if path in taken:
+            message = "is in the archive twice, and installers differ on which one they keep"
+            conflicts.append(Finding("conflict", path, message))
+        taken.add(path)
+    return conflicts
+
 
 def packages_target(label: str, tree: Tree, packages: Sequence[PlacedManifest], scope: Scope) -> Target:
-    """conda's packages keep their description in `info/`, and may link to files of other packages."""
-    conda = [placed for placed in packages if placed.manifest.format == "conda-package"]
-    whole = Target(label, tree, packages, scope, repair_steps=partial(_repairs, tree))
-    if not conda:
-        return whole
-    infos = {paths.join(placed.root, INFO_FOLDER) for placed in conda}
-    links = {link for placed in conda for link in _links_without_bytes(tree, placed)}
-
-    def inventory(listed: Set[str]) -> Inventory:
-        nodes, faults = scope.inventory(listed)
-        return Inventory(nodes, tuple(fault for fault in faults if fault.path not in links))
-
-    def standings(nodes: Mapping[str, Node]) -> Mapping[str, PathStatus]:
-        exempt = [path for path in nodes if path in links or paths.enclosing(path, infos) is not None]
-        return {**scope.statuses(nodes), **dict.fromkeys(exempt, EXEMPT)}
-
-    kept = [placed._replace(files=[e for e in placed.files if e.path not in links]) for placed in packages]
-    is_empty = len(conda) == len(kept) and not any(placed.files for placed in kept)
-    return whole._replace(outermost=kept, scope=Scope(inventory, (standings,)), may_be_empty=is_empty)
+    """Return the target for packages that are not installed, with conda's exemptions where they apply."""
+    repair_steps = partial(_hub_repair_steps, tree)
+    conda_packages = [placed for placed in packages if placed.manifest.format == "conda-package"]
+    if not conda_packages:
+        return Target(label, tree, packages, scope, repair_steps=repair_steps)
+    links = exemptions.CondaLinksToOtherPackages(tree, conda_packages)
+    conda_scope = Scope(
+        _WithoutFaults(scope.inventory, links.paths),
+        rules=(links, exemptions.CondaInfoFolders(conda_packages), *scope.rules),
+    )
+    outermost = [_without_entries(placed, links.paths) for placed in packages]
+    are_all_conda = len(conda_packages) == len(packages)
+    are_metapackages = are_all_conda and not any(placed.files for placed in outermost)
+    return Target(
+        label, tree, outermost, conda_scope, repair_steps=repair_steps, may_be_empty=are_metapackages
+    )
 
 
-def _repairs(tree: Tree, damage: DamageByPackage) -> Sequence[Remedy]:
+class _WithoutFaults:
+    """An inventory that drops the faults which another inventory finds at the exempt paths."""
+
+    def __init__(self, inventory: Callable[[Set[str]], Inventory], exempt_paths: Set[str]) -> None:
+        self._inventory = inventory
+        self._exempt_paths = exempt_paths
+
+    def __call__(self, listed: Set[str]) -> Inventory:
+        nodes, faults = self._inventory(listed)
+        return Inventory(nodes, tuple(fault for fault in faults if fault.path not in self._exempt_paths))
+
+
+def _without_entries(placed: PlacedManifest, exempt_paths: Set[str]) -> PlacedManifest:
+    """Return a manifest that no longer lists the exempt paths, so that they are not hashed."""
+    return placed._replace(files=[entry for entry in placed.files if entry.path not in exempt_paths])
+
+
+def _hub_repair_steps(tree: Tree, damage: DamageByPackage) -> Sequence[Remedy]:
+    """Return how to repair packages that lie in a Hub cache. Only a run that finds damage imports `hub`."""
     from kernelsum.targets import hub
 
     return hub.download_steps(tree, damage)
 
 
-def _links_without_bytes(tree: Tree, placed: PlacedManifest) -> list[str]:
-    """Links that stay in the prefix and are not meant to lead to a file of this package."""
-    manifest = placed.manifest
-    own = {entry.digest for entry in manifest.files if entry.path not in manifest.links} - digests.EMPTY
-    return [
-        path
-        for entry in manifest.files
-        if entry.path in manifest.links and entry.path not in manifest.escaping and entry.digest not in own
-        if (text := tree.link_text(path := paths.join(placed.root, entry.path)))
-        if not paths.escapes(posixpath.normpath(posixpath.join(paths.parent(entry.path), text)))
-        if tree.node(path) is not Node.FILE
-    ]
-
-
-# Wheels, zips, tars and conda packages as targets.
-
-
-_DESCRIPTIONS = ("/pyvenv.cfg", "/direct_url.json", "/entry_points.txt", "/INSTALLER", "/WHEEL", ".pth")
-_FINDER = PathStatus("uncovered", "is a record that the Finder of macOS adds", "__MACOSX")
-
-
-def is_wheel(name: str) -> bool:
-    return name[-4:].lower() == ".whl"
-
-
-def is_worth_keeping(path: str) -> bool:
-    """Whether a stream's member is one that classification reads."""
-    named = f"/{path}".endswith(_DESCRIPTIONS + SIGNATURE_SUFFIXES)
-    return named or any(reader.root_of(path) is not None for reader in formats.READERS.values())
-
-
-def archive_target(folder: Tree, name: str, label: str, engine: Engine) -> Target:
-    """The archive that is the file `name` of a folder. It may hold no manifest, unless it is a wheel."""
-    tree = trees.open_archive(folder, name, label, is_worth_keeping, engine)
-    try:
-        nodes = tree.list([""], deep=True).nodes
-        found = _wheel_record(tree, name, nodes)
-        if is_wheel(name) and not found:
-            raise TargetError(f"{label} holds no manifest: a wheel needs *.dist-info/RECORD; build it again")
-        found = found or manifests.find_outermost(tree, manifests.find_candidates(nodes))
-    except BaseException:
-        tree.close()
-        raise
-    assert tree.container
-    itself = subject.of_container(tree.container, name, folder)
-    # A file that is not named as an archive was pinned for its own bytes, not for what could lie inside.
-    inner = 1 if trees.is_named_as_an_archive(name) else 0
-    found = [placed._replace(subjects=(*placed.subjects[:inner], itself)) for placed in found]
-    return packages_target(label, tree, found, archive_scope(tree, name))._replace(
-        notes=merge_conflicts(nodes)
-    )
-
-
-def archive_scope(tree: Tree, name: str) -> Scope:
-    def standings(nodes: Mapping[str, Node]) -> Mapping[str, PathStatus]:
-        return {path: _FINDER for path in nodes if path.startswith(f"{_FINDER.group}/")}
-
-    # An installer would put the Finder's records into site-packages.
-    return entire_tree(tree) if is_wheel(name) else entire_tree(tree)._replace(rules=(standings,))
-
-
-def _wheel_record(tree: Tree, name: str, nodes: Mapping[str, Node]) -> list[PlacedManifest]:
-    """A wheel has one RECORD. Any other is content, and cannot vouch for files added with it."""
-    records = sorted(found for found in manifests.find_candidates(nodes) if found[1:] == ("record", ""))
-    own = record.canonical_name(paths.base_name(name).partition("-")[0])
-    records.sort(key=lambda found: record.canonical_name(found.path.partition("-")[0]) != own)
-    read = [
-        manifests.place_under_root(placed, tree) for placed in manifests.read_candidates(tree, records[:1])
-    ]
-    return [placed for placed in read if is_wheel(name) or placed.manifest.has_digests]
-
-
-def merge_conflicts(names: Iterable[str]) -> Sequence[Finding]:
-    """Installers merge `.data/purelib` and `.data/platlib` into the wheel's root."""
-    names = list(names)
-    schemes = filter(None, map(record.data_path, [name for name in names if ".data/" in name]))
-    merged = [name for scheme, name in schemes if scheme in ("purelib", "platlib")]
-    taken = set(names) if merged else set()
-    found = []
-    for name in merged:
-        if name in taken:
-            message = "is in the archive twice, and installers differ on which one they keep"
-            found.append(Finding("conflict", name, message))
-        taken.add(name)
-    return found
-
-
-# Wheels that lie in a folder, each of which is opened as a target of its own.
-
-
 def find_wheels(tree: Tree, nodes: Mapping[str, Node], variants: Set[str] = frozenset()) -> list[str]:
-    """A wheel inside a variant or under a RECORD is that package's content."""
-    wheels = [p for p in nodes if p[-1] in "lL" and is_wheel(p) and nodes[p] is Node.FILE]
+    """Return the wheels among the nodes that become targets of their own.
+
+    A wheel inside a kernel variant or under a RECORD is only a file of that package.
+    """
+    wheels = [path for path in nodes if is_wheel(path) and nodes[path] is Node.FILE]
     if not wheels:
         return []
-    above = {folder for path in wheels for folder in paths.ancestors(path)}
-    around = [c for c in manifests.find_candidates(nodes) if c.root in above and c.format != "checksums"]
-    releases = {
-        placed.root for placed in manifests.find_outermost(tree, around) if placed.manifest.has_digests
-    }
-    closed = releases | variants
-    return sorted(path for path in wheels if paths.enclosing(path, closed) is None)
-
-
-def wheels_under_lists(tree: Tree, outermost: Sequence[PlacedManifest]) -> list[str]:
-    if any(placed.manifest.rules.describes_a_release and placed.files for placed in outermost):
-        return []
-    return find_wheels(tree, tree.list([""], deep=True, skip=BOOKKEEPING).nodes)
-
-
-def statuses_beside_wheels(wheels: Set[str], packages: Sequence[PlacedManifest]) -> dict[str, PathStatus]:
-    """With no list, what lies beside the wheels cannot be checked."""
-    folders = set(map(paths.parent, wheels)) if packages else {""}
-    return dict.fromkeys(folders, PathStatus("uncovered", "lies among wheels, and no manifest lists it"))
-
-
-def files_beside_wheels(
-    tree: Tree, nodes: Mapping[str, Node], wheels: Sequence[str]
-) -> dict[str, PathStatus]:
-    """What build and signing tools leave beside wheels needs no listing. The signed file itself does."""
-    folders = set(map(paths.parent, wheels))
-    beside = [path for path, node in nodes.items() if node is Node.FILE and paths.parent(path) in folders]
-    signed = {p.removesuffix(end): None for p in beside for end in SIGNATURE_SUFFIXES if p.endswith(end)}
-    present = [path for path, node in tree.look(signed).items() if node is Node.FILE]
-    exempt = {path + end for path in present for end in SIGNATURE_SUFFIXES}
-    return {path: EXEMPT for path in beside if path in exempt or paths.base_name(path) == ".gitignore"}
+    folders_above: set[str] = set()
+    for path in wheels:
+        folders_above.update(paths.ancestors(path))
+    candidates = [
+        candidate
+        for candidate in manifests.find_candidates(nodes)
+        if candidate.root in folders_above and candidate.format != "checksums"
+    ]
+    releases = manifests.find_outermost(tree, candidates)
+    package_roots = {placed.root for placed in releases if placed.manifest.has_digests}
+    package_roots.update(variants)
+    return sorted(path for path in wheels if paths.enclosing(path, package_roots) is None)
 
 
 def attach_wheels(target: Target, wheels: Callable[[], Sequence[str]], context: Context) -> Target:
-    outermost = _under_lock(target.outermost, wheels()) if context.policy.locks else target.outermost
+    """Return a target whose wheels, which `wheels` finds, are opened and checked after it."""
+    if not context.policy.locks:
+        return target._replace(wheels=wheels)
+    wheel_paths = set(wheels())
+    outermost = [_advisory_if_only_wheels(placed, wheel_paths) for placed in target.outermost]
     return target._replace(outermost=outermost, wheels=wheels)
 
 
-def _under_lock(outermost: Sequence[PlacedManifest], wheels: Sequence[str]) -> list[PlacedManifest]:
-    """A lock knows no list of wheels. Such a list may go without trust, as each wheel must earn its own."""
-    opened = set(wheels)
-    return [
-        placed._replace(is_advisory=True)
-        if placed.files and all(entry.path in opened for entry in placed.files)
-        else placed
-        for placed in outermost
-    ]
+def _advisory_if_only_wheels(placed: PlacedManifest, wheel_paths: Set[str]) -> PlacedManifest:
+    """Excuse a manifest from authentication if it lists nothing but wheels that will be opened.
+
+    A lock has no hash for a checksums file. That is safe here, since each wheel is checked against the lock.
+    """
+    if placed.files and all(entry.path in wheel_paths for entry in placed.files):
+        return placed._replace(is_advisory=True)
+    return placed
 
 
-def open_wheels(folder: Target, engine: Engine) -> Iterator[Target]:
-    """One at a time. One that does not open is a finding, and stops no other."""
-    for path in folder.wheels():
-        label = os.path.join(folder.tree.location, paths.to_native(path))
+def open_wheels(target: Target, engine: Engine) -> Iterator[Target]:
+    """Open a target's wheels one at a time. A wheel that does not open gets a finding, and stops no other."""
+    for path in target.wheels():
+        label = os.path.join(target.tree.location, paths.to_native(path))
         try:
-            wheel = archive_target(folder.tree, path, label, engine)
+            wheel = archive_target(target.tree, path, label, engine)
         except (TargetError, LimitError) as error:
-            wheel = unopened_target(label, folder.tree.at(path), error)
+            wheel = unopened_target(label, target.tree.at(path), error)
         yield wheel._replace(found_at=path)
 
 
 def unopened_target(label: str, tree: Tree, error: Exception) -> Target:
-    return Target(label, tree, (), only_listed(tree), [Finding("unreadable", ".", str(error))])
+    """Return a target that only reports why an input could not be opened."""
+    finding = Finding("unreadable", ".", str(error))
+    return Target(label, tree, (), only_listed(tree), notes=[finding])

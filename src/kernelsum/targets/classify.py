@@ -1,10 +1,9 @@
-"""Turn what the user named into targets."""
+"""Decide what each of the user's inputs is, and turn it into targets."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import count
 from typing import NamedTuple
 
 from kernelsum import trees
@@ -18,87 +17,121 @@ from kernelsum.trees.folder import FolderTree
 
 
 class NamedInput(NamedTuple):
-    """One thing that the user named. Opening it raises TargetError or LimitError."""
+    """One thing that the user named, which has not been opened yet."""
 
     label: str
+    # Returns the input's targets. Raises TargetError or LimitError.
     open: Callable[[], Sequence[Target]]
 
 
 def named_inputs(context: Context) -> Iterator[NamedInput]:
-    """Each must be done with before the next is taken, so that only one image is open and in memory."""
+    """Yield each thing that the user named.
+
+    Finish with one input before taking the next. Only one image is kept open and in memory at a time.
+    """
     settings = context.settings
     if settings.image:
         for image in trees.open_images(settings.image, archive.is_worth_keeping, context.engine):
             with closing(image):
-                yield from _named(image, context)
+                yield from _inputs_in(image, context)
     elif settings.targets or settings.dist or settings.env:
-        yield from _named(None, context)
+        yield from _inputs_in(None, context)
     else:
         raise UsageError(
             "nothing to verify; name a folder, archive or manifest, or give --dist, --env or --image"
         )
 
 
-def _named(image: Tree | None, context: Context) -> Iterator[NamedInput]:
+def classify(open_tree: Opener, location: str, context: Context) -> Sequence[Target]:
+    """Return the targets for the folder or file at a location."""
+    path = named.look_up(open_tree, location)
+    if context.settings.manifest:
+        from kernelsum.targets import elsewhere
+
+        return elsewhere.targets(open_tree, path, context.settings.manifest, context)
+    if not path.is_folder:
+        return file.targets(path, context)
+    tree = open_tree(location)
+    if tree.status([record.FILE_NAME]):
+        # A dist-info folder stands for the RECORD in it.
+        record_file = named.look_up(open_tree, os.path.join(location, record.FILE_NAME))
+        if record_file.has_a_manifests_name:
+            return file.targets(record_file._replace(location=location), context)
+    return folder.targets(tree, context)
+
+
+def with_wheels(targets: Sequence[Target], context: Context, used_labels: set[str]) -> Iterator[Target]:
+    """Yield each target followed by the wheels in it, and close each when the caller is done with it.
+
+    This changes `used_labels`: every target that is yielded gets a label of its own, which is added there.
+    """
+    for target in targets:
+        with closing(target.tree):
+            if not target.only_holds_targets:
+                yield target._replace(label=unique_label(target.label, used_labels))
+            for wheel in archive.open_wheels(target, context.engine):
+                with closing(wheel.tree):
+                    yield wheel._replace(label=unique_label(wheel.label, used_labels))
+
+
+def unique_label(label: str, used_labels: set[str]) -> str:
+    """Add a label to `used_labels` and return it, with a number at its end if it was already in use.
+
+    Reports tell targets apart by their labels, and two targets can come from one folder.
+    """
+    free_label = label
+    number = 1
+    while free_label in used_labels:
+        number += 1
+        free_label = f"{label} ({number})"
+    used_labels.add(free_label)
+    return free_label
+
+
+def _inputs_in(image: Tree | None, context: Context) -> Iterator[NamedInput]:
+    """Yield the user's inputs as found in an image or, with no image, on this machine."""
     settings = context.settings
-    at: Opener = image.at if image else FolderTree
-    distinct: dict[tuple[str, str], str] = {}
-    for location in settings.targets:
-        distinct.setdefault(_identity(at, location) if settings.targets[1:] else ("", ""), location)
-    for location in distinct.values():
-        yield NamedInput(location, partial(classify, at, location, context))
+    open_tree: Opener = image.at if image else FolderTree
+    for location in _distinct_locations(open_tree, settings.targets):
+        yield NamedInput(location, partial(classify, open_tree, location, context))
+    # An image in which no path is named stands for all that is installed in it.
     if settings.env or settings.dist or not settings.targets:
         label = settings.env or settings.image or ", ".join(settings.dist)
-        yield NamedInput(label, partial(_installed, at, image, context))
+        yield NamedInput(label, partial(_installed_targets, open_tree, image, context))
 
 
-def _installed(at: Opener, image: Tree | None, context: Context) -> Sequence[Target]:
+def _installed_targets(open_tree: Opener, image: Tree | None, context: Context) -> Sequence[Target]:
+    """Return the targets for what is installed in `--env`, in an image, or in the running Python."""
     # The rules for installations take a while to import, and a kernel's folder needs none of them.
     from kernelsum.targets.environments import select
 
     if context.settings.env:
-        return select.of_environment(at(context.settings.env), context)
-    return select.of_image(image, context) if image else select.of_running_python(context)
+        return select.of_environment(open_tree(context.settings.env), context)
+    if image:
+        return select.of_image(image, context)
+    return select.of_running_python(context)
 
 
-def _identity(at: Opener, location: str) -> tuple[str, str]:
-    """A file counts with its folder: two snapshots' links to one manifest stand for different files."""
+def _distinct_locations(open_tree: Opener, locations: Sequence[str]) -> Sequence[str]:
+    """Drop each location that names the same folder or file as an earlier one."""
+    if len(locations) < 2:
+        return locations
+    by_identity: dict[tuple[str, str], str] = {}
+    for location in locations:
+        by_identity.setdefault(_identity(open_tree, location), location)
+    return list(by_identity.values())
+
+
+def _identity(open_tree: Opener, location: str) -> tuple[str, str]:
+    """Return a location's real folder, and its file name if it is a file.
+
+    A link to a file is not followed. Two snapshots may link to one manifest, and hold different files.
+    """
     try:
-        path = named.look_up(at, location)
+        path = named.look_up(open_tree, location)
     except TargetError:
+        # The error is reported when the location is opened.
         return "", location
-    return (path.folder.real(path.name), "") if path.is_folder else (path.folder.real(""), path.name)
-
-
-def classify(at: Opener, location: str, context: Context) -> Sequence[Target]:
-    path = named.look_up(at, location)
-    if context.settings.manifest:
-        from kernelsum.targets import elsewhere
-
-        return elsewhere.targets(at, path, context.settings.manifest, context)
-    if not path.is_folder:
-        return file.targets(path, context)
-    tree = at(location)
-    if tree.status([record.FILE_NAME]):
-        own = named.look_up(at, os.path.join(location, record.FILE_NAME))
-        if own.has_a_manifests_name:
-            return file.targets(own._replace(location=location), context)
-    return folder.targets(tree, context)
-
-
-def with_wheels(targets: Sequence[Target], context: Context, labels: set[str]) -> Iterator[Target]:
-    """The targets, each followed by its wheels, and each closed when the next is taken."""
-    for target in targets:
-        with closing(target.tree):
-            if not target.only_holds_targets:
-                yield target._replace(label=unique_label(target.label, labels))
-            for wheel in archive.open_wheels(target, context.engine):
-                with closing(wheel.tree):
-                    yield wheel._replace(label=unique_label(wheel.label, labels))
-
-
-def unique_label(label: str, taken: set[str]) -> str:
-    """Reports tell targets apart by label, and one folder can be named in two ways."""
-    free = next(name for n in count(1) if (name := label if n == 1 else f"{label} ({n})") not in taken)
-    taken.add(free)
-    return free
+    if path.is_folder:
+        return path.folder.real(path.name), ""
+    return path.folder.real(""), path.name

@@ -1,221 +1,229 @@
-"""Find the packages and installations that a folder holds, side by side or one around the other."""
+"""Build the targets for a folder that has no manifest at its root.
 
-from collections import defaultdict
+Such a folder may hold packages, kernel repositories, Hub caches, wheels and installations. Each part keeps
+its own rules, and every file belongs to some target.
+"""
+
 from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import NamedTuple
+from functools import partial
 
 from kernelsum import trees
 from kernelsum.core import paths
 from kernelsum.errors import TargetError
 from kernelsum.formats import Candidate
-from kernelsum.targets import archive, hub, manifests
-from kernelsum.targets.environments import layout, select
-from kernelsum.targets.environments.site import Installation
+from kernelsum.targets import archive, discovery, exemptions, hub, manifests
+from kernelsum.targets.discovery import FolderContents as FolderContents  # TEMPORARY
+from kernelsum.targets.discovery import find_contents as find_contents  # TEMPORARY
+from kernelsum.targets.environments import select
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import (
-    BOOKKEEPING,
     EXEMPT,
     OUTSIDE,
     UNLISTED,
     Context,
     PathStatus,
     Scope,
+    StatusByFolder,
     Target,
 )
 from kernelsum.trees.base import Inventory, Node, Tree
 
-# nix links `result` to a bundle, whose variants are links again, and a Hub cache may link to either.
-_ROUNDS_OF_LINKS = 3
-
-
-class FolderContents(NamedTuple):
-    # What was listed: the root, and the links that are treated as folders.
-    entered: Sequence[str]
-    inventory: Inventory
-    caches: hub.HubCaches
-    packages: Sequence[PlacedManifest]
-    # The roots of those that list digests.
-    covered: set[str]
-    installations: Mapping[str, Installation]
-
-    def is_open(self, path: str) -> bool:
-        """Whether it lies in no package and no site-packages, and no installer's record lists it."""
-        return paths.enclosing(path, self.covered) is None and not self.is_installed(path)
-
-    def is_installed(self, path: str) -> bool:
-        return any(each.holds(path) or each.lists(path) for each in _around(path, self.installations))
-
-
-def find_contents(tree: Tree) -> FolderContents:
-    entered = ["", *hub.BUILD_FOLDERS]
-    for _ in range(_ROUNDS_OF_LINKS):
-        contents = _explore(tree, entered)
-        nodes = contents.inventory.nodes
-        links = [p for p, node in nodes.items() if node is Node.FOLDER_LINK and contents.is_open(p)]
-        described = tree.look(map(hub.metadata_of, links))
-        more = {
-            link
-            for link in links
-            if hub.metadata_of(link) in described
-            or hub.repository_of(link) is not None
-            or hub.may_be_linked(link)
-        }.difference(entered)
-        if not more:
-            break
-        entered = [*entered, *more]
-    return contents
-
-
-def _explore(tree: Tree, entered: Sequence[str]) -> FolderContents:
-    inventory = tree.list(entered, deep=True, skip=BOOKKEEPING)
-    nodes = inventory.nodes
-    caches = hub.HubCaches(tree, [path for path, node in nodes.items() if node is Node.FOLDER])
-    sites, prefixes = layout.find_installations(tree, nodes)
-    named: dict[int, list[Candidate]] = defaultdict(list)
-    for candidate in filter(caches.may_be_package, manifests.find_candidates(nodes)):
-        named[paths.depth(candidate.root)].append(candidate)
-    packages: list[PlacedManifest] = []
-    installations: dict[str, Installation] = {}
-    contents = FolderContents(entered, inventory, caches, packages, set(), installations)
-    held = 0
-
-    def load(folders: Mapping[str, str], depth: int) -> None:
-        for folder, marker in folders.items():
-            if paths.depth(folder) == depth and contents.is_open(marker):
-                installations[folder] = Installation(tree, folder)
-
-    # From the top down. At one folder, site-packages comes before a manifest, which one of its
-    # distributions may own. A prefix comes after, or adding a pyvenv.cfg to a package would loosen its check.
-    for depth in sorted({*named, *map(paths.depth, [*sites, *prefixes])}):
-        load(sites, depth)
-        found = manifests.find_outermost(tree, [c for c in named[depth] if _is_unclaimed(c, contents)], held)
-        held += manifests.size_of(found)
-        packages += found
-        contents.covered.update(placed.root for placed in found if placed.manifest.has_digests)
-        load(prefixes, depth)
-    return contents._replace(packages=sorted(packages, key=lambda placed: placed.label))
-
-
-def _is_unclaimed(candidate: Candidate, contents: FolderContents) -> bool:
-    """A manifest that no record vouches for is checked even in site-packages, where it is also a stray."""
-    return paths.enclosing(candidate.root, contents.covered) is None and not any(
-        installation.answers_for(candidate)
-        for installation in _around(candidate.path, contents.installations)
-    )
-
-
-def _around(path: str, installations: Mapping[str, Installation]) -> Iterable[Installation]:
-    above = (path, *paths.ancestors(path)) if installations else ()
-    return [installations[folder] for folder in above if folder in installations]
-
-
-# A folder with no manifest at its root. Each part keeps its own rules, and no file is left out.
-
-
-# What the files under a folder are, unless a folder further in says otherwise.
-StatusByFolder = Mapping[str, PathStatus]
+_AMONG_WHEELS = PathStatus("uncovered", "lies among wheels, and no manifest lists it")
 
 
 def targets(tree: Tree, context: Context) -> list[Target]:
+    """Return a target for the folder's packages, followed by the targets for its installations.
+
+    A folder that lies inside an installation is checked against the installer's records instead.
+    """
     # Someone who pins the manifests of an installed folder means those, not the installer's records.
-    is_pinned = context.settings.is_anchored and not context.settings.wheels
-    if not is_pinned and (owners := select.of_part(tree.location, tree, "", context)):
-        return owners
-    found = _parts(tree, find_contents(tree), context)
-    if any(target.outermost or target.notes or target.wheels() for target in found):
-        return found
-    return select.of_part(tree.location, tree, "", context) or _refuse(tree, found)
+    prefers_own_manifests = context.settings.is_anchored and not context.settings.wheels
+    if not prefers_own_manifests:
+        installed = select.of_part(tree.location, tree, "", context)
+        if installed:
+            return installed
+    parts = _CombinedFolder(tree).targets(context)
+    if any(target.outermost or target.notes or target.wheels() for target in parts):
+        return parts
+    installed = select.of_part(tree.location, tree, "", context)
+    if installed:
+        return installed
+    if tree.list([""], deep=True, skip=exemptions.SKIPPED_FOLDERS).faults:
+        # The manifest may lie in a folder that cannot be read, so let the report name that folder.
+        return parts
+    raise TargetError(_explain_no_manifest(tree, parts))
 
 
-def _parts(tree: Tree, held: FolderContents, context: Context) -> list[Target]:
-    nodes = held.inventory.nodes
-    others = {path: node for path, node in nodes.items() if node is not Node.FILE and held.is_open(path)}
-    built = hub.find_repositories(others, held.packages, held.caches.kernel_snapshots)
-    unfetched = held.caches.unfetched(nodes, held.packages)
-    outermost = [placed for placed in held.packages if placed.root not in unfetched]
-    outermost += _absent_metadata(tree, nodes, built.variants)
-    zones = {**_zones(held, built), **dict.fromkeys(unfetched, OUTSIDE)}
-    wheels = [
-        path
-        for path in archive.find_wheels(tree, nodes, built.variants)
-        if not held.is_installed(path) and not _zone(path, zones).allowed_reason
-    ]
-    loose = {path for path in wheels if paths.enclosing(path, held.covered) is None}
-    if loose:
-        zones = {**archive.statuses_beside_wheels(loose, held.packages), **zones}
+class _CombinedFolder:
+    """A folder's parts, and the division of its files among them."""
 
-    def inventory(listed: Set[str]) -> Inventory:
-        found, faults = tree.list(held.entered, deep=True, also=listed, skip=BOOKKEEPING)
-        return Inventory(
-            found, tuple(f for f in faults if f.path in listed or _zone(f.path, zones) != OUTSIDE)
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._contents = contents = discovery.find_contents(tree)
+        repositories = _find_repositories(contents)
+        self._unfetched = contents.hub_caches.unfetched_variants(contents.inventory.nodes, contents.packages)
+        self._outermost = [placed for placed in contents.packages if placed.root not in self._unfetched]
+        self._outermost += _missing_metadata(tree, contents.inventory.nodes, repositories.variants)
+
+        folder_statuses = _folder_statuses(contents, repositories, self._unfetched)
+        self._wheels = _find_wheels(tree, contents, repositories.variants, StatusByFolder(folder_statuses))
+        # A loose wheel lies in no package, so only its own target answers for it.
+        self._loose_wheels = {path for path in self._wheels if not contents.is_in_package(path)}
+        for folder in _folders_of_wheels(self._loose_wheels, contents.packages):
+            folder_statuses.setdefault(folder, _AMONG_WHEELS)
+        self._status_by_folder = StatusByFolder(folder_statuses)
+
+    def targets(self, context: Context) -> list[Target]:
+        """Return one target for all that is not installed, followed by the targets for each installation."""
+        parts = [self._packages_target(context)]
+        for folder, installation in self._contents.installations.items():
+            parts += select.of_installation(installation, context, partial(self._is_in_other_part, folder))
+        return parts
+
+    def _packages_target(self, context: Context) -> Target:
+        """Return the target for the packages, and for the files that belong to no other part."""
+        tree = self._tree
+        scope = Scope(
+            self._inventory,
+            rules=(
+                self._leave_out_loose_wheels,
+                exemptions.FilesBesideWheels(tree, self._wheel_paths),
+                exemptions.HubBookkeeping(self._contents.hub_caches, self._status_by_folder),
+                self._status_by_folder,
+            ),
+        )
+        target = archive.packages_target(tree.location, tree, self._outermost, scope)
+        target = archive.attach_wheels(target, self._wheel_paths, context)
+        return target._replace(
+            notes=list(self._unfetched.values()), only_holds_targets=self._has_nothing_to_report(scope)
         )
 
-    def standings(asked: Mapping[str, Node]) -> Mapping[str, PathStatus]:
-        found = {path: _zone(path, zones) for path in asked}
-        found |= {
-            p: EXEMPT
-            for p, zone in found.items()
-            if zone.kind == "uncovered" and held.caches.is_bookkeeping(p)
+    def _inventory(self, listed: Set[str]) -> Inventory:
+        """List the tree, and drop the faults that another target will report."""
+        entered = self._contents.entered
+        nodes, faults = self._tree.list(entered, deep=True, also=listed, skip=exemptions.SKIPPED_FOLDERS)
+        faults_in_scope = tuple(
+            fault
+            for fault in faults
+            if fault.path in listed or self._status_by_folder.status_of(fault.path) != OUTSIDE
+        )
+        return Inventory(nodes, faults_in_scope)
+
+    def _leave_out_loose_wheels(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        """Mark each loose wheel as `outside`, since it becomes a target of its own."""
+        return {path: OUTSIDE for path in self._loose_wheels if path in nodes}
+
+    def _wheel_paths(self) -> Sequence[str]:
+        return self._wheels
+
+    def _has_nothing_to_report(self, scope: Scope) -> bool:
+        """Tell whether there is no package, and every file is exempt or belongs to another target."""
+        if self._outermost or self._unfetched:
+            return False
+        files = {
+            path: node for path, node in self._contents.inventory.nodes.items() if node is not Node.FOLDER
         }
-        return {**found, **archive.files_beside_wheels(tree, asked, wheels), **dict.fromkeys(loose, OUTSIDE)}
+        return set(scope.statuses(files).values()) <= {OUTSIDE, EXEMPT}
 
-    own = archive.packages_target(tree.location, tree, outermost, Scope(inventory, (standings,)))
-    files = {path: node for path, node in nodes.items() if node is not Node.FOLDER} if not outermost else {}
-    only_holds_targets = not (outermost or unfetched) and set(standings(files).values()) <= {OUTSIDE, EXEMPT}
-    found = [
-        archive.attach_wheels(own, lambda: wheels, context)._replace(
-            notes=[*unfetched.values()], only_holds_targets=only_holds_targets
-        )
+    def _is_in_other_part(self, installation_folder: str, path: str) -> bool:
+        """Tell whether something other than the installation in the given folder answers for a path."""
+        if path in self._loose_wheels:
+            return True
+        return self._status_by_folder.deciding_folder(path) != installation_folder
+
+
+def _find_repositories(contents: discovery.FolderContents) -> hub.KernelRepositories:
+    """Find the kernel repositories, and their variants that lie in no package or installation."""
+    unowned = {
+        path: node
+        for path, node in contents.inventory.nodes.items()
+        if node is not Node.FILE and contents.is_unowned(path)
+    }
+    return hub.find_repositories(unowned, contents.packages, contents.hub_caches.kernel_snapshots)
+
+
+def _missing_metadata(tree: Tree, nodes: Mapping[str, Node], variants: Set[str]) -> list[PlacedManifest]:
+    """Return a failed manifest for each variant with no metadata.
+
+    A pin then still fails for the variant, even if `missing` is waived.
+    """
+    candidates = []
+    for variant in variants:
+        metadata = hub.metadata_of(variant)
+        if nodes[variant] is Node.FOLDER and metadata not in nodes:
+            candidates.append(Candidate(metadata, "kernel-builder", variant))
+    return manifests.read_candidates(tree, candidates)
+
+
+def _folder_statuses(
+    contents: discovery.FolderContents, repositories: hub.KernelRepositories, unfetched: Iterable[str]
+) -> dict[str, PathStatus]:
+    """Return the status of the unlisted files in each part, by the part's folder.
+
+    Where two kinds of part share a folder, the first one here decides.
+    """
+    statuses = dict.fromkeys(unfetched, OUTSIDE)
+    strict_folders = contents.covered_roots | repositories.variants | _variants_by_name(contents)
+    for folder in strict_folders:
+        statuses.setdefault(folder, UNLISTED)
+
+    package_roots = {placed.root for placed in contents.packages}
+    installations = dict.fromkeys(contents.installations, OUTSIDE)
+    around_variants = {
+        root: PathStatus("uncovered", "lies outside every variant", group=root or ".")
+        for root in repositories.roots
+    }
+    hub_caches = contents.hub_caches.folder_statuses(package_roots | repositories.variants)
+    other_packages = dict.fromkeys(package_roots, UNLISTED)
+    for parts in (installations, around_variants, hub_caches, other_packages):
+        for folder, status in parts.items():
+            # Nothing that lies inside a package or variant can loosen its check.
+            if paths.enclosing(folder, strict_folders) is None:
+                statuses.setdefault(folder, status)
+    return statuses
+
+
+def _variants_by_name(contents: discovery.FolderContents) -> set[str]:
+    """Return the unowned folders that the loader would take for variants, whatever their metadata says."""
+    variants = set()
+    for candidate in manifests.find_candidates(contents.inventory.nodes):
+        root = candidate.root
+        if candidate.format == "kernel-builder" and hub.is_variant_name(root) and contents.is_unowned(root):
+            variants.add(root)
+    return variants
+
+
+def _find_wheels(
+    tree: Tree, contents: discovery.FolderContents, variants: Set[str], status_by_folder: StatusByFolder
+) -> list[str]:
+    """Return the wheels to open: not those of an installation, or of a Hub repository without a kernel."""
+    return [
+        path
+        for path in archive.find_wheels(tree, contents.inventory.nodes, variants)
+        if not contents.is_installed(path) and not status_by_folder.status_of(path).allowed_reason
     ]
-    for folder, installation in held.installations.items():
-        from kernelsum.targets.environments import select
-
-        def is_elsewhere(path: str, folder: str = folder) -> bool:
-            return path in loose or paths.enclosing(path, zones) != folder
-
-        found += select.of_installation(installation, context, is_elsewhere)
-    return found
 
 
-def _zones(held: FolderContents, built: hub.Repositories) -> StatusByFolder:
-    """Where two kinds share a folder, the later one here decides."""
-    roots = {placed.root for placed in held.packages}
-    zones = dict.fromkeys(roots, UNLISTED)
-    zones |= held.caches.zones(roots | built.variants)
-    zones |= {top: PathStatus("uncovered", "lies outside every variant", top or ".") for top in built.tops}
-    zones |= dict.fromkeys(held.installations, OUTSIDE)
-    described = (
-        c.root for c in manifests.find_candidates(held.inventory.nodes) if c.format == "kernel-builder"
-    )
-    named = {root for root in described if hub.is_variant_name(root) and held.is_open(root)}
-    closed = held.covered | built.variants | named
-    # Nothing that lies inside a package can loosen its check.
-    outside = {folder: zone for folder, zone in zones.items() if paths.enclosing(folder, closed) is None}
-    return outside | dict.fromkeys(closed, UNLISTED)
+def _folders_of_wheels(loose_wheels: Set[str], packages: Sequence[PlacedManifest]) -> set[str]:
+    """Return the folders whose other files count as lying among wheels.
+
+    In a tree that holds wheels and no package, that is the whole tree.
+    """
+    if loose_wheels and not packages:
+        return {""}
+    return set(map(paths.parent, loose_wheels))
 
 
-def _zone(path: str, zones: StatusByFolder) -> PathStatus:
-    folder = paths.enclosing(path, zones)
-    return UNLISTED if folder is None else zones[folder]
-
-
-def _absent_metadata(tree: Tree, nodes: Mapping[str, Node], variants: Set[str]) -> list[PlacedManifest]:
-    """Each is a manifest with a failure, so that it cannot be waived into trust."""
-    bare = [v for v in variants if nodes[v] is Node.FOLDER and hub.metadata_of(v) not in nodes]
-    return manifests.read_candidates(tree, [Candidate(hub.metadata_of(v), "kernel-builder", v) for v in bare])
-
-
-def _refuse(tree: Tree, found: Sequence[Target]) -> list[Target]:
-    if tree.list([""], deep=True, skip=BOOKKEEPING).faults:
-        # The manifest may lie in the folder that cannot be read.
-        return list(found)
+def _explain_no_manifest(tree: Tree, parts: Sequence[Target]) -> str:
+    """Return the error message for a folder that holds nothing to verify."""
     if trees.holds_image(tree):
-        raise TargetError(f"{tree.location} is a container image; give it with --image")
-    if any(target.runtime for target in found):
-        raise TargetError(f"{tree.location} holds no manifest: no distribution is installed there")
-    if described := manifests.find_above(tree):
-        raise TargetError(f"{tree.location} holds no manifest, and {described} lies above it; verify that")
-    raise TargetError(
+        return f"{tree.location} is a container image; give it with --image"
+    if any(target.runtime for target in parts):
+        return f"{tree.location} holds no manifest: no distribution is installed there"
+    manifest_above = manifests.find_above(tree)
+    if manifest_above:
+        return f"{tree.location} holds no manifest, and {manifest_above} lies above it; verify that"
+    return (
         f"{tree.location} holds no manifest (metadata.json, *.dist-info/RECORD or checksums.txt); "
         "give one with --manifest or, if these are your own files, write one with `kernelsum create`"
     )

@@ -1,71 +1,86 @@
-"""`--manifest`: a folder, archive or file against a manifest that it does not hold."""
+"""Build the targets for `--manifest`: a folder, archive or file against a manifest that is kept elsewhere."""
 
-from collections.abc import Mapping
-
-from kernelsum import formats, trees
+from kernelsum import trees
 from kernelsum.core import paths
 from kernelsum.errors import UsageError
 from kernelsum.formats import conda, record
-from kernelsum.targets import archive, file, folder, manifests, named
+from kernelsum.targets import archive, exemptions, file, folder, manifests, named
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.named import Loaded, Named, Opener
-from kernelsum.targets.target import EXEMPT, Context, PathStatus, Scope, Target, only_listed
-from kernelsum.trees.base import Node, Tree
+from kernelsum.targets.target import Context, Target, only_listed
+from kernelsum.trees.base import Tree
 
 
-def targets(at: Opener, path: Named, location: str, context: Context) -> list[Target]:
-    given, loaded = named.kept_elsewhere(location, context)
+def targets(open_tree: Opener, path: Named, manifest_location: str, context: Context) -> list[Target]:
+    """Return the targets that check a path against the manifest at `manifest_location`."""
+    # `given` is ready to be placed in the target. `loaded` is the same manifest, in the tree it came from.
+    given, loaded = named.kept_elsewhere(manifest_location, context)
     if path.is_folder:
-        return _of_folder(at(path.location), loaded, given, context)
-    if listed := _name_in_list(path, loaded):
-        placed = manifests.place_entries(
-            given, path.folder, lambda name: path.name if name == listed else None
-        )
-        return [file.listed_only(path, placed._replace(unsafe=()), context)]
-    if not path.is_archive:
-        raise UsageError(f"{location} does not list {path.name}, and that is no folder or archive")
-    tree = trees.open_archive(path.folder, path.name, path.location, archive.is_worth_keeping, context.engine)
-    scope = _with_copies(tree, loaded.placed, archive.archive_scope(tree, path.name))
-    conflicts = archive.merge_conflicts(tree.list([""], deep=True).nodes)
-    return [Target(path.location, tree, [manifests.place_under_root(given, tree)], scope, conflicts)]
+        return _folder_targets(open_tree(path.location), given, loaded, context)
+    listed_name = _find_listed_name(path, loaded)
+    if listed_name:
+        return [_file_target(path, listed_name, given, context)]
+    if path.is_archive:
+        return [_archive_target(path, given, loaded, context)]
+    raise UsageError(f"{manifest_location} does not list {path.name}, and that is no folder or archive")
 
 
-def _of_folder(tree: Tree, loaded: Loaded, given: PlacedManifest, context: Context) -> list[Target]:
-    if any(
-        record.root_of(entry.path) is not None or conda.root_of(entry.path) == ""
-        for entry in given.manifest.files
-    ):
+def _folder_targets(tree: Tree, given: PlacedManifest, loaded: Loaded, context: Context) -> list[Target]:
+    """Check a folder as an installation against its baseline, or else as one package."""
+    if _lists_installer_records(given):
         from kernelsum.targets.environments import select
 
-        if installed := select.against_baseline(tree, given, context):
+        installed = select.against_baseline(tree, given, context)
+        if installed:
             return installed
     placed = manifests.place_under_root(given, tree)
     if given.manifest.is_sidecar:
         return [Target(tree.location, tree, [placed], only_listed(tree))]
     target = folder.of_manifests(tree.location, tree, [placed], context)
-    return [target._replace(scope=_with_copies(tree, loaded.placed, target.scope))]
+    scope = target.scope.with_first_rule(exemptions.CopiesOfManifest(tree, loaded.placed))
+    return [target._replace(scope=scope)]
 
 
-def _name_in_list(path: Named, loaded: Loaded) -> str | None:
-    """By its place beside the manifest, else by its name, if only one entry has that."""
-    names = {entry.path for entry in loaded.placed.manifest.files}
+def _lists_installer_records(given: PlacedManifest) -> bool:
+    """Tell whether a manifest lists a RECORD or a conda record, as the baseline of an installation does."""
+    return any(
+        record.root_of(entry.path) is not None or conda.root_of(entry.path) == ""
+        for entry in given.manifest.files
+    )
+
+
+def _file_target(path: Named, listed_name: str, given: PlacedManifest, context: Context) -> Target:
+    """Check one file against its own entry, and ignore the manifest's other entries."""
+    places = {listed_name: path.name}
+    placed = manifests.place_entries(given, path.folder, places.get)
+    # The other entries got no place, which is no fault of theirs.
+    return file.listed_only(path, placed._replace(unsafe=()), context)
+
+
+def _archive_target(path: Named, given: PlacedManifest, loaded: Loaded, context: Context) -> Target:
+    """Check the members of an archive."""
+    tree = trees.open_archive(path.folder, path.name, path.location, archive.is_worth_keeping, context.engine)
+    scope = archive.archive_scope(tree, path.name)
+    scope = scope.with_first_rule(exemptions.CopiesOfManifest(tree, loaded.placed))
+    conflicts = archive.find_merge_conflicts(tree.list([""], deep=True).nodes)
+    placed = manifests.place_under_root(given, tree)
+    return Target(path.location, tree, [placed], scope, notes=conflicts)
+
+
+def _find_listed_name(path: Named, loaded: Loaded) -> str | None:
+    """Return the name under which the manifest lists a file, if it does.
+
+    Try the file's path as seen from the manifest, then its bare name, then the only entry with that name.
+    """
+    listed_names = {entry.path for entry in loaded.placed.manifest.files}
     if path.folder.store == loaded.home.store:
-        place = paths.seen_from(loaded.home.real(""), f"{path.folder.real('')}/{path.name}")
-        if place in names:
-            return place
-    alike = [name for name in names if paths.base_name(name) == path.name]
-    return path.name if path.name in names else alike[0] if len(alike) == 1 else None
-
-
-def _with_copies(tree: Tree, given: PlacedManifest, scope: Scope) -> Scope:
-    """The tree's own copy of the manifest is exempt if it is a true copy: loaders act on what it says."""
-
-    def standings(nodes: Mapping[str, Node]) -> Mapping[str, PathStatus]:
-        names = {found.path for found in formats.find(nodes) if not found.root}
-        names.update(path for path in nodes if paths.base_name(path) == paths.base_name(given.label))
-        read = tree.read([path for path in names if nodes[path] is Node.FILE], len(given.data) + 1)
-        copies = [given._replace(path=path) for path, data in read if data == given.data]
-        own = [path for copy in copies for path in copy.own_files() if nodes.get(path) is Node.FILE]
-        return {**scope.statuses(nodes), **dict.fromkeys(own, EXEMPT)}
-
-    return scope._replace(rules=(standings,))
+        real_path = f"{path.folder.real('')}/{path.name}"
+        relative_path = paths.seen_from(loaded.home.real(""), real_path)
+        if relative_path in listed_names:
+            return relative_path
+    if path.name in listed_names:
+        return path.name
+    namesakes = [name for name in listed_names if paths.base_name(name) == path.name]
+    if len(namesakes) == 1:
+        return namesakes[0]
+    return None

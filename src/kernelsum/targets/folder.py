@@ -1,32 +1,59 @@
-"""A folder as targets: one package if a manifest has its root there, and otherwise all that it holds."""
+"""Turn a folder into targets: one package if a manifest has its root there, and otherwise all it holds."""
 
 from collections.abc import Sequence
-from functools import cache, partial
 
 from kernelsum.errors import TargetError
-from kernelsum.targets import archive, manifests
+from kernelsum.targets import archive, exemptions, manifests
 from kernelsum.targets.environments import layout
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import Context, Target, entire_tree
+from kernelsum.targets.target import Context, EntireTree, Scope, Target
 from kernelsum.trees.base import Tree
 
 
 def targets(tree: Tree, context: Context) -> list[Target]:
+    """Return the targets for the folder at the root of a tree."""
     for fault in tree.list([""], deep=False).faults:
         if fault.path == ".":
             raise TargetError(f"{tree.location} {fault.message}")
-    at_top = [] if layout.is_site(tree) else manifests.find_at_top(tree)
-    if any(placed.manifest.has_digests for placed in at_top):
-        return [of_manifests(tree.location, tree, at_top, context)]
+    # The RECORDs at the top of site-packages belong to an installation, which has rules of its own.
+    if not layout.is_site(tree):
+        outermost = manifests.find_at_top(tree)
+        if any(placed.manifest.has_digests for placed in outermost):
+            return [of_manifests(tree.location, tree, outermost, context)]
+    # This imports the rules for installations and Hub caches, which a single package does not need.
     from kernelsum.targets import combined
 
     return combined.targets(tree, context)
 
 
 def of_manifests(label: str, tree: Tree, outermost: Sequence[PlacedManifest], context: Context) -> Target:
-    """A folder whose root has these manifests. Nothing below the root is listed before it is needed."""
-    wheels = cache(partial(archive.wheels_under_lists, tree, outermost))
-    scope = entire_tree(tree)._replace(
-        rules=(lambda nodes: archive.files_beside_wheels(tree, nodes, wheels()),)
+    """Return the target for a folder in which the given manifests must vouch for every file."""
+    wheel_finder = _WheelFinder(tree, outermost)
+    scope = Scope(
+        EntireTree(tree, exemptions.SKIPPED_FOLDERS),
+        rules=(exemptions.FilesBesideWheels(tree, wheel_finder.find),),
     )
-    return archive.attach_wheels(archive.packages_target(label, tree, outermost, scope), wheels, context)
+    target = archive.packages_target(label, tree, outermost, scope)
+    return archive.attach_wheels(target, wheel_finder.find, context)
+
+
+class _WheelFinder:
+    """A search for the wheels in a folder. It runs once, when first asked, since it walks the whole tree."""
+
+    def __init__(self, tree: Tree, outermost: Sequence[PlacedManifest]) -> None:
+        self._tree = tree
+        self._outermost = outermost
+        self._wheels: list[str] | None = None
+
+    def find(self) -> list[str]:
+        """Return the paths of the wheels that become targets of their own."""
+        if self._wheels is None:
+            self._wheels = self._search()
+        return self._wheels
+
+    def _search(self) -> list[str]:
+        # A wheel inside a release, such as a kernel variant, is only a file of that release.
+        if any(placed.manifest.rules.describes_a_release and placed.files for placed in self._outermost):
+            return []
+        inventory = self._tree.list([""], deep=True, skip=exemptions.SKIPPED_FOLDERS)
+        return archive.find_wheels(self._tree, inventory.nodes)

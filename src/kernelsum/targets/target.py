@@ -1,9 +1,10 @@
-"""A target: a tree, its outermost manifests, and what they must list."""
+"""The types that describe a target: a tree, its outermost manifests, and what those must list."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
 
+from kernelsum.core import paths
 from kernelsum.core.digests import Hashed
 from kernelsum.core.findings import AllowedReason, Cause, Finding
 from kernelsum.core.shell import Remedy
@@ -13,8 +14,10 @@ from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Inventory, Node, Tree
 from kernelsum.trust.policy import Policy
 
-# What git and huggingface_hub keep at the top of a checkout.
-BOOKKEEPING = frozenset((".git", ".cache/huggingface"))
+BOOKKEEPING = frozenset((".git", ".cache/huggingface"))  # TEMPORARY
+
+# The findings on damaged files, by the label of the outermost manifest that lists the files.
+DamageByPackage = Mapping[str, Sequence[Finding]]
 
 
 class Context(NamedTuple):
@@ -26,36 +29,40 @@ class Context(NamedTuple):
 
 
 class PathStatus(NamedTuple):
-    """What a path is, if no digest speaks for it."""
+    """How a path is treated when no manifest gives a digest for it."""
 
     kind: Literal[
-        # No concern of this target.
+        # This target does not answer for the path.
         "outside",
-        # It needs no digest.
+        # The path needs no digest.
         "exempt",
-        # It is listed, and was verified in another way than by its digest.
+        # The path is listed, and was verified in another way than by its digest.
         "proven",
-        # It cannot be checked.
+        # The path cannot be checked. That is a warning in a plain run, and an error in an anchored run.
         "uncovered",
-        # A gap in an anchored run, and no concern of a plain one.
+        # The path is "uncovered" in an anchored run, and passes in a plain run.
         "uncovered-if-anchored",
-        # It should not be there.
+        # The path should not be there.
         "unlisted",
-        # Left to the bytecode check.
+        # The path is a bytecode cache, which is checked against its source.
         "cache",
     ]
+    # The remaining fields are copied to the finding, if the path gets one.
     message: str = ""
     group: str | None = None
     allowed_reason: AllowedReason | None = None
     cause: Cause | None = None
 
+    @property
+    def fails_if_anchored(self) -> bool:
+        """Tell whether the path is plainly unlisted, or is uncovered with no reason to allow it."""
+        return self == UNLISTED or (self.kind == "uncovered" and not self.allowed_reason)
 
-OUTSIDE, EXEMPT, PROVEN, UNLISTED = (
-    PathStatus("outside"),
-    PathStatus("exempt"),
-    PathStatus("proven"),
-    PathStatus("unlisted"),
-)
+
+OUTSIDE = PathStatus("outside")
+EXEMPT = PathStatus("exempt")
+PROVEN = PathStatus("proven")
+UNLISTED = PathStatus("unlisted")
 
 
 class Rule(Protocol):
@@ -65,42 +72,88 @@ class Rule(Protocol):
         """Return a status for each path that this rule decides, and leave the other paths out."""
 
 
-class Scope(NamedTuple):
-    """Which paths a target answers for, and what the paths without a digest are."""
+def apply_rules(rules: Iterable[Rule], nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+    """Return the first answer that the rules give for each path, and leave out paths that get none.
 
-    # Given the listed paths, lists the tree.
+    A rule sees only the paths that no earlier rule has decided.
+    """
+    decided: dict[str, PathStatus] = {}
+    undecided = nodes
+    for rule in rules:
+        if not undecided:
+            break
+        answers = rule(undecided)
+        if answers:
+            decided.update(answers)
+            undecided = {path: node for path, node in undecided.items() if path not in answers}
+    return decided
+
+
+class StatusByFolder:
+    """A rule that gives a path the status of the nearest folder around it that has one."""
+
+    def __init__(self, folder_statuses: Mapping[str, PathStatus]) -> None:
+        self._folder_statuses = folder_statuses
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        return {path: self.status_of(path) for path in nodes}
+
+    def deciding_folder(self, path: str) -> str | None:
+        """Return the folder whose status applies to a path, if there is one."""
+        return paths.enclosing(path, self._folder_statuses)
+
+    def status_of(self, path: str) -> PathStatus:
+        """Return a path's status, which is `unlisted` if no folder around the path has one."""
+        folder = paths.enclosing(path, self._folder_statuses)
+        if folder is None:
+            return UNLISTED
+        return self._folder_statuses[folder]
+
+
+class Scope(NamedTuple):
+    """Which paths a target answers for, and how those without a digest are treated."""
+
+    # Lists the tree, given the paths that the manifests list.
     inventory: Callable[[Set[str]], Inventory]
     # The first rule that answers for a path decides. A path that no rule answers for is `unlisted`.
     rules: tuple[Rule, ...] = ()
+    # Whether a listed file that is itself a manifest is read, and its entries checked too.
     follows_nested: bool = True
 
     def statuses(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
-        """Give each path its status. A rule sees only the paths that no earlier rule has decided."""
-        decided: dict[str, PathStatus] = {}
-        undecided = nodes
-        for rule in self.rules:
-            if not undecided:
-                break
-            answers = rule(undecided)
-            if answers:
-                decided.update(answers)
-                undecided = {path: node for path, node in undecided.items() if path not in answers}
+        """Return the status of every given path."""
+        decided = apply_rules(self.rules, nodes)
         return {path: decided.get(path, UNLISTED) for path in nodes}
 
+    def with_first_rule(self, rule: Rule) -> "Scope":
+        """Return this scope with one more rule, which takes precedence over all the others."""
+        return Scope(self.inventory, (rule, *self.rules), self.follows_nested)
 
-def entire_tree(tree: Tree) -> Scope:
-    """Every file of the tree must be vouched for."""
-    skip = frozenset() if tree.container else BOOKKEEPING
-    return Scope(lambda listed: tree.list([""], deep=True, also=listed, skip=skip))
+
+class EntireTree:
+    """An inventory of every path in a tree. In a skipped folder, it finds only the listed paths."""
+
+    def __init__(self, tree: Tree, skipped_folders: Set[str] = frozenset()) -> None:
+        self._tree = tree
+        self._skipped_folders = skipped_folders
+
+    def __call__(self, listed: Set[str]) -> Inventory:
+        return self._tree.list([""], deep=True, also=listed, skip=self._skipped_folders)
+
+
+class ListedPaths:
+    """An inventory that looks for the listed paths, and for nothing else."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+
+    def __call__(self, listed: Set[str]) -> Inventory:
+        return Inventory(self._tree.look(listed))
 
 
 def only_listed(tree: Tree) -> Scope:
-    """The manifests claim what they list, and nothing else."""
-    return Scope(lambda listed: Inventory(tree.look(listed)), follows_nested=False)
-
-
-# The findings on damaged files, by the label of the outermost manifest that lists them.
-DamageByPackage = Mapping[str, Sequence[Finding]]
+    """Return a scope in which the manifests answer for the files that they list, and for no others."""
+    return Scope(ListedPaths(tree), follows_nested=False)
 
 
 class Runtime(NamedTuple):
@@ -110,25 +163,42 @@ class Runtime(NamedTuple):
     version: str | None
 
 
+def _no_repair_steps(damage: DamageByPackage) -> Sequence[Remedy]:
+    return ()
+
+
+def _no_wheels() -> Sequence[str]:
+    return ()
+
+
+def _no_neighbours() -> Sequence[PlacedManifest]:
+    return ()
+
+
 class Target(NamedTuple):
+    """One thing to verify. The fields that are functions put off their work until a stage needs it."""
+
+    # The target's name in the report.
     label: str
     tree: Tree
+    # The manifests that no other manifest lists. Each stands for one package.
     outermost: Sequence[PlacedManifest]
     scope: Scope
-    # What was noticed while it was classified.
+    # Findings that were made while the target was classified.
     notes: Sequence[Finding] = ()
-    # How to get damaged files back, where there is a better way than a new download.
-    repair_steps: Callable[[DamageByPackage], Sequence[Remedy]] = lambda _: ()
-    # The wheels in it, each of which is a target of its own.
-    wheels: Callable[[], Sequence[str]] = tuple
-    # For such a wheel, its path in the target before it.
+    # Returns how to get damaged files back, where there is a better way than a new download.
+    repair_steps: Callable[[DamageByPackage], Sequence[Remedy]] = _no_repair_steps
+    # Returns the paths of the wheels in the tree. Each wheel becomes a target of its own.
+    wheels: Callable[[], Sequence[str]] = _no_wheels
+    # If this target is such a wheel, its path in the target that holds it.
     found_at: str | None = None
-    # Files that had to be hashed to classify it.
+    # Files that had to be hashed to classify the target.
     hashed: Mapping[str, Hashed] = MappingProxyType({})
-    # Only installations have these. The neighbours are all the distributions that share the tree.
+    # Only an installation has a runtime.
     runtime: Runtime | None = None
-    neighbours: Callable[[], Sequence[PlacedManifest]] = tuple
-    # Its packages rightly hold no file, as conda's metapackages do.
+    # Returns the records of all the distributions that share an installation's tree.
+    neighbours: Callable[[], Sequence[PlacedManifest]] = _no_neighbours
+    # Whether the packages rightly hold no file, as conda's metapackages do.
     may_be_empty: bool = False
-    # It holds nothing but other targets, so it is left out of the report.
+    # Whether the target holds nothing but other targets, and is therefore left out of the report.
     only_holds_targets: bool = False

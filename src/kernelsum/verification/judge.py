@@ -1,34 +1,41 @@
-"""The verdict on every path, from what is claimed, what is there and what was measured. No I/O."""
+"""Give every path a verdict, from what the manifests claim, what is in the tree, and what was hashed.
 
-import re
+A path that could not be checked is a gap. `to_findings` makes a gap a warning in a plain run, and an error
+in an anchored run.
+"""
+
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cached_property
 from typing import NamedTuple
 
 from kernelsum.core import paths
 from kernelsum.core.findings import AnchoredKind, Finding, uncovered, unreadable
 from kernelsum.core.manifest import Claim
 from kernelsum.core.shell import Remedy
-from kernelsum.formats import record
 from kernelsum.hashing.engine import Measurements
+from kernelsum.targets import exemptions
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import EXEMPT, PROVEN, UNLISTED, PathStatus
-from kernelsum.trees.base import FileStatus, Node, Tree
+from kernelsum.targets.target import PROVEN, UNLISTED, PathStatus
+from kernelsum.trees.base import Node, Tree
 from kernelsum.verification import compare
 from kernelsum.verification.catalog import Catalog
 from kernelsum.verification.survey import Survey
 
-_PYTHON = re.compile(r"\.(?:py[cwd]?|pth)$|\.(?:cpython|abi3|pypy)[^/]*\.so$|/__init__\.[^/]*$")
-_HARMLESS_LINK = PathStatus(
-    "uncovered", "is a link to a verified folder that holds no Python", None, "link-to-verified"
+_REMOVE_OR_WAIVE = Remedy(
+    "Remove it, or waive it if you trust it: a pin, signature or lock leaves nothing unchecked."
 )
+# How many names a warning about a group of files shows.
+_SHOWN_NAMES = 5
 
 
 class Judgement(NamedTuple):
+    """The verdicts on the paths of one target."""
+
     findings: Sequence[Finding]
+    # The paths that could not be checked.
     gaps: Sequence[Finding]
-    # Every claim on each listed path that is not plainly intact.
+    # All the claims on each listed path that is not plainly intact.
     doubtful: Mapping[str, Sequence[Claim]]
     # The listed paths that are not verified.
     unproven: Set[str]
@@ -37,184 +44,237 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    claimed: Catalog, present: Survey, measured: Measurements, suspects: Set[str], is_anchored: bool
+    catalog: Catalog, survey: Survey, measured: Measurements, suspects: Set[str], is_anchored: bool
 ) -> Judgement:
-    listed, nodes = claimed.listed, present.nodes
-    doubtful = compare.claims_on(claimed.manifests, suspects) if suspects else {}
-    findings = [*present.faults, *(unreadable(p, e) for p, e in measured.errors.items() if p not in listed)]
-    findings += [
-        compare.omitted(path, label) for path, label in claimed.must_also_list.items() if path in nodes
-    ]
-    unproven = {item.path for item in findings if item.severity == "error" and item.path in listed}
-    gaps, caches = [], []
+    """Judge the listed paths, and then the unlisted paths. This does no I/O.
+
+    `suspects` holds the listed paths that are not plainly intact. The other listed paths have passed.
+    """
+    doubtful = compare.claims_on(catalog.manifests, suspects) if suspects else {}
+    verdicts = _Verdicts(catalog, survey, measured, is_anchored)
+    verdicts.add_faults()
     for path, claims in doubtful.items():
-        node, found = nodes.get(path), measured.hashed.get(path)
-        standing = present.standing.get(path, UNLISTED)
-        if present.has_caches and node in (None, Node.FILE) and paths.match_cache(path):
+        verdicts.judge_listed(path, claims)
+    verdicts.judge_unlisted()
+    return Judgement(verdicts.findings, verdicts.gaps, doubtful, verdicts.unproven, verdicts.caches)
+
+
+class _Verdicts:
+    """The parts of a `Judgement`, while they are collected."""
+
+    def __init__(self, catalog: Catalog, survey: Survey, measured: Measurements, is_anchored: bool) -> None:
+        self._catalog = catalog
+        self._survey = survey
+        self._measured = measured
+        self._passing_kinds = {"outside", "exempt", "proven"}
+        if not is_anchored:
+            self._passing_kinds.add("uncovered-if-anchored")
+        self.findings: list[Finding] = []
+        self.gaps: list[Finding] = []
+        self.unproven: set[str] = set()
+        self.caches: list[str] = []
+
+    def add_faults(self) -> None:
+        """Report what could not be listed or read, and the files that an exhaustive manifest omits."""
+        listed = self._catalog.listed
+        self.findings += self._survey.faults
+        for path, error in self._measured.errors.items():
+            if path not in listed:
+                self.findings.append(unreadable(path, error))
+        for path, label in self._catalog.must_also_list.items():
+            if path in self._survey.nodes:
+                self.findings.append(compare.omitted(path, label))
+        for finding in self.findings:
+            if finding.severity == "error" and finding.path in listed:
+                self.unproven.add(finding.path)
+
+    def judge_listed(self, path: str, claims: Sequence[Claim]) -> None:
+        """Judge one listed path that is not plainly intact."""
+        node = self._survey.nodes.get(path)
+        hashed = self._measured.hashed.get(path)
+        if self._survey.has_caches and node in (None, Node.FILE) and paths.match_cache(path):
             # Python rewrites and drops caches, so one that differs is left to the bytecode check.
-            if not (found and any(compare.proves(claim.entry, found) for claim in claims)):
-                unproven.add(path)
-                caches += [path] if node else []
-            continue
-        problems = compare.judge_file(path, claims, node, measured.errors.get(path) or found)
-        if (problems or not found) and standing != PROVEN:
-            unproven.add(path)
-        if any(claim.entry.algorithm for claim in claims) or path in measured.errors:
-            findings += problems
-        elif node is Node.FOLDER or (node is None and _may_be_absent(path)) or _passes(standing, is_anchored):
-            continue
-        elif standing.kind in ("uncovered", "uncovered-if-anchored"):
-            gaps.append(_gap(path, standing, "unverified", problems[0].manifests if problems else ()))
+            if hashed and any(compare.proves(claim.entry, hashed) for claim in claims):
+                return
+            self.unproven.add(path)
+            if node is Node.FILE:
+                self.caches.append(path)
+            return
+        status = self._survey.standing.get(path, UNLISTED)
+        read_error = self._measured.errors.get(path)
+        problems = compare.judge_file(path, claims, node, read_error or hashed)
+        if (problems or not hashed) and status != PROVEN:
+            self.unproven.add(path)
+        has_digest = any(claim.entry.algorithm for claim in claims)
+        if has_digest or read_error:
+            self.findings += problems
         else:
-            findings += problems
-    standings = {**present.standing, **_harmless_links(present, listed.keys(), unproven)}
-    around = _nearest_manifests(claimed.manifests)
-    for path, standing in standings.items():
-        if path in listed or _passes(standing, is_anchored):
-            continue
-        if standing.kind == "cache":
-            caches.append(path)
-        elif standing.kind == "unlisted":
-            what = "is present" if nodes[path] is Node.FILE else f"is {nodes[path].value}"
-            message = standing.message or f"{what}, and no manifest vouches for it"
-            findings.append(Finding("unlisted", path, message, around(path), cause=standing.cause))
+            self._judge_listed_without_digest(path, node, status, problems)
+
+    def _judge_listed_without_digest(
+        self, path: str, node: Node | None, status: PathStatus, problems: Sequence[Finding]
+    ) -> None:
+        """Report the problems of a path that has no digest, unless its status excuses the path."""
+        if node is Node.FOLDER or status.kind in self._passing_kinds:
+            return
+        if node is None and exemptions.may_be_absent(path):
+            return
+        if status.kind in ("uncovered", "uncovered-if-anchored"):
+            labels = problems[0].manifests if problems else ()
+            self.gaps.append(_gap(path, status, "unverified", labels))
         else:
-            gaps.append(
-                _gap(path, standing, "unverified" if paths.tool_of_cache(path) else "unlisted", around(path))
-            )
-    return Judgement(findings, gaps, doubtful, unproven, caches)
+            self.findings += problems
+
+    def judge_unlisted(self) -> None:
+        """Judge every path that no manifest lists. The listed paths must have been judged already."""
+        survey = self._survey
+        listed = self._catalog.listed
+        link_statuses = exemptions.harmless_links(
+            survey.folder_links, survey.standing, listed.keys(), self.unproven
+        )
+        nearest = _NearestManifests(self._catalog.manifests)
+        for path, surveyed_status in survey.standing.items():
+            status = link_statuses.get(path, surveyed_status)
+            if path in listed or status.kind in self._passing_kinds:
+                continue
+            if status.kind == "cache":
+                self.caches.append(path)
+            elif status.kind == "unlisted":
+                self.findings.append(_unlisted(path, survey.nodes[path], status, nearest.labels_for(path)))
+            else:
+                kind: AnchoredKind = "unverified" if paths.tool_of_cache(path) else "unlisted"
+                self.gaps.append(_gap(path, status, kind, nearest.labels_for(path)))
 
 
-def _passes(standing: PathStatus, is_anchored: bool) -> bool:
-    return standing.kind in ("outside", "exempt", "proven") or (
-        standing.kind == "uncovered-if-anchored" and not is_anchored
-    )
+def _unlisted(path: str, node: Node, status: PathStatus, labels: tuple[str, ...]) -> Finding:
+    """Report a path that should not be there."""
+    if status.message:
+        message = status.message
+    elif node is Node.FILE:
+        message = "is present, and no manifest vouches for it"
+    else:
+        message = f"is {node.value}, and no manifest vouches for it"
+    return Finding("unlisted", path, message, labels, cause=status.cause)
 
 
-def _may_be_absent(path: str) -> bool:
-    # virtualenv lists bytecode that it never writes, some of it outside __pycache__.
-    return record.needs_no_digest(path) or path.endswith(".pyc")
-
-
-def _gap(path: str, standing: PathStatus, kind: AnchoredKind, manifests: tuple[str, ...]) -> Finding:
+def _gap(path: str, status: PathStatus, kind_if_anchored: AnchoredKind, labels: tuple[str, ...]) -> Finding:
+    """Report a path that could not be checked."""
     return uncovered(
-        path, standing.message, kind, manifests, group=standing.group, allowed_reason=standing.allowed_reason
+        path,
+        status.message,
+        kind_if_anchored,
+        labels,
+        group=status.group,
+        allowed_reason=status.allowed_reason,
     )
 
 
-def _harmless_links(present: Survey, listed: Set[str], unproven: Set[str]) -> dict[str, PathStatus]:
-    """FlashInfer links its header folders at run time. Such a link adds no bytes and no module."""
-    filled, tainted = set(), set()
-    for path, node in present.behind_links.items():
-        if node is not Node.FOLDER:
-            filled.add(paths.parent(path))
-            is_sound = (path in listed and path not in unproven) or present.standing.get(path) == EXEMPT
-            if not is_sound or _PYTHON.search(path):
-                tainted.add(paths.parent(path))
-    if present.links:
-        tainted.update(paths.parent(path) for path in unproven if path not in present.standing)
-    filled, tainted = (
-        {f for folder in side for f in (folder, *paths.ancestors(folder))} for side in (filled, tainted)
-    )
-    links = {link for link, folder in present.links.items() if folder in filled and folder not in tainted}
-    locks = [lock for lock, link in present.link_locks.items() if link in links]
-    return {**dict.fromkeys(links, _HARMLESS_LINK), **dict.fromkeys(locks, EXEMPT)}
+class _NearestManifests:
+    """An index of the manifests that answer for each folder. It is built when a path first needs it."""
 
+    def __init__(self, manifests: Sequence[PlacedManifest]) -> None:
+        self._manifests = manifests
 
-def _nearest_manifests(manifests: Sequence[PlacedManifest]) -> Callable[[str], tuple[str, ...]]:
-    """For a path, the manifests that should have listed it."""
+    def labels_for(self, path: str) -> tuple[str, ...]:
+        """Return the labels of the manifests that should have listed a path."""
+        if path.startswith("../"):
+            return ()
+        folder = paths.enclosing(paths.parent(path), self._labels_by_folder)
+        if folder is None:
+            return ()
+        return self._labels_by_folder[folder]
 
-    @cache
-    def by_folder() -> dict[str, tuple[str, ...]]:
-        by_root: dict[str, list[PlacedManifest]] = {}
-        for placed in manifests:
+    @cached_property
+    def _labels_by_folder(self) -> dict[str, tuple[str, ...]]:
+        by_root: dict[str, list[PlacedManifest]] = defaultdict(list)
+        for placed in self._manifests:
             # conda's root, the prefix, lies above the tree.
-            by_root.setdefault("" if placed.root.endswith("..") else placed.root, []).append(placed)
-        around: dict[str, tuple[str, ...]] = {}
-        for root, here in by_root.items():
-            if len(here) == 1 or not any(placed.manifest.rules.describes_a_release for placed in here):
-                around[root] = tuple(placed.label for placed in here)
+            root = "" if placed.root.endswith("..") else placed.root
+            by_root[root].append(placed)
+        labels: dict[str, tuple[str, ...]] = {}
+        for root, manifests in by_root.items():
+            has_release = any(placed.manifest.rules.describes_a_release for placed in manifests)
+            if len(manifests) == 1 or not has_release:
+                labels[root] = tuple(placed.label for placed in manifests)
                 continue
             # Distributions share a root, and each answers for its own top-level folders.
-            for placed in here:
-                for top in {paths.relative(entry.path, root).partition("/")[0] for entry in placed.files}:
-                    folder = paths.join(root, top)
-                    around[folder] = (*around.get(folder, ()), placed.label)
-        return around
-
-    def nearest(path: str) -> tuple[str, ...]:
-        folder = None if path.startswith("../") else paths.enclosing(paths.parent(path), by_folder())
-        return () if folder is None else by_folder()[folder]
-
-    return nearest
+            for placed in manifests:
+                for folder in _top_level_paths(placed, root):
+                    labels[folder] = (*labels.get(folder, ()), placed.label)
+        return labels
 
 
-# What could not be checked is a warning in a plain run, and an error in an anchored one.
-
-
-_DOCUMENT = re.compile(r"(?:README|LICENSE|NOTICE)(?:\.txt|\.rst)?|.*\.md|\.gitattributes|\.gitignore", re.S)
-# All that stays a warning in an anchored run. None of it can put code where a loader would find it.
-EXCEPTIONS: dict[str, Callable[[Finding, FileStatus | None], bool]] = {
-    "An empty file": lambda _, file: file is not None and not file.size,
-    "A document": lambda gap, file: file is not None and bool(_DOCUMENT.fullmatch(paths.base_name(gap.path))),
-    "A link to a verified folder that holds no Python": lambda gap, _: (
-        gap.allowed_reason == "link-to-verified"
-    ),
-    "A link that conda lists, and that leads to no file": lambda gap, _: gap.allowed_reason == "conda-link",
-    "A Hub repository that holds no kernel": lambda gap, _: gap.allowed_reason == "other-repository",
-}
-_REMEDY = Remedy("Remove it, or waive it if you trust it: a pin, signature or lock leaves nothing unchecked.")
-_SHOWN_NAMES = 5
+def _top_level_paths(placed: PlacedManifest, root: str) -> list[str]:
+    """Return the folders and files directly under `root` that a manifest's entries start with."""
+    names = {paths.relative(entry.path, root).partition("/")[0] for entry in placed.files}
+    return [paths.join(root, name) for name in names]
 
 
 def to_findings(notes: Sequence[Finding], tree: Tree, is_anchored: bool) -> list[Finding]:
-    """The findings among the notes, and those that the gaps among them become."""
+    """Turn the gaps among the notes into warnings or errors, and keep the other notes as they are."""
     gaps = [note for note in notes if note.kind_if_anchored]
-    found = [note for note in notes if not note.kind_if_anchored]
+    findings = [note for note in notes if not note.kind_if_anchored]
     if not is_anchored:
-        return found + _warnings(gaps)
+        return findings + _as_warnings(gaps)
     files = tree.status(gap.path for gap in gaps)
-    excepted = []
+    allowed_gaps = []
     for gap in gaps:
-        if any(applies(gap, files.get(gap.path)) for applies in EXCEPTIONS.values()):
-            excepted.append(gap)
+        if exemptions.stays_a_warning(gap, files.get(gap.path)):
+            allowed_gaps.append(gap)
         else:
-            found.append(
-                Finding(
-                    gap.kind_if_anchored or gap.kind,
-                    gap.path,
-                    gap.message,
-                    gap.manifests,
-                    remedy=gap.remedy or _REMEDY,
-                )
-            )
-    return found + _warnings(excepted)
+            findings.append(_as_error(gap))
+    return findings + _as_warnings(allowed_gaps)
 
 
-def _warnings(gaps: Iterable[Finding]) -> list[Finding]:
-    found = []
+def _as_error(gap: Finding) -> Finding:
+    """Return the error that a gap is in an anchored run."""
+    assert gap.kind_if_anchored
+    remedy = gap.remedy or _REMOVE_OR_WAIVE
+    return Finding(gap.kind_if_anchored, gap.path, gap.message, gap.manifests, remedy=remedy)
+
+
+def _as_warnings(gaps: Iterable[Finding]) -> list[Finding]:
+    """Return one warning for each gap that has no group, and one for each group and message."""
+    warnings = []
     groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for gap in gaps:
         if gap.group is None:
-            found.append(Finding("uncovered", gap.path, gap.message, gap.manifests, remedy=gap.remedy))
+            warnings.append(Finding("uncovered", gap.path, gap.message, gap.manifests, remedy=gap.remedy))
         else:
             groups[gap.group, gap.message].append(gap)
-    for (folder, why), group in groups.items():
-        inside = sorted(gap.path.removeprefix(f"{folder}/") for gap in group)
-        names = list(dict.fromkeys(path.replace("../", "").strip("/").partition("/")[0] for path in inside))
-        shown = ", ".join(names[:_SHOWN_NAMES]) + (", ..." if len(names) > _SHOWN_NAMES else "")
-        if len(group) == 1:
-            message = (
-                f"{inside[0]} {why}"
-                if folder == "."
-                else f"has a file that was not checked: {inside[0]} {why}"
-            )
-        else:
-            lead = f"{len(group):,} files were" if folder == "." else f"has {len(group):,} files that were"
-            message = f"{lead} not checked ({shown}): each {why}"
-        manifests = tuple(dict.fromkeys(label for gap in group for label in gap.manifests))
-        is_shared = not all(gap.manifests for gap in group)
-        found.append(
-            Finding("uncovered", folder, message, () if is_shared else manifests, remedy=group[0].remedy)
-        )
-    return found
+    for (folder, reason), group in groups.items():
+        message = _group_message(folder, reason, group)
+        warnings.append(Finding("uncovered", folder, message, _group_labels(group), remedy=group[0].remedy))
+    return warnings
+
+
+def _group_message(folder: str, reason: str, group: Sequence[Finding]) -> str:
+    """Describe the gaps in a folder. A message about the root, ".", is a whole sentence."""
+    files = sorted(gap.path.removeprefix(f"{folder}/") for gap in group)
+    if len(files) == 1:
+        if folder == ".":
+            return f"{files[0]} {reason}"
+        return f"has a file that was not checked: {files[0]} {reason}"
+    names = _summarise_names(files)
+    if folder == ".":
+        return f"{len(files):,} files were not checked ({names}): each {reason}"
+    return f"has {len(files):,} files that were not checked ({names}): each {reason}"
+
+
+def _summarise_names(files: Sequence[str]) -> str:
+    """List the first few top-level names among the files."""
+    first_parts = [path.replace("../", "").strip("/").partition("/")[0] for path in files]
+    names = list(dict.fromkeys(first_parts))
+    if len(names) > _SHOWN_NAMES:
+        names = [*names[:_SHOWN_NAMES], "..."]
+    return ", ".join(names)
+
+
+def _group_labels(group: Sequence[Finding]) -> tuple[str, ...]:
+    """Return the manifests that a group concerns, or none if one of its gaps concerns the whole target."""
+    labels: list[str] = []
+    for gap in group:
+        if not gap.manifests:
+            return ()
+        labels += gap.manifests
+    return tuple(dict.fromkeys(labels))

@@ -1,4 +1,4 @@
-"""What is there, and what each path is that no digest speaks for. This is the last look at the tree."""
+"""List a target's tree, and give a status to each path for which no manifest has a digest."""
 
 from collections.abc import Mapping, Set
 from itertools import filterfalse
@@ -6,74 +6,137 @@ from typing import NamedTuple
 
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding
-from kernelsum.core.manifest import SIGNATURE_SUFFIXES
 from kernelsum.settings import Settings
-from kernelsum.targets.target import EXEMPT, UNLISTED, PathStatus, Target
+from kernelsum.targets import exemptions
+from kernelsum.targets.target import UNLISTED, PathStatus, Rule, Target, apply_rules
 from kernelsum.trees.base import Node, Tree
-from kernelsum.trees.folder import real_name
 from kernelsum.verification.catalog import Catalog
 
-_CACHE = PathStatus("cache")
+_BYTECODE_CACHE = PathStatus("cache")
 
 
 class Survey(NamedTuple):
+    """What is in a target's tree."""
+
     nodes: Mapping[str, Node]
+    # What went wrong while the tree was listed.
     faults: tuple[Finding, ...]
+    # The status of each path that has no digest, other than folders and faulty paths.
     standing: Mapping[str, PathStatus]
-    # Where each unlisted link to a folder leads, what lies there, and which links have an empty lock beside.
-    links: Mapping[str, str]
-    behind_links: Mapping[str, Node]
-    link_locks: Mapping[str, str]
-    # An archive has no caches: whatever it holds gets installed.
+    folder_links: exemptions.FolderLinks
+    # An archive has no caches, since all that it holds gets installed.
     has_caches: bool
 
 
-def survey(target: Target, claimed: Catalog, settings: Settings) -> Survey:
-    tree, listed = target.tree, claimed.listed
-    nodes, faults = target.scope.inventory(listed.keys())
-    bare = {path: nodes[path] for path in filterfalse(listed.get, nodes) if nodes[path] is not Node.FOLDER}
-    given = target.scope.statuses({path: node for path, node in bare.items() if node is not Node.FAULTY})
-    standing = {path: given.get(path, UNLISTED) for path, node in bare.items() if node is not Node.FAULTY}
-    files = {path for path in standing if bare[path] is Node.FILE}
-    own = {path for placed in target.outermost for path in placed.own_files()} | _given_files(tree, settings)
-    standing |= dict.fromkeys(own & files, EXEMPT)
-    links = {
-        path: folder
-        for path, node in bare.items()
-        if node is Node.FOLDER_LINK and path not in listed and _is_undecided(standing[path])
-        # A folder that ends in "." is the tree's root or lies above it, and so holds the link itself.
-        if (folder := tree.resolve(path)) and not folder.endswith(".")
-    }
-    behind_links = tree.list(set(links.values()), deep=True).nodes if links else {}
+def survey(target: Target, catalog: Catalog, settings: Settings) -> Survey:
+    """List the target, and apply the rules to the paths that have no digest.
+
+    The rules that all targets share come before the target's own. Some of the shared rules apply only to
+    paths that the target would report, so the target's answers are worked out first.
+    """
+    tree = target.tree
+    listed = catalog.listed.keys()
+    nodes, faults = target.scope.inventory(listed)
+    undigested = _without_digest(nodes, catalog)
+    scope_statuses = target.scope.statuses(undigested)
+
+    manifest_files = exemptions.ManifestsAndSignatures(target, settings)
+    shared_rules: tuple[Rule, ...]
     if tree.container:
-        return Survey(nodes, faults, standing, links, behind_links, {}, has_caches=False)
-    locks = tree.status(path for path in files if paths.locked_by(path) and _is_undecided(standing[path]))
-    locked = {path: paths.locked_by(path) or "" for path, status in locks.items() if not status.size}
-    standing |= {path: EXEMPT for path, name in locked.items() if name in listed or name in own}
-    standing |= dict.fromkeys(files & {".git"}, EXEMPT)
-    standing |= {path: cache for path in files if (cache := _as_cache(path, standing[path], listed.keys()))}
-    link_locks = {path: name for path, name in locked.items() if name in links}
-    return Survey(nodes, faults, standing, links, behind_links, link_locks, has_caches=True)
-
-
-def _is_undecided(standing: PathStatus) -> bool:
-    return standing == UNLISTED or (standing.kind == "uncovered" and not standing.allowed_reason)
-
-
-def _as_cache(path: str, standing: PathStatus, listed: Set[str]) -> PathStatus | None:
-    """Caches need no listing. Python's are checked against their sources, and other tools' cannot be."""
-    if source := paths.source_of_cache(path):
-        return _CACHE if standing == UNLISTED or source in listed or path in listed else None
-    if _is_undecided(standing) and (tool := paths.tool_of_cache(path)):
-        return PathStatus(
-            "uncovered", f"is a cache of {tool}, which cannot be checked and is safe to delete", "."
+        # All that an archive holds gets installed, so nothing in it counts as a lock or a cache.
+        empty_locks = {}
+        shared_rules = (manifest_files,)
+    else:
+        empty_locks = exemptions.find_empty_locks(tree, undigested, scope_statuses)
+        shared_rules = (
+            _CachesOfListedSources(listed),
+            manifest_files,
+            exemptions.git_pointer_file,
+            exemptions.EmptyLocks(empty_locks, listed, manifest_files.paths),
+            _UnlistedCaches(scope_statuses),
         )
-    return None
+    decided = apply_rules(shared_rules, undigested)
+    statuses = {path: decided.get(path, scope_status) for path, scope_status in scope_statuses.items()}
+
+    folder_links = _find_folder_links(tree, undigested, statuses, listed, empty_locks)
+    return Survey(nodes, faults, statuses, folder_links, has_caches=not tree.container)
 
 
-def _given_files(tree: Tree, settings: Settings) -> set[str]:
-    """The manifest and the signature that the user gave, if they happen to lie in the tree."""
-    locations = [settings.signature] if isinstance(settings.signature, str) else []
-    if settings.manifest:
-        locations += [settings.manifest + suffix for suffix in ("", *SIGNATURE_SUFFIXES)]
-    return {paths.seen_from(tree.real(""), real_name(location)) for location in locations if not tree.store}
+def _without_digest(nodes: Mapping[str, Node], catalog: Catalog) -> dict[str, Node]:
+    """Return the nodes that need a status. A folder needs none, and a faulty path has its finding."""
+    undigested: dict[str, Node] = {}
+    # `listed` maps a path to its algorithms, which are empty if the path is listed without a digest.
+    for path in filterfalse(catalog.listed.get, nodes):
+        node = nodes[path]
+        if node is not Node.FOLDER and node is not Node.FAULTY:
+            undigested[path] = node
+    return undigested
+
+
+class _CachesOfListedSources:
+    """Sends a bytecode cache to the bytecode check, if a manifest lists the cache or its source."""
+
+    def __init__(self, listed: Set[str]) -> None:
+        self._listed = listed
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        answers = {}
+        for path in _files_in_cache_folders(nodes):
+            source = paths.source_of_cache(path)
+            if source and (source in self._listed or path in self._listed):
+                answers[path] = _BYTECODE_CACHE
+        return answers
+
+
+class _UnlistedCaches:
+    """Recognises the caches among the files that the target would report.
+
+    Python's caches go to the bytecode check. The caches of other tools cannot be checked.
+    """
+
+    def __init__(self, scope_statuses: Mapping[str, PathStatus]) -> None:
+        self._scope_statuses = scope_statuses
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        answers = {}
+        for path in _files_in_cache_folders(nodes):
+            scope_status = self._scope_statuses[path]
+            if not scope_status.fails_if_anchored:
+                continue
+            if paths.source_of_cache(path):
+                if scope_status == UNLISTED:
+                    answers[path] = _BYTECODE_CACHE
+                continue
+            tool = paths.tool_of_cache(path)
+            if tool:
+                message = f"is a cache of {tool}, which cannot be checked and is safe to delete"
+                answers[path] = PathStatus("uncovered", message, group=".")
+        return answers
+
+
+def _files_in_cache_folders(nodes: Mapping[str, Node]) -> list[str]:
+    """Return the regular files that may be caches. This is much faster than matching every path."""
+    return [path for path, node in nodes.items() if paths.CACHE_FOLDER in path and node is Node.FILE]
+
+
+def _find_folder_links(
+    tree: Tree,
+    nodes: Mapping[str, Node],
+    statuses: Mapping[str, PathStatus],
+    listed: Set[str],
+    empty_locks: Mapping[str, str],
+) -> exemptions.FolderLinks:
+    """Find the unlisted links to folders of the tree, and list what lies behind the links."""
+    destinations = {}
+    for path, node in nodes.items():
+        if node is not Node.FOLDER_LINK or path in listed or not statuses[path].fails_if_anchored:
+            continue
+        folder = tree.resolve(path)
+        # A folder that ends in "." is the tree's root or lies above it, and so holds the link itself.
+        if folder and not folder.endswith("."):
+            destinations[path] = folder
+    if not destinations:
+        return exemptions.FolderLinks({}, {}, {})
+    contents = tree.list(set(destinations.values()), deep=True).nodes
+    locks = {lock: locked for lock, locked in empty_locks.items() if locked in destinations}
+    return exemptions.FolderLinks(destinations, contents, locks)
