@@ -236,3 +236,18 @@ def test_the_commands_for_conda(tmp_path, marker, first):
         url="https://example.invalid/z.conda",
     )
     assert kernelsum.verify(put(tmp_path, {"libz": "2"})).repairs[0].commands[0].startswith(first)
+
+
+def test_a_launcher_that_only_calls_its_entry_point_outranks_a_seeded_name(tmp_path):
+    declared = {f"{INFO}/entry_points.txt": b"[console_scripts]\npip = relu:main\n"}
+    put(tmp_path, {"bin/pip": LAUNCHER})
+    install(tmp_path, declared, bare=["../../../bin/pip"], maker="virtualenv = 20\n")
+    assert kernelsum.verify(tmp_path, strict=True).ok
+    put(tmp_path, {"bin/pip": LAUNCHER + "import os\n"})
+    assert "virtualenv seeds" in only(kernelsum.verify(tmp_path), "uncovered").message
+
+
+def test_a_path_outside_the_target_gets_no_status_from_an_exemption(tmp_path):
+    put(install(tmp_path, maker="uv = 0.9\n"), {"_virtualenv.py": "import os"})
+    assert found(kernelsum.verify(env=tmp_path), "warning") == ["uncovered _virtualenv.py"]
+    assert kernelsum.verify(env=tmp_path, dist="relu", strict=True).ok

@@ -1,35 +1,60 @@
-"""What an environment's maker and its installers leave without a digest, by exact name and place.
+"""Every rule that lets a file of an environment pass without a digest, and every folder that is skipped.
 
-Each entry here is a hole, so one that could hold code is also held to its content.
+Each of them is a hole, so it names files by exact name and place, and a file that could hold code must
+also have known content. `scope.make_scope` gives the order of the rules.
 """
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
+from functools import cached_property
 
 from kernelsum.core import digests, limits, paths
-from kernelsum.formats import record
-from kernelsum.targets.environments.site import Site
-from kernelsum.targets.target import EXEMPT, PathStatus
+from kernelsum.core.manifest import FileDigest
+from kernelsum.formats import conda, record
+from kernelsum.formats.text import encode_text
+from kernelsum.targets.environments.site import Distribution, Site
+from kernelsum.targets.environments.undigested import UndigestedRows
+from kernelsum.targets.manifests import PlacedManifest
+from kernelsum.targets.target import BOOKKEEPING, EXEMPT, PROVEN, PathStatus
 from kernelsum.trees.base import Node
 
-# As seen from the prefix. None of it is on Python's path, and the interpreter is not ours to prove.
+# The operating system's own folders in the unpacked root of an image.
+SKIPPED_IN_AN_IMAGE = frozenset(("proc", "sys", "dev"))
+# Where a conda installation keeps its downloads and its other environments.
+_CONDA_STORES = ("pkgs", "envs")
+
+# Paths as seen from the prefix. None is on Python's path, and the interpreter is not ours to prove.
 _SCAFFOLDING = re.compile(
-    r"pyvenv\.cfg|\.gitignore|\.lock|\.project|CACHEDIR\.TAG|\.nonadmin|\.messages\.txt"
-    r"|(?:bin|Scripts)/(?:(?:python|pypy|\U0001d70bthon)[\d.]*[tw]?(?:\.exe)?|pydoc\.bat|activate_this\.py"
-    r"|(?:[Aa]|dea)ctivate(?:\.(?:bat|csh|fish|nu|ps1|xsh))?)"
-    r"|conda-meta/(?:history|state|created_at|pinned|frozen|pixi|pixi_env_prefix|\.pixi-environment-fingerprint)"
+    r"""
+    pyvenv\.cfg | \.gitignore | \.lock | \.project | CACHEDIR\.TAG | \.nonadmin | \.messages\.txt
+    | (?:bin|Scripts)/ (?:
+        (?:python|pypy|\U0001d70bthon) [\d.]* [tw]? (?:\.exe)?
+        | pydoc\.bat
+        | activate_this\.py
+        | (?:[Aa]|dea)ctivate (?:\.(?:bat|csh|fish|nu|ps1|xsh))?
+    )
+    | conda-meta/ (?:
+        history | state | created_at | pinned | frozen
+        | pixi | pixi_env_prefix | \.pixi-environment-fingerprint
+    )
+    """,
+    re.VERBOSE,
 )
-_SEEDS = "(?:pip|setuptools|wheel)"
-_SEED_MARKER = re.compile(rf"{_SEEDS}-[\d.]+\.virtualenv")
-_SEED_LAUNCHERS = re.compile(r"(?:pip|wheel|easy_install)(?:-?3(?:\.\d+)?)?(?:\.exe)?")
-# What an installer adds to a dist-info folder, and what each such file may hold. None is a JSON object.
-_BOOKKEEPING = {
+# virtualenv "seeds" a new environment with these distributions, and leaves an empty marker for each.
+_SEED_MARKER = re.compile(r"(?:pip|setuptools|wheel)-[\d.]+\.virtualenv")
+_SEED_LAUNCHER = re.compile(r"(?:pip|wheel|easy_install)(?:-?3(?:\.\d+)?)?(?:\.exe)?")
+
+# The files that an installer adds to a dist-info: text of a fixed shape, or a JSON object.
+_TEXT_NOTES = {
     "INSTALLER": re.compile(rb"[\w .+-]{1,64}\r?\n?"),
     "REQUESTED": re.compile(b""),
     "REFER_TO": re.compile(rb"[^\0\n]{1,4096}"),
-    **dict.fromkeys(("direct_url.json", "uv_cache.json", "uv_build.json")),
 }
+_JSON_NOTES = ("direct_url.json", "uv_cache.json", "uv_build.json")
+_NOTES = frozenset((*_TEXT_NOTES, *_JSON_NOTES))
+
+_AT_TOP_OF_SITE = ("_virtualenv.py", "_virtualenv.pth", ".lock", "README.txt")
 _HOOK_LINE = re.compile(rb"import _virtualenv\r?\n?")
 # The sha256 of each _virtualenv.py that uv 0.4 to 0.11 and virtualenv 20.16 to 21.5 write.
 _KNOWN_HOOKS = {
@@ -43,71 +68,225 @@ _KNOWN_HOOKS = {
     "e8c426ce260f866254ff35cefedc8b3efbd6d1446d99d7a4cdeb0095f98a8b8f",
     "460589e83387d4dfe5fd84d41c5f6979599f5cd080983d73c832549161c80435",
 }
-_AT_THE_TOP = ("_virtualenv.py", "_virtualenv.pth", ".lock", "README.txt")
+
+_UNUSABLE_LINK = "is a link for which conda records no usable digest"
 
 
-def standings(site: Site, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
-    found = {path: standing for path, node in nodes.items() if (standing := _by_place(site, path, node))}
-    to_read = [
-        path
-        for path, node in nodes.items()
-        if node is Node.FILE
-        and (path in _AT_THE_TOP or _SEED_MARKER.fullmatch(path) or _is_bookkeeping(path))
-    ]
-    for path, data in site.tree.read(to_read, limits.SIGNATURE_BYTES):
-        if isinstance(data, bytes) and (standing := _by_content(site, path, data)):
-            found[path] = standing
-    return found
+class CondaLinks:
+    """The rule for conda's links, for which it records the digest of whatever they once led to."""
 
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._statuses: dict[str, PathStatus] = {}
 
-def _by_place(site: Site, path: str, node: Node) -> PathStatus | None:
-    scheme = site.scheme
-    if scheme.has_site and not path.startswith("../"):
+    def take_over(self, placed: PlacedManifest) -> PlacedManifest:
+        """Decide a manifest's links that cannot be hashed as files, and return it without their digests."""
+        if not placed.manifest.links:
+            return placed
+        links = set(map(self._site.scheme.from_prefix, placed.manifest.links))
+        statuses = {}
+        for entry in placed.files:
+            if entry.path in links:
+                status = self._status_of(entry)
+                if status:
+                    statuses[entry.path] = status
+        self._statuses.update(statuses)
+        files = [FileDigest(row.path, None, None) if row.path in statuses else row for row in placed.files]
+        return placed._replace(files=files)
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        return {path: status for path, status in self._statuses.items() if path in nodes}
+
+    def _status_of(self, link: FileDigest) -> PathStatus | None:
+        """Return the status of a link, or None if it is to be checked like any other file."""
+        site = self._site
+        text = site.tree.link_text(link.path)
+        if text is None:
+            return None
+        # pixi records the digest of the link's own text.
+        if link.digest == digests.compute("sha256", encode_text(text)):
+            return PROVEN
+        destination = site.tree.resolve(link.path)
+        if destination is None:
+            return None
+        if destination in site.owned:
+            if link.digest and site.owned[destination] == link.digest:
+                return None
+            return PathStatus("uncovered", _UNUSABLE_LINK)
+        never_led_to_a_file = link.digest is None or link.digest in digests.EMPTY
+        if never_led_to_a_file and site.tree.node(destination) in (Node.FOLDER, None):
+            return PathStatus("uncovered", _UNUSABLE_LINK, allowed_reason="conda-link")
         return None
-    name = scheme.in_prefix(path)
-    if node is Node.FOLDER_LINK:
-        return (
-            EXEMPT if name == "lib64" and site.tree.real(path) == f"{scheme.prefix.rstrip('/')}/lib" else None
-        )
-    if node in (Node.FILE, Node.BROKEN_LINK) and _SCAFFOLDING.fullmatch(name):
-        return EXEMPT
-    is_launcher = paths.parent(path) == scheme.scripts and _SEED_LAUNCHERS.fullmatch(paths.base_name(path))
-    if is_launcher and node is Node.FILE and "virtualenv" in scheme.configuration:
-        return PathStatus("uncovered", "is a launcher that virtualenv seeds without a digest")
-    return None
 
 
-def _is_bookkeeping(path: str) -> bool:
-    info, _, name = path.partition("/")
-    return name in _BOOKKEEPING and info.endswith(record.FOLDER_SUFFIX)
+class RecordsAndSignatures:
+    """The rule that exempts the records themselves and their signatures, which a record cannot list."""
+
+    def __init__(self, site: Site, distributions: Sequence[Distribution]) -> None:
+        self._site = site
+        self._distributions = distributions
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        return {path: EXEMPT for path in self._paths if nodes.get(path) is Node.FILE}
+
+    @cached_property
+    def _paths(self) -> set[str]:
+        record_files: set[str] = set()
+        for placed in self._site.conda_records:
+            record_files.update(placed.own_files())
+        for distribution in self._distributions:
+            if distribution.record:
+                record_files.update(distribution.record.own_files())
+        return record_files
 
 
-def _by_content(site: Site, path: str, data: bytes) -> PathStatus | None:
-    maker = min(site.scheme.configuration.keys() & {"uv", "virtualenv"}, default=None)
-    if _is_bookkeeping(path):
-        shape = _BOOKKEEPING[paths.base_name(path)]
-        return EXEMPT if (shape.fullmatch(data) if shape else _is_json_object(data)) else None
-    if path == "_virtualenv.pth":
-        return EXEMPT if maker and _HOOK_LINE.fullmatch(data) else None
-    if path == "_virtualenv.py" and maker:
-        is_known = digests.compute("sha256", data.replace(b"\r\n", b"\n")).hex() in _KNOWN_HOOKS
-        return (
-            EXEMPT
-            if is_known
-            else PathStatus("uncovered", f"is a start-up hook, but none that {maker} is known to write")
-        )
-    if path == "README.txt":
-        is_pythons = site.tree.node("../os.py") is Node.FILE
-        return (
-            PathStatus("uncovered", "is the note that Python itself puts in site-packages")
-            if is_pythons
-            else None
-        )
-    return EXEMPT if not data and (path == ".lock" or maker == "virtualenv") else None
+class ProvenLaunchers:
+    """The rule that proves a launcher without a digest, if it only calls its declared entry point."""
+
+    def __init__(self, rows: UndigestedRows) -> None:
+        self._rows = rows
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        entry_points = self._rows.launchers_among(nodes)
+        if not entry_points:
+            return {}
+        from kernelsum.targets.environments import launchers
+
+        return {
+            path: PROVEN
+            for path, data in self._rows.site.tree.read(entry_points, launchers.MAX_BYTES)
+            if isinstance(data, bytes) and launchers.only_calls(data, entry_points[path])
+        }
 
 
-def _is_json_object(data: bytes) -> bool:
+class KnownContent:
+    """The rule for files that tools leave in site-packages. Each must hold what its tool writes."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        candidates = [path for path, node in nodes.items() if node is Node.FILE and _has_known_name(path)]
+        statuses = {}
+        for path, data in self._site.tree.read(candidates, limits.SIGNATURE_BYTES):
+            if isinstance(data, bytes):
+                status = self._status_of(path, data)
+                if status:
+                    statuses[path] = status
+        return statuses
+
+    def _status_of(self, path: str, data: bytes) -> PathStatus | None:
+        if _is_installer_note(path):
+            return _exempt_if(_is_well_formed_note(paths.base_name(path), data))
+        if path == ".lock":
+            return _exempt_if(not data)
+        if path == "README.txt":
+            return self._status_of_readme()
+        creator = self._creator()
+        if creator is None:
+            return None
+        if path == "_virtualenv.pth":
+            return _exempt_if(_HOOK_LINE.fullmatch(data) is not None)
+        if path == "_virtualenv.py":
+            return _status_of_hook(data, creator)
+        # Only a seed's marker is left.
+        return _exempt_if(creator == "virtualenv" and not data)
+
+    def _creator(self) -> str | None:
+        """Return the tool that made the environment, if it is one that installs a start-up hook."""
+        for tool in ("uv", "virtualenv"):
+            if tool in self._site.scheme.configuration:
+                return tool
+        return None
+
+    def _status_of_readme(self) -> PathStatus | None:
+        is_in_standard_library = self._site.tree.node("../os.py") is Node.FILE
+        if is_in_standard_library:
+            return PathStatus("uncovered", "is the note that Python itself puts in site-packages")
+        return None
+
+
+class Scaffolding:
+    """The rule for what the tool that made an environment leaves in the prefix, outside site-packages."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        statuses = {}
+        for path, node in nodes.items():
+            if not self._site.scheme.is_in_site(path):
+                status = self._status_of(path, node)
+                if status:
+                    statuses[path] = status
+        return statuses
+
+    def _status_of(self, path: str, node: Node) -> PathStatus | None:
+        scheme = self._site.scheme
+        name = scheme.relative_to_prefix(path)
+        if node is Node.FOLDER_LINK:
+            lib = f"{scheme.prefix.rstrip('/')}/lib"
+            return _exempt_if(name == "lib64" and self._site.tree.real(path) == lib)
+        if node in (Node.FILE, Node.BROKEN_LINK) and _SCAFFOLDING.fullmatch(name):
+            return EXEMPT
+        is_script = node is Node.FILE and paths.parent(path) == scheme.scripts
+        if (
+            is_script
+            and _SEED_LAUNCHER.fullmatch(paths.base_name(path))
+            and "virtualenv" in scheme.configuration
+        ):
+            return PathStatus("uncovered", "is a launcher that virtualenv seeds without a digest")
+        return None
+
+
+def _exempt_if(condition: bool) -> PathStatus | None:
+    return EXEMPT if condition else None
+
+
+def _has_known_name(path: str) -> bool:
+    return path in _AT_TOP_OF_SITE or _SEED_MARKER.fullmatch(path) is not None or _is_installer_note(path)
+
+
+def _is_installer_note(path: str) -> bool:
+    folder, _, name = path.partition("/")
+    return name in _NOTES and folder.endswith(record.FOLDER_SUFFIX)
+
+
+def _is_well_formed_note(name: str, data: bytes) -> bool:
+    if name in _TEXT_NOTES:
+        return _TEXT_NOTES[name].fullmatch(data) is not None
     try:
         return isinstance(json.loads(data), dict)
     except (ValueError, RecursionError):
         return False
+
+
+def _status_of_hook(data: bytes, creator: str) -> PathStatus:
+    digest = digests.compute("sha256", data.replace(b"\r\n", b"\n"))
+    if digest.hex() in _KNOWN_HOOKS:
+        return EXEMPT
+    return PathStatus("uncovered", f"is a start-up hook, but none that {creator} is known to write")
+
+
+def skipped_in_site() -> set[str]:
+    """Return the folders of a site-packages that are not looked through: those of git and huggingface_hub."""
+    return set(BOOKKEEPING)
+
+
+def skipped_in_prefix(site: Site) -> set[str]:
+    """Return the folders of a prefix that are not looked through. The scope reports conda's stores."""
+    bookkeeping = {paths.join(site.scheme.to_prefix, name) for name in BOOKKEEPING}
+    return bookkeeping | conda_stores(site)
+
+
+def conda_stores(site: Site) -> Set[str]:
+    """Return the folders for conda's downloads and other environments, if conda manages the prefix."""
+    if not site.conda_records:
+        return set()
+    return {paths.join(site.scheme.to_prefix, name) for name in _CONDA_STORES}
+
+
+def is_conda_download(folder: str, nodes: Mapping[str, Node]) -> bool:
+    """Tell whether a folder of an image lies in conda's downloads, whose records are not meant to match."""
+    prefix, separator, _ = folder.partition("/pkgs/")
+    return bool(separator) and f"{prefix}/{conda.META_FOLDER}" in nodes

@@ -1,22 +1,48 @@
-"""The launchers and first lines that installers write, and that a wheel therefore has no digest for."""
+"""Recognise the launchers and `#!` lines that installers write, for which a wheel has no digest.
+
+A launcher is the small script that an installer generates for an entry point.
+"""
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from kernelsum import formats
 
 ENTRY_POINTS = "entry_points.txt"
-# No launcher or first line is longer.
-LONGEST = 8192
+# No launcher or `#!` line is longer.
+MAX_BYTES = 8192
 
 _PYTHON = rb"(?:python|pypy)[\d.]*[tw]?(?:\.exe)?"
-# What installers put in place of `#!python`: the interpreter, or a fixed shell line that runs it.
+# What installers put in place of `#!python`.
 _SHEBANG = re.compile(
-    rb"#!/bin/sh\n'''exec' (?:\"\$\(dirname -- \"\$\(realpath -- \"\$0\"\)\"\)\"/)?"
-    rb"(?:'[^'\r\n]*" + _PYTHON + rb"'|\"[^\"$`\\\r\n]*" + _PYTHON + rb"\"|[\w./+-]*" + _PYTHON + rb")"
-    rb" \"\$0\" \"\$@\"\n' '''\n"
-    rb"|#!(?:/usr/bin/env |\"?(?:[^\s]| (?![-/]))*[/\\])" + _PYTHON + rb"\"?(?P<flags> [^\r\n]*\r?|\r?)\n"
+    rb"""
+    # Fixed shell lines that run the interpreter, for a path that a `#!` line cannot hold.
+    \#!/bin/sh\n
+    '''exec'[ ]
+    # In a relocatable environment, the path starts at the script's own folder.
+    (?: "\$\(dirname[ ]--[ ]"\$\(realpath[ ]--[ ]"\$0"\)"\)"/ )?
+    # The path is quoted or plain, and has nothing that the shell would expand.
+    (?: ' [^'\r\n]* PYTHON '
+      | " [^"$`\\\r\n]* PYTHON "
+      | [\w./+-]* PYTHON
+    )
+    [ ]"\$0"[ ]"\$@"\n
+    '[ ]'''\n
+
+    # Or the interpreter itself. Its path may hold a space, but none that starts an option or another path.
+    | \#!
+    (?: /usr/bin/env[ ]
+      | "? (?: [^\s] | [ ](?![-/]) )* [/\\]
+    )
+    PYTHON "?
+    (?P<flags> [ ][^\r\n]*\r? | \r? ) \n
+    """.replace(b"PYTHON", _PYTHON),
+    re.VERBOSE,
 )
+# Python would take this for the script's encoding, which could give the rest another meaning.
+_ENCODING_DECLARATION = re.compile(rb"coding[:=]")
+
 # The ways in which installers drop Windows's endings from the program's name.
 _NAME_FIXES = (
     "",
@@ -27,72 +53,131 @@ _NAME_FIXES = (
     "    if sys.argv[0].endswith('-script.pyw'):\n        sys.argv[0] = sys.argv[0][:-11]\n"
     "    elif sys.argv[0].endswith('.exe'):\n        sys.argv[0] = sys.argv[0][:-4]\n",
 )
-_BODY = re.compile(
-    r"(?:# -\*- coding: utf-8 -\*-\n)?(?P<re>import re\n)?import sys\n\n?(?P<above>from .+\n\n?)?"
-    r"if __name__ == '__main__':\n(?P<inside>    from .+\n)?"
-    rf"(?P<fix>{'|'.join(map(re.escape, _NAME_FIXES))})    sys\.exit\((?P<call>[\w.]+)\(\)\)\n"
+_ANY_NAME_FIX = "|".join(map(re.escape, _NAME_FIXES))
+# A launcher after its `#!` line, with all quotes made single.
+_LAUNCHER_BODY = re.compile(
+    rf"""
+    (?: \#[ ]-\*-[ ]coding:[ ]utf-8[ ]-\*-\n )?
+    (?P<import_re> import[ ]re\n )?
+    import[ ]sys\n \n?
+    (?P<import_above> from[ ].+\n \n? )?
+    if[ ]__name__[ ]==[ ]'__main__':\n
+    (?P<import_inside> [ ][ ][ ][ ] from[ ].+\n )?
+    (?P<name_fix> {_ANY_NAME_FIX} )
+    [ ][ ][ ][ ] sys\.exit\( (?P<function> [\w.]+ ) \(\) \)\n
+    """,
+    re.VERBOSE,
 )
-# pip gives itself one more launcher for the Python version, in place of any that its wheel declares.
-_VERSIONED = re.compile(r"(pip|wheel|easy_install)-?\d+(?:\.\d+)?")
-
-# For each launcher's name, the module and the object that it calls.
-EntryPoints = Mapping[str, tuple[str, str]]
+# pip gives these one more launcher for the Python version, in place of any that their wheels declare.
+_VERSIONED_NAME = re.compile(r"(?P<plain_name>pip|wheel|easy_install)-?\d+(?:\.\d+)?")
 
 
-def declared(data: bytes) -> EntryPoints:
+class EntryPoint(NamedTuple):
+    """What a launcher calls."""
+
+    module: str
+    # This may be dotted, as in `App.run`.
+    function: str
+
+    @property
+    def import_statement(self) -> str:
+        return f"from {self.module} import {self.function.partition('.')[0]}"
+
+
+# The entry points of a distribution, by the name of their launcher.
+EntryPoints = Mapping[str, EntryPoint]
+
+
+def parse_entry_points(data: bytes) -> EntryPoints:
+    """Return the scripts that an entry_points.txt declares. A damaged file declares none."""
     import configparser
 
     parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
+    # Keep the case of names.
     parser.optionxform = str  # type: ignore[assignment, method-assign]
+    lines = [line.strip() for line in formats.text_of(data).splitlines()]
     try:
-        parser.read_string("\n".join(map(str.strip, formats.text_of(data).splitlines())))
+        parser.read_string("\n".join(lines))
     except configparser.Error:
         return {}
-    return {
-        name: (found[1], found[2])
-        for section in filter(parser.has_section, ("console_scripts", "gui_scripts"))
-        for name, value in parser[section].items()
-        if (found := re.match(r"([\w.-]+)\s*:\s*([\w.]+)", value))
-    }
+    entry_points = {}
+    for section in ("console_scripts", "gui_scripts"):
+        if not parser.has_section(section):
+            continue
+        for name, value in parser[section].items():
+            reference = re.match(r"(?P<module>[\w.-]+)\s*:\s*(?P<function>[\w.]+)", value)
+            if reference:
+                entry_points[name] = EntryPoint(reference["module"], reference["function"])
+    return entry_points
 
 
 def is_optional(name: str) -> bool:
-    return _VERSIONED.fullmatch(name) is not None
+    """Tell whether an installer may leave out a declared launcher, because it names a Python version."""
+    return _VERSIONED_NAME.fullmatch(name) is not None
 
 
-def entry_point_of(file_name: str, entry_points: EntryPoints) -> tuple[str, str] | None:
+def entry_point_of(file_name: str, entry_points: EntryPoints) -> EntryPoint | None:
+    """Return the entry point whose launcher has this file name, if there is one."""
     name = re.sub(r"\.exe$|-script\.pyw?$", "", file_name)
-    versioned = _VERSIONED.fullmatch(name)
-    return entry_points.get(name) or (entry_points.get(versioned[1]) if versioned else None)
+    if name in entry_points:
+        return entry_points[name]
+    versioned = _VERSIONED_NAME.fullmatch(name)
+    if versioned:
+        return entry_points.get(versioned["plain_name"])
+    return None
 
 
-def only_calls(data: bytes, entry_point: tuple[str, str]) -> bool:
-    """Whether a launcher does nothing but import and call the entry point."""
-    shebang = _SHEBANG.match(data)
-    if shebang is None or (shebang["flags"] or b"").strip() or re.search(rb"coding[:=]", shebang[0]):
+def only_calls(launcher: bytes, entry_point: EntryPoint) -> bool:
+    """Tell whether a launcher does nothing but import and call the entry point."""
+    shebang = _match_shebang(launcher)
+    if shebang is None or _interpreter_flags(shebang):
         return False
-    found = _BODY.fullmatch(data[shebang.end() :].decode("utf-8", "replace").replace('"', "'"))
-    if found is None or bool(found["re"]) < ("re.sub" in found["fix"]):
+    text = launcher[shebang.end() :].decode("utf-8", "replace")
+    body = _LAUNCHER_BODY.fullmatch(text.replace('"', "'"))
+    if body is None:
         return False
-    module, call = entry_point
-    imported = ((found["above"] or "") + (found["inside"] or "")).strip()
-    return found["call"] == call and imported == f"from {module} import {call.partition('.')[0]}"
+    uses_re = "re.sub" in body["name_fix"]
+    if uses_re and not body["import_re"]:
+        return False
+    imports = (body["import_above"] or "") + (body["import_inside"] or "")
+    return imports.strip() == entry_point.import_statement and body["function"] == entry_point.function
 
 
-def plainest(entry_point: tuple[str, str]) -> bytes:
-    """What is expected in the place of a launcher that does more than it should."""
-    module, call = entry_point
-    lines = (
-        f"from {module} import {call.partition('.')[0]}\nif __name__ == '__main__':\n    sys.exit({call}())"
-    )
-    return f"#!/usr/bin/env python3\nimport sys\n{lines}\n".encode()
+def simplest_launcher(entry_point: EntryPoint) -> bytes:
+    """Return the content to expect in place of a launcher that does more than it should."""
+    return (
+        "#!/usr/bin/env python3\n"
+        "import sys\n"
+        f"{entry_point.import_statement}\n"
+        "if __name__ == '__main__':\n"
+        f"    sys.exit({entry_point.function}())\n"
+    ).encode()
 
 
-def as_installed(script: bytes, head: bytes) -> bytes | None:
-    """A wheel's `#!python` script with the installed first line, if an installer could have written it."""
-    shebang = _SHEBANG.match(head)
-    first_line, _, body = script.partition(b"\n")
-    # Some installers keep the interpreter's flags and some drop them, but none adds any.
-    if shebang is None or (shebang["flags"] or b"").split() not in ([], first_line.split()[1:]):
+def with_installed_shebang(script: bytes, installed_head: bytes) -> bytes | None:
+    """Give a wheel's `#!python` script the `#!` line of the installed file.
+
+    Return None if no installer could have written that line.
+    """
+    shebang = _match_shebang(installed_head)
+    if shebang is None:
         return None
-    return None if re.search(rb"coding[:=]", shebang[0]) else shebang[0] + body
+    first_line, _, body = script.partition(b"\n")
+    shipped_flags = first_line.split()[1:]
+    installed_flags = _interpreter_flags(shebang)
+    # Some installers keep the interpreter's flags and some drop them, but none adds any.
+    if installed_flags and installed_flags != shipped_flags:
+        return None
+    return shebang[0] + body
+
+
+def _match_shebang(script: bytes) -> re.Match[bytes] | None:
+    """Match the start of a script, if it only runs Python and declares no encoding."""
+    shebang = _SHEBANG.match(script)
+    if shebang is None or _ENCODING_DECLARATION.search(shebang[0]):
+        return None
+    return shebang
+
+
+def _interpreter_flags(shebang: re.Match[bytes]) -> list[bytes]:
+    return (shebang["flags"] or b"").split()

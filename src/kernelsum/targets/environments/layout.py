@@ -1,9 +1,11 @@
-"""What shows that a folder is a site-packages, or the prefix of an environment."""
+"""How environments are laid out: what marks a prefix or a site-packages, and how their paths relate.
+
+Every check of a folder imports this module, so it imports little itself.
+"""
 
 import os
 import posixpath
 import re
-import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -19,179 +21,213 @@ INFO_SUFFIXES = (record.FOLDER_SUFFIX, ".egg-info", ".egg-link")
 VENV_FILE = "pyvenv.cfg"
 INSTALLER = "INSTALLER"
 
-
-def is_prefix(tree: Tree, folder: str = "") -> bool:
-    venv, records = paths.join(folder, VENV_FILE), paths.join(folder, conda.META_FOLDER)
-    found = tree.look([venv, records])
-    return found.get(venv) is Node.FILE or found.get(records) in FOLDERS
-
-
-def is_site(tree: Tree) -> bool:
-    if paths.base_name(tree.real("")) in SITE_NAMES:
-        return True
-    infos = [name for name in tree.children("") if name.endswith(record.FOLDER_SUFFIX)]
-    return bool(tree.look(paths.join(info, INSTALLER) for info in infos))
-
-
-def find_installations(tree: Tree, nodes: Mapping[str, Node]) -> tuple[dict[str, str], dict[str, str]]:
-    """The sites and the prefixes among what was listed, each with a file that marks it."""
-    sites, prefixes = {}, {}
-    for path in sorted(
-        [path for path in nodes if path.endswith((*INFO_SUFFIXES, VENV_FILE, conda.META_FOLDER))]
-    ):
-        folder = paths.parent(path)
-        if not path.endswith(INFO_SUFFIXES):
-            if paths.base_name(path) in (VENV_FILE, conda.META_FOLDER) and is_prefix(tree, folder):
-                prefixes[folder] = path
-        elif folder not in sites and (
-            paths.base_name(folder or tree.real("")) in SITE_NAMES or tree.node(paths.join(path, INSTALLER))
-        ):
-            sites[folder] = paths.join(
-                path, "METADATA" if path.endswith(record.FOLDER_SUFFIX) else "PKG-INFO"
-            )
-    return sites, prefixes
-
-
-# Where an environment keeps its packages, and how far their rows may reach.
-
-
-# The last form is a user's site on Windows, such as Python313t or Python313-arm64.
-_BELOW_PREFIX = re.compile(
+_PREFIX_MARKERS = (VENV_FILE, conda.META_FOLDER)
+# The part of a site's path below its prefix. The last form is a user's site on Windows, such as Python313t.
+_SITE_BELOW_PREFIX = re.compile(
     r"/((?:lib\w*/(?:python|pypy)[^/]*|Lib|Python3\d+t?(?:-\w+)?)/(?:site|dist)-packages)$"
 )
 # pip --target writes rows for the home scheme, then moves everything into the one folder.
 _HOME_SCHEME = "../../"
 _CONFIGURATION_BYTES = 1 << 16
+_PRINT_SITE = "import sysconfig; print(sysconfig.get_path('purelib'))"
+_SECONDS_TO_ANSWER = 30
 
 
 class Scheme:
-    """`tree` has its root at site-packages, or at the prefix of an environment that has none."""
+    """The places of one site-packages: its prefix, its scripts, and the paths between them.
+
+    `tree` has its root at site-packages, or at the prefix of an environment that has none. A path is
+    relative to that root unless it is called real, so a file elsewhere in the prefix starts with `../`.
+    """
 
     def __init__(self, folder: Tree, *, has_site: bool = True) -> None:
         self.has_site = has_site
-        self.site = folder.real("")
-        below = _BELOW_PREFIX.search(self.site) if has_site else None
-        self.prefix = (self.site[: below.start()] or "/") if below else self.site
-        folders = [below[1], *paths.ancestors(below[1])] if below else [""]
-        # Each folder from site-packages up to the prefix, as seen from the prefix and from site-packages.
-        self.steps = [(paths.join(folder, ""), "../" * up) for up, folder in enumerate(folders)]
-        self.to_prefix = self.steps[-1][1].rstrip("/")
+        # The real paths of the site and the prefix. They are equal for a folder filled with --target.
+        self.site = self.prefix = folder.real("")
+        folders = [""]
+        below_prefix = _SITE_BELOW_PREFIX.search(self.site) if has_site else None
+        if below_prefix:
+            self.prefix = self.site[: below_prefix.start()] or "/"
+            folders = [below_prefix[1], *paths.ancestors(below_prefix[1])]
+        # Each folder from the site up to the prefix, as seen from the prefix and as seen from the site.
+        self.levels = [(paths.join(name, ""), "../" * height) for height, name in enumerate(folders)]
+        self.to_prefix = "/".join([".."] * (len(folders) - 1))
         self.tree = folder.at("", reach=self.to_prefix)
 
     @cached_property
     def configuration(self) -> Mapping[str, str]:
-        """pyvenv.cfg, where uv and virtualenv leave their names among the keys."""
+        """Read the settings of pyvenv.cfg. uv and virtualenv leave their names among its keys."""
         try:
             data = self.tree.head(paths.join(self.to_prefix, VENV_FILE), _CONFIGURATION_BYTES)
         except OSError:
             return {}
-        return dict(
-            re.findall(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(\S*)", data.decode("utf-8-sig", "replace"), re.M)
-        )
+        text = data.decode("utf-8-sig", "replace")
+        return dict(re.findall(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(\S*)", text, re.M))
 
     @cached_property
     def scripts(self) -> str:
-        """The folder for launchers."""
-        on_windows = [paths.join(self.to_prefix, "Scripts"), *(["../Scripts"] if self.to_prefix else [])]
-        return next(iter(self.tree.look(on_windows)), paths.join(self.to_prefix, "bin"))
+        """Return the folder that holds the launchers."""
+        windows_folders = [paths.join(self.to_prefix, "Scripts")]
+        if self.to_prefix:
+            windows_folders.append("../Scripts")
+        present = self.tree.look(windows_folders)
+        return next(iter(present), paths.join(self.to_prefix, "bin"))
+
+    def is_in_site(self, path: str) -> bool:
+        """Tell whether a path lies in site-packages, and not elsewhere in the prefix."""
+        return self.has_site and not path.startswith("../")
 
     def from_prefix(self, path: str) -> str | None:
-        """The one name, seen from site-packages, of a path that is relative to the prefix."""
-        if not paths.escapes(path):
-            for folder, up in self.steps:
-                if path.startswith(folder):
-                    return up + path[len(folder) :]
+        """Convert a path that is relative to the prefix, or return None if it leaves the prefix.
+
+        The result climbs no higher than it must, so that each file has one name.
+        """
+        if paths.escapes(path):
+            return None
+        for folder, way_up in self.levels:
+            if path.startswith(folder):
+                return way_up + path[len(folder) :]
         return None
 
     def from_real(self, real: str) -> str | None:
+        """Convert a real path, or return None if it lies outside the prefix."""
         prefix = posixpath.join(self.prefix, "")
-        return self.from_prefix(real[len(prefix) :]) if real.startswith(prefix) else None
+        if not real.startswith(prefix):
+            return None
+        return self.from_prefix(real[len(prefix) :])
+
+    def from_record_row(self, row: str) -> str | None:
+        """Return the path of the file that a RECORD row names, or None if it lies outside the prefix."""
+        if not paths.escapes(row):
+            return row
+        if "\0" in row:
+            return None
+        moved = row.removeprefix(_HOME_SCHEME)
+        if not paths.escapes(moved) and self._was_moved(row, moved):
+            return moved
+        return self.from_real(row if paths.is_absolute(row) else self.real_of(row))
 
     def real_of(self, path: str) -> str:
-        """Without following links."""
+        """Make a path absolute, without following links."""
         return posixpath.normpath(posixpath.join(self.site, path))
 
-    def in_prefix(self, path: str) -> str:
-        """A path as seen from the prefix."""
-        return self.real_of(path)[len(posixpath.join(self.prefix, "")) :]
-
-    def from_site(self, path: str) -> str | None:
-        """Where a RECORD row lies, or None if that is outside the prefix."""
-        if not paths.escapes(path):
-            return path
-        if "\0" in path:
-            return None
-        moved = path.removeprefix(_HOME_SCHEME)
-        if not paths.escapes(moved) and self._was_moved(path, moved):
-            return moved
-        return self.from_real(path if paths.is_absolute(path) else self.real_of(path))
+    def relative_to_prefix(self, path: str) -> str:
+        """Return a path as it is seen from the prefix."""
+        prefix = posixpath.join(self.prefix, "")
+        return self.real_of(path)[len(prefix) :]
 
     def _was_moved(self, row: str, moved: str) -> bool:
-        """A --target folder may be named like a prefix's site-packages, as in an AWS Lambda layer."""
+        """Tell whether pip --target moved the file of a row into the site."""
         if not self.to_prefix:
             return True
-        return self.tree.look([moved, row]).keys() == {moved} and not is_prefix(self.tree, self.to_prefix)
+        # A --target folder may be named like a prefix's site-packages, as in an AWS Lambda layer.
+        present = self.tree.look([moved, row])
+        return present.keys() == {moved} and not is_prefix(self.tree, self.to_prefix)
+
+
+def is_prefix(tree: Tree, folder: str = "") -> bool:
+    """Tell whether a folder is the root of a virtual or conda environment."""
+    venv_file = paths.join(folder, VENV_FILE)
+    conda_meta = paths.join(folder, conda.META_FOLDER)
+    present = tree.look([venv_file, conda_meta])
+    return present.get(venv_file) is Node.FILE or present.get(conda_meta) in FOLDERS
+
+
+def is_site(tree: Tree) -> bool:
+    """Tell whether a folder is named like a site-packages, or an installer has put a distribution in it."""
+    if paths.base_name(tree.real("")) in SITE_NAMES:
+        return True
+    dist_infos = [name for name in tree.children("") if name.endswith(record.FOLDER_SUFFIX)]
+    return bool(tree.look(paths.join(dist_info, INSTALLER) for dist_info in dist_infos))
 
 
 def is_where_python_looks(real: str) -> bool:
-    """Whether a folder is named as the site-packages of some prefix."""
-    return _BELOW_PREFIX.search(real) is not None
+    """Tell whether a folder is named as the site-packages of some prefix."""
+    return _SITE_BELOW_PREFIX.search(real) is not None
+
+
+def find_installations(tree: Tree, nodes: Mapping[str, Node]) -> tuple[dict[str, str], dict[str, str]]:
+    """Find the sites and the prefixes in a listing. Map each of them to a file that marks it."""
+    sites: dict[str, str] = {}
+    prefixes: dict[str, str] = {}
+    endings = (*INFO_SUFFIXES, *_PREFIX_MARKERS)
+    markers = [path for path in nodes if path.endswith(endings)]
+    for path in sorted(markers):
+        folder = paths.parent(path)
+        if not path.endswith(INFO_SUFFIXES):
+            if paths.base_name(path) in _PREFIX_MARKERS and is_prefix(tree, folder):
+                prefixes[folder] = path
+        elif folder not in sites and _is_installed(tree, path):
+            metadata = "METADATA" if path.endswith(record.FOLDER_SUFFIX) else "PKG-INFO"
+            sites[folder] = paths.join(path, metadata)
+    return sites, prefixes
+
+
+def _is_installed(tree: Tree, info_path: str) -> bool:
+    """Tell whether a dist-info or egg-info lies in a site-packages, or names its installer."""
+    folder = paths.parent(info_path) or tree.real("")
+    return paths.base_name(folder) in SITE_NAMES or bool(tree.node(paths.join(info_path, INSTALLER)))
 
 
 def schemes_of(folder: Tree) -> list[Scheme]:
-    """One for each real site-packages of a prefix, or one for the folder itself."""
+    """Return a scheme for each site-packages of a prefix, or else one for the folder itself."""
     if folder.node("") not in FOLDERS:
         raise TargetError(
             f"the environment {folder.location} is not a folder; give its prefix or its site-packages"
         )
-    has_prefix = is_prefix(folder)
-    if not has_prefix and is_site(folder):
+    folder_is_prefix = is_prefix(folder)
+    if not folder_is_prefix and is_site(folder):
         return [Scheme(folder)]
-    libraries = [n for n, node in folder.children("").items() if node in FOLDERS and n[:3] in ("lib", "Lib")]
-    inner = [path for path, node in folder.list(libraries, deep=False).nodes.items() if node in FOLDERS]
-    found = folder.look(paths.join(above, name) for above in inner for name in SITE_NAMES)
-    root = posixpath.join(folder.real(""), "")
-    sites = sorted(
-        (folder.real(site) != root + site, site) for site, node in found.items() if node in FOLDERS
-    )
-    return distinct_schemes(folder.at(site) for _, site in sites) or [Scheme(folder, has_site=not has_prefix)]
+    schemes = distinct_schemes(folder.at(site) for site in _sites_below(folder))
+    return schemes or [Scheme(folder, has_site=not folder_is_prefix)]
+
+
+def _sites_below(prefix: Tree) -> list[str]:
+    """Find the site-packages of a prefix. Those behind a link, such as lib64, come last."""
+    children = prefix.children("")
+    libraries = [name for name, node in children.items() if node in FOLDERS and name[:3] in ("lib", "Lib")]
+    candidates: list[str] = []
+    for folder, node in prefix.list(libraries, deep=False).nodes.items():
+        if node in FOLDERS:
+            candidates += [paths.join(folder, name) for name in SITE_NAMES]
+    sites = [path for path, node in prefix.look(candidates).items() if node in FOLDERS]
+    root = posixpath.join(prefix.real(""), "")
+    return sorted(sites, key=lambda site: (prefix.real(site) != root + site, site))
 
 
 def distinct_schemes(sites: Iterable[Tree]) -> list[Scheme]:
+    """Return one scheme for each real folder. Of several names for a folder, the first is kept."""
     schemes: dict[str, Scheme] = {}
     for scheme in map(Scheme, sites):
         schemes.setdefault(scheme.site, scheme)
     return list(schemes.values())
 
 
-# The environment that a command means when it names a distribution and no `--env`.
-
-
-_ASK = "import sysconfig; print(sysconfig.get_path('purelib'))"
-_SECONDS_TO_ANSWER = 30
-
-
 def activated_environment(python: str | None, virtual_env: str | None) -> str | None:
-    """None stands for the running Python, whose whole import path is then known."""
-    folder = _of_interpreter(python) if python else virtual_env
-    return folder if folder and os.path.realpath(folder) != os.path.realpath(sys.prefix) else None
+    """Return the environment that a command means when it names a distribution and no `--env`.
+
+    None stands for the running Python, whose whole import path is then known.
+    """
+    folder = _environment_of_interpreter(python) if python else virtual_env
+    if not folder or os.path.realpath(folder) == os.path.realpath(sys.prefix):
+        return None
+    return folder
 
 
-def _of_interpreter(python: str) -> str:
+def _environment_of_interpreter(python: str) -> str:
+    """Return the prefix around an interpreter, or else ask the interpreter for its site-packages."""
+    import shutil
     import subprocess
 
-    scripts = os.path.dirname(os.path.abspath(shutil.which(python) or python))
+    executable = os.path.abspath(shutil.which(python) or python)
+    scripts = os.path.dirname(executable)
     for folder in (scripts, os.path.dirname(scripts)):
         if is_prefix(FolderTree(folder)):
             return folder
+    # -S keeps the interpreter from running the .pth files of what is about to be checked.
+    command = [python, "-I", "-S", "-B", "-c", _PRINT_SITE]
     try:
-        # -S keeps it from running the .pth files of what is about to be checked.
-        answer = subprocess.run(
-            [python, "-I", "-S", "-B", "-c", _ASK],
-            capture_output=True,
-            check=True,
-            timeout=_SECONDS_TO_ANSWER,
-        )
+        answer = subprocess.run(command, capture_output=True, check=True, timeout=_SECONDS_TO_ANSWER)
     except (OSError, subprocess.SubprocessError):
         raise UsageError(f"--python {python} did not say where its packages are; give --env") from None
     return os.fsdecode(answer.stdout).strip()

@@ -1,16 +1,16 @@
-"""The commands that reinstall damaged distributions, for the installer that made them."""
+"""Write the commands that reinstall damaged distributions, for the installer that put them there."""
 
 import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from kernelsum import formats
 from kernelsum.core import paths, shell
-from kernelsum.core.shell import Remedy
+from kernelsum.core.shell import Command, Remedy
 from kernelsum.formats import conda
 from kernelsum.formats.json_document import text_at
 from kernelsum.targets.environments import layout
@@ -18,124 +18,188 @@ from kernelsum.targets.environments.site import Distribution, Site
 from kernelsum.targets.target import DamageByPackage
 
 _REINSTALL = "Reinstall what is damaged, with any index options that you first used."
-_MOVED = "Reinstall these scripts. If the environment was moved, that also writes their #! line anew."
+_REINSTALL_SCRIPTS = (
+    "Reinstall these scripts. If the environment was moved, that also writes their #! line anew."
+)
+# The target wrote its URLs, so a command takes only one that cannot be read as an option.
 _SAFE_URL = re.compile(r"(?:\w+\+)?(?:https?|ssh|file)://[^\s`]+")
+_MAMBA_IN_HISTORY = re.compile(rb"# cmd: \S*?((?:micro)?mamba)(?:\.exe)? ")
 _HEAD_BYTES = 4096
 
-
-def repairs(site: Site, chosen: Sequence[Distribution], damage: DamageByPackage) -> list[Remedy]:
-    damaged = [each for each in chosen if each.reference_manifest and each.reference_manifest.label in damage]
-    if site.tree.locate("") is None:
-        return [Remedy("Build the image again, without the step that changed these files.", ())]
-    read = site.tree.read([f"{each.info}/{layout.INSTALLER}" for each in damaged], _HEAD_BYTES)
-    by_uv = {
-        paths.parent(path) for path, data in read if isinstance(data, bytes) and data.split()[:1] == [b"uv"]
-    }
-    groups = defaultdict(list)
-    for each in damaged:
-        if each.is_conda or each.requirement:
-            groups[_conda if each.is_conda else _uv if each.info in by_uv else _pip].append(each)
-    advice = _MOVED if _are_scripts(site, damage) else _REINSTALL
-    return [Remedy(advice, commands(site, group)) for commands, group in groups.items()]
+# A function that writes one installer's commands for some distributions.
+_CommandWriter = Callable[[Site, Sequence[Distribution]], tuple[Command, ...]]
 
 
-def _python(site: Site) -> str | None:
-    """None for a folder that was filled with --target."""
-    scheme = site.scheme
-    names = [f"{scheme.scripts}/{name}" for name in ("python", "python3", "python.exe")]
-    found = next(iter(site.tree.look([*names, paths.join(scheme.to_prefix, "python.exe")])), names[0])
-    is_environment = scheme.to_prefix and (
-        site.tree.node(found) or layout.is_prefix(site.tree, scheme.to_prefix)
-    )
-    return site.tree.locate(found) if is_environment else None
-
-
-def _sources(group: Sequence[Distribution]) -> list[str]:
-    """A name alone would fetch a stranger's package in the place of one that came from a file or a URL."""
-    folders, sources = [], []
-    for each in group:
-        url = text_at(each.origin, "url") or ""
-        vcs, commit = (text_at(each.origin, "vcs_info", key) for key in ("vcs", "commit_id"))
-        inner = text_at(each.origin, "subdirectory")
-        url = (f"{vcs}+{url}@{commit}" if vcs else url) + (f"#subdirectory={inner}" if inner else "")
-        if each.original and each.original.label.endswith(".whl"):
-            sources.append(os.path.abspath(each.original.label))
-        elif url.startswith("file://") and url.endswith(".whl"):
-            folders += ["--no-index"] * (len(group) == 1) + [
-                f"--find-links={os.path.dirname(url2pathname(urlsplit(url).path))}"
-            ]
-            sources.append(str(each.requirement))
-        elif _SAFE_URL.fullmatch(url):
-            sources += ["--editable", url] if each.is_editable else [f"{each.name} @ {url}"]
+def reinstall_steps(
+    site: Site, distributions: Sequence[Distribution], damage: DamageByPackage
+) -> list[Remedy]:
+    """Return one remedy for each installer that has damaged distributions."""
+    is_on_disk = site.tree.locate("") is not None
+    if not is_on_disk:
+        return [Remedy("Build the image again, without the step that changed these files.")]
+    damaged = [
+        distribution
+        for distribution in distributions
+        if distribution.reference_manifest and distribution.reference_manifest.label in damage
+    ]
+    installed_by_uv = _installed_by_uv(site, damaged)
+    by_installer: dict[_CommandWriter, list[Distribution]] = defaultdict(list)
+    for distribution in damaged:
+        if distribution.is_conda:
+            by_installer[_conda_commands].append(distribution)
+        elif distribution.requirement is None:
+            continue
+        elif distribution.info_path in installed_by_uv:
+            by_installer[_uv_commands].append(distribution)
         else:
-            sources.append(str(each.requirement))
-    return folders + sources
+            by_installer[_pip_commands].append(distribution)
+    advice = _REINSTALL_SCRIPTS if _only_scripts_are_damaged(site, damage) else _REINSTALL
+    return [Remedy(advice, write_commands(site, group)) for write_commands, group in by_installer.items()]
 
 
-def _pip(site: Site, group: Sequence[Distribution]) -> tuple[shell.Command, ...]:
-    """Poetry and PDM leave what pip would, so pip mends their environments too."""
-    python = _python(site)
-    options = ["install", "--force-reinstall", "--no-deps", "--no-cache-dir"]
+def _installed_by_uv(site: Site, distributions: Sequence[Distribution]) -> set[str]:
+    """Return the dist-infos whose INSTALLER file names uv."""
+    wanted = [f"{distribution.info_path}/{layout.INSTALLER}" for distribution in distributions]
+    return {
+        paths.parent(path)
+        for path, data in site.tree.read(wanted, _HEAD_BYTES)
+        if isinstance(data, bytes) and data.split()[:1] == [b"uv"]
+    }
+
+
+def _only_scripts_are_damaged(site: Site, damage: DamageByPackage) -> bool:
+    files: set[str] = set()
+    for findings in damage.values():
+        files.update(finding.path for finding in findings)
+    if any(paths.parent(path) != site.scheme.scripts for path in files):
+        return False
+    return all(head == b"#!" for _, head in site.tree.read(files, 2))
+
+
+def _pip_commands(site: Site, damaged: Sequence[Distribution]) -> tuple[Command, ...]:
+    """Write the command for pip. Poetry and PDM leave what pip would, so it serves for them too."""
+    python = _find_python(site)
+    install = ["install", "--force-reinstall", "--no-deps", "--no-cache-dir"]
     if python is None:
-        # pip replaces whole top-level folders there, which other distributions may share.
-        everything = [
-            each for each in site.all() if each.requirement and each.info not in {d.info for d in group}
+        # With --target, pip replaces whole top-level folders, which other distributions may share.
+        damaged_paths = {distribution.info_path for distribution in damaged}
+        others = [
+            other
+            for other in site.distributions()
+            if other.requirement and other.info_path not in damaged_paths
         ]
-        place = f"--target={site.tree.locate('')}"
-        return (
-            shell.command(
-                "python3", "-m", "pip", *options, "--upgrade", place, *_sources([*group, *everything])
-            ),
-        )
-    has_pip = "pip" in site.names() and all(each.name != "pip" for each in group)
-    pip = [python, "-m", "pip"] if has_pip else ["python3", "-m", "pip", "--python", python]
-    return (shell.command(*pip, *options, *_sources(group)),)
+        target = f"--target={site.tree.locate('')}"
+        sources = _source_arguments([*damaged, *others])
+        return (shell.command("python3", "-m", "pip", *install, "--upgrade", target, *sources),)
+    has_sound_pip = "pip" in site.names and all(distribution.name != "pip" for distribution in damaged)
+    pip = [python, "-m", "pip"] if has_sound_pip else ["python3", "-m", "pip", "--python", python]
+    return (shell.command(*pip, *install, *_source_arguments(damaged)),)
 
 
-def _uv(site: Site, group: Sequence[Distribution]) -> tuple[shell.Command, ...]:
-    """uv links files from its cache, so the damage is there too, and would come back."""
-    python = _python(site)
-    place = f"--python={python}" if python else f"--target={site.tree.locate('')}"
+def _uv_commands(site: Site, damaged: Sequence[Distribution]) -> tuple[Command, ...]:
+    """Write the commands for uv. It links files from its cache, so the damage is there too."""
+    python = _find_python(site)
+    destination = f"--python={python}" if python else f"--target={site.tree.locate('')}"
+    names = [str(distribution.requirement).partition("=")[0] for distribution in damaged]
+    sources = _source_arguments(damaged)
     return (
-        shell.command("uv", "cache", "clean", *(str(each.requirement).partition("=")[0] for each in group)),
-        shell.command("uv", "pip", "install", place, "--reinstall", "--no-deps", *_sources(group)),
+        shell.command("uv", "cache", "clean", *names),
+        shell.command("uv", "pip", "install", destination, "--reinstall", "--no-deps", *sources),
     )
 
 
-def _conda(site: Site, group: Sequence[Distribution]) -> tuple[shell.Command, ...]:
-    """conda links files from its unpacked packages, so those go first.
+def _find_python(site: Site) -> str | None:
+    """Return the environment's interpreter, or None for a folder that was filled with --target."""
+    scheme = site.scheme
+    if not scheme.to_prefix:
+        return None
+    candidates = [f"{scheme.scripts}/{name}" for name in ("python", "python3", "python.exe")]
+    candidates.append(paths.join(scheme.to_prefix, "python.exe"))
+    python = next(iter(site.tree.look(candidates)), candidates[0])
+    if site.tree.node(python) or layout.is_prefix(site.tree, scheme.to_prefix):
+        return site.tree.locate(python)
+    return None
+
+
+def _source_arguments(distributions: Sequence[Distribution]) -> list[str]:
+    """Return the arguments that have pip or uv take each distribution from where it came.
+
+    A name alone would fetch a stranger's package in place of one that came from a file or a URL.
+    """
+    options, sources = [], []
+    for distribution in distributions:
+        url = _source_url(distribution)
+        wheel_record = distribution.wheel_record
+        if wheel_record and wheel_record.label.endswith(".whl"):
+            sources.append(os.path.abspath(wheel_record.label))
+        elif url.startswith("file://") and url.endswith(".whl"):
+            # With several distributions, another may need the index.
+            if len(distributions) == 1:
+                options.append("--no-index")
+            wheel_path = url2pathname(urlsplit(url).path)
+            options.append(f"--find-links={os.path.dirname(wheel_path)}")
+            sources.append(str(distribution.requirement))
+        elif not _SAFE_URL.fullmatch(url):
+            sources.append(str(distribution.requirement))
+        elif distribution.is_editable:
+            sources += ["--editable", url]
+        else:
+            sources.append(f"{distribution.name} @ {url}")
+    return options + sources
+
+
+def _source_url(distribution: Distribution) -> str:
+    """Return the URL in a distribution's direct_url.json as pip spells it, or "" if there is none."""
+    document = distribution.direct_url
+    url = text_at(document, "url") or ""
+    vcs = text_at(document, "vcs_info", "vcs")
+    if vcs:
+        commit = text_at(document, "vcs_info", "commit_id")
+        url = f"{vcs}+{url}@{commit}"
+    subdirectory = text_at(document, "subdirectory")
+    if subdirectory:
+        url += f"#subdirectory={subdirectory}"
+    return url
+
+
+def _conda_commands(site: Site, damaged: Sequence[Distribution]) -> tuple[Command, ...]:
+    """Write the commands for conda, mamba or pixi. They link files from unpacked packages, so those go first.
 
     With that cache gone, micromamba's --force-reinstall removes a package and then fails. A URL works.
     """
-    folder = paths.join(site.scheme.to_prefix, conda.META_FOLDER)
-    if site.tree.node(f"{folder}/pixi"):
+    conda_meta = paths.join(site.scheme.to_prefix, conda.META_FOLDER)
+    if site.tree.node(f"{conda_meta}/pixi"):
         return shell.command("pixi", "clean", "cache", "--conda", "--yes"), shell.command("pixi", "reinstall")
-    ((_, history),) = site.tree.read([f"{folder}/history"], _HEAD_BYTES)
-    used = (
-        re.search(rb"# cmd: \S*?((?:micro)?mamba)(?:\.exe)? ", history)
-        if isinstance(history, bytes)
-        else None
-    )
-    tool, prefix = (
-        used[1].decode() if used else "conda",
-        f"--prefix={site.tree.locate(site.scheme.to_prefix)}",
-    )
-    urls = {
-        each.name: url
-        for each in group
-        if each.record and each.requirement and not each.record.manifest.problem
-        if _SAFE_URL.fullmatch(url := text_at(json.loads(formats.text_of(each.record.data)), "url") or "")
-    }
-    commands = (
+    urls = _conda_urls(damaged)
+    if not urls:
+        return ()
+    tool = _conda_tool(site, conda_meta)
+    prefix = f"--prefix={site.tree.locate(site.scheme.to_prefix)}"
+    return (
         shell.command(tool, "clean", "--force-pkgs-dirs", "--yes"),
         shell.command(tool, "remove", prefix, "--force", "--yes", *urls),
         shell.command(tool, "install", prefix, "--yes", *urls.values()),
     )
-    return commands if urls else ()
 
 
-def _are_scripts(site: Site, damage: DamageByPackage) -> bool:
-    files = {item.path for findings in damage.values() for item in findings}
-    return all(paths.parent(path) == site.scheme.scripts for path in files) and all(
-        isinstance(head, bytes) and head == b"#!" for _, head in site.tree.read(files, 2)
-    )
+def _conda_tool(site: Site, conda_meta: str) -> str:
+    """Return mamba or micromamba if the environment's history shows one, and otherwise conda."""
+    [(_, history)] = site.tree.read([f"{conda_meta}/history"], _HEAD_BYTES)
+    if isinstance(history, bytes):
+        mamba = _MAMBA_IN_HISTORY.search(history)
+        if mamba:
+            return mamba[1].decode()
+    return "conda"
+
+
+def _conda_urls(packages: Sequence[Distribution]) -> dict[str, str]:
+    """Map the name of each package to the URL in its record, where both are safe to put in a command."""
+    urls = {}
+    for package in packages:
+        if package.record is None or package.record.manifest.problem or package.requirement is None:
+            continue
+        document = json.loads(formats.text_of(package.record.data))
+        url = text_at(document, "url") or ""
+        if _SAFE_URL.fullmatch(url):
+            urls[package.name] = url
+    return urls

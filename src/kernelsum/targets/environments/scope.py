@@ -1,229 +1,252 @@
-"""Rows of an installer's record that have no digest."""
+"""Which files of an environment a target answers for, and the order of the rules that judge them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import cache
-from typing import NamedTuple
 
-from kernelsum.core import limits, paths
-from kernelsum.targets.environments import exemptions, shadows
-from kernelsum.targets.environments.site import LEFTOVER_MARK, Distribution, Site
-from kernelsum.targets.target import BOOKKEEPING, EXEMPT, OUTSIDE, PROVEN, UNLISTED, PathStatus, Scope
+from kernelsum.core import paths
+from kernelsum.core.manifest import FileDigest
+from kernelsum.targets.environments import exemptions, shadows, undigested
+from kernelsum.targets.environments.site import LEFTOVER_MARK, Distribution, Installation, Site
+from kernelsum.targets.target import OUTSIDE, UNLISTED, PathStatus, Scope
 from kernelsum.trees.base import Inventory, Node
 
-_IN_DIST_INFO = PathStatus("uncovered-if-anchored", "is listed without a digest")
-_LAUNCHER = PathStatus("uncovered", "is a launcher that has no digest")
-# PDM leaves this in a dist-info whose files it links, by hard links too.
-_LINKED_BY_PDM = "REFER_TO"
-
-
-def _owners_of_undigested(chosen: Sequence[Distribution]) -> dict[str, Distribution]:
-    return {
-        e.path: each
-        for each in chosen
-        if each.reference_manifest
-        for e in each.reference_manifest.files
-        if not e.algorithm
-    }
-
-
-def _undigested_statuses(site: Site, rows: Mapping[str, Distribution]) -> dict[str, PathStatus]:
-    """A row that is left out here is `unverified`."""
-    linked = site.tree.look({f"{each.info}/{_LINKED_BY_PDM}" for each in rows.values()})
-    found = {}
-    for path, each in rows.items():
-        assert each.reference_manifest
-        if why := each.reference_manifest.manifest.excused.get(site.scheme.in_prefix(path)):
-            found[path] = PathStatus("uncovered", why)
-        elif f"{each.info}/{_LINKED_BY_PDM}" in linked or (not each.is_conda and site.tree.link_text(path)):
-            why = "is linked from an installer's cache without a digest, so only --wheels can check it"
-            found[path] = PathStatus("uncovered", why, each.info)
-        elif paths.is_under(path, each.info):
-            found[path] = _IN_DIST_INFO
-    return found | _launchers(
-        site, {p: each for p, each in rows.items() if paths.parent(p) == site.scheme.scripts}
-    )
-
-
-def _launchers(site: Site, rows: Mapping[str, Distribution]) -> dict[str, PathStatus]:
-    if not rows:
-        return {}
-    from kernelsum.targets.environments import launchers
-
-    files = site.tree.read(
-        {f"{each.info}/{launchers.ENTRY_POINTS}" for each in rows.values()}, limits.SIGNATURE_BYTES
-    )
-    declared = {
-        paths.parent(path): launchers.declared(data) for path, data in files if isinstance(data, bytes)
-    }
-    calls = {
-        path: entry_point
-        for path, each in rows.items()
-        if (entry_point := launchers.entry_point_of(paths.base_name(path), declared.get(each.info, {})))
-    }
-    return {
-        path: PROVEN if isinstance(data, bytes) and launchers.only_calls(data, calls[path]) else _LAUNCHER
-        for path, data in site.tree.read(calls, launchers.LONGEST)
-    }
-
-
-# Which files of an environment a target answers for, and what those without a digest are.
-
-
-# Where a conda installation keeps its downloads and its other environments.
-_CONDA_STORES = ("pkgs", "envs")
 _IN_PREFIX = PathStatus("uncovered", "lies in the environment, and no record owns it")
-_STORE = PathStatus("uncovered", "holds conda's downloads or other environments, which were not checked")
+_CONDA_STORE = PathStatus(
+    "uncovered", "holds conda's downloads or other environments, which were not checked"
+)
 _LEFTOVER = PathStatus("unlisted", "was left behind by a pip that was interrupted", cause="leftover")
-_FOREIGN = PathStatus(
+_FOREIGN_CODE = PathStatus(
     "uncovered-if-anchored", "would run as part of this distribution, and only another one's RECORD lists it"
 )
 
 
-class Prefix(NamedTuple):
-    """For the one site that answers for the rest of the prefix too."""
+def make_scope(extent: "Extent", conda_links: exemptions.CondaLinks) -> Scope:
+    """Return the scope of a target in an environment.
 
-    other_sites: Sequence[Site] = ()
-    # Whether another target answers for a real path.
-    is_elsewhere: Callable[[str], bool] = lambda _: False
+    The first rule that answers for a path decides, so the order is a matter of security.
+    """
+    site, rows = extent.site, extent.undigested_rows
+    rules = (
+        conda_links,
+        # These two keep their paths from all the rules below, which therefore never exempt or read them.
+        extent.compiled_files,
+        extent.outside_paths,
+        exemptions.RecordsAndSignatures(site, extent.distributions),
+        exemptions.ProvenLaunchers(rows),
+        exemptions.KnownContent(site),
+        exemptions.Scaffolding(site),
+        undigested.UnprovenLaunchers(rows),
+        undigested.ExplainedRows(rows),
+        extent.remaining_paths,
+    )
+    return Scope(extent.inventory, rules)
 
 
-def of_site(site: Site, chosen: Sequence[Distribution], prefix: Prefix | None) -> Scope:
-    """All of site-packages must be owned by some distribution."""
-    scheme = site.scheme
-    folders, skip = [""], set(BOOKKEEPING)
-    stores = {paths.join(scheme.to_prefix, name) for name in _CONDA_STORES if site.conda_records}
-    if prefix:
-        # Each folder up to the prefix is listed without the one below it, so that a path has one name.
-        for (inner, _), (_, up) in zip(scheme.steps, scheme.steps[1:], strict=False):
-            folders.append(up.rstrip("/"))
-            skip.add(up + paths.base_name(inner.rstrip("/")))
-        skip.update(filter(None, (scheme.from_real(other.scheme.site) for other in prefix.other_sites)))
-        skip.update(stores, (paths.join(scheme.to_prefix, name) for name in BOOKKEEPING))
+class Extent(ABC):
+    """The part of an environment that a target answers for."""
 
-    def inventory(listed: Set[str]) -> Inventory:
-        above = [] if prefix else _cache_folders(path for path in listed if path.startswith("../"))
-        found = site.tree.list(folders + above, deep=True, also=listed, skip=skip)
-        unopened = dict.fromkeys(site.tree.look(stores), Node.UNOPENED) if prefix else {}
-        return _with_leftovers_whole(found._replace(nodes={**found.nodes, **unopened}), listed)
+    def __init__(self, site: Site, distributions: Sequence[Distribution]) -> None:
+        self.site = site
+        self.distributions = distributions
+        self.undigested_rows = undigested.UndigestedRows(site, distributions)
 
-    def unlisted(path: str, node: Node) -> PathStatus:
-        if scheme.has_site and not path.startswith("../"):
-            return _in_site(node)
-        real = scheme.real_of(path)
-        if (
-            prefix is None
-            or prefix.is_elsewhere(real)
-            or any(_owns(other, real) for other in prefix.other_sites)
-        ):
+    @abstractmethod
+    def inventory(self, listed: Set[str]) -> Inventory:
+        """List the files of the extent, and look for the listed paths."""
+
+    @abstractmethod
+    def _status_of_unlisted(self, path: str, node: Node) -> PathStatus:
+        """Return what a path is, judged by its place, when no manifest of the target lists it."""
+
+    def compiled_files(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        """Judge each .pyc by its place alone. Only the bytecode check can let one pass."""
+        return self.remaining_paths({path: node for path, node in nodes.items() if path.endswith(".pyc")})
+
+    def outside_paths(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        """Set aside the paths that are no concern of this target."""
+        return {path: status for path, status in self.remaining_paths(nodes).items() if status == OUTSIDE}
+
+    def remaining_paths(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        """Judge every path by its place. A row without a digest concerns the target wherever it lies."""
+        rows = self.undigested_rows.owners
+        return {
+            path: UNLISTED if path in rows else self._status_of_unlisted(path, node)
+            for path, node in nodes.items()
+        }
+
+
+class RestOfPrefix:
+    """The files of a prefix outside its sites. One site's target answers for them too."""
+
+    def __init__(
+        self, installation: Installation, other_sites: Sequence[Site], is_elsewhere: Callable[[str], bool]
+    ) -> None:
+        self.other_sites = other_sites
+        self._installation = installation
+        self._is_elsewhere = is_elsewhere
+
+    def belongs_to_another_target(self, real: str) -> bool:
+        """Tell whether another site, or a target outside the installation, answers for a real path."""
+        tree_path = self._installation.path_of(real)
+        if tree_path is not None and self._is_elsewhere(tree_path):
+            return True
+        for site in self.other_sites:
+            site_path = site.scheme.from_real(real) or ""
+            if site_path in site.owned or paths.source_of_cache(site_path) in site.owned:
+                return True
+        return False
+
+
+class EntireSite(Extent):
+    """All of a site-packages, where a record must own each file, and perhaps the rest of the prefix."""
+
+    def __init__(self, site: Site, distributions: Sequence[Distribution], rest: RestOfPrefix | None) -> None:
+        super().__init__(site, distributions)
+        self._rest = rest
+        self._conda_stores = exemptions.conda_stores(site)
+
+    def inventory(self, listed: Set[str]) -> Inventory:
+        if self._rest:
+            inventory = self._list_prefix(self._rest, listed)
+        else:
+            caches = _cache_folders(path for path in listed if path.startswith("../"))
+            skip = exemptions.skipped_in_site()
+            inventory = self.site.tree.list(["", *caches], deep=True, also=listed, skip=skip)
+        return _collapse_leftovers(inventory, listed)
+
+    def _list_prefix(self, rest: RestOfPrefix, listed: Set[str]) -> Inventory:
+        scheme, tree = self.site.scheme, self.site.tree
+        folders = [""]
+        skip = exemptions.skipped_in_site() | exemptions.skipped_in_prefix(self.site)
+        # Each folder up to the prefix is listed without the one below it, so that a file has one name.
+        for (below, _), (_, way_up) in zip(scheme.levels, scheme.levels[1:], strict=False):
+            folders.append(way_up.rstrip("/"))
+            skip.add(way_up + paths.base_name(below.rstrip("/")))
+        # Each other site is a target of its own.
+        for other_site in rest.other_sites:
+            other_folder = scheme.from_real(other_site.scheme.site)
+            if other_folder:
+                skip.add(other_folder)
+        inventory = tree.list(folders, deep=True, also=listed, skip=skip)
+        nodes = dict(inventory.nodes)
+        for store in tree.look(self._conda_stores):
+            nodes[store] = Node.UNOPENED
+        return inventory._replace(nodes=nodes)
+
+    def _status_of_unlisted(self, path: str, node: Node) -> PathStatus:
+        scheme = self.site.scheme
+        if scheme.is_in_site(path):
+            return _status_in_site(node)
+        if self._rest is None or self._rest.belongs_to_another_target(scheme.real_of(path)):
             return OUTSIDE
-        return _STORE if path in stores else _IN_PREFIX
-
-    return _scope(site, chosen, inventory, unlisted)
+        return _CONDA_STORE if path in self._conda_stores else _IN_PREFIX
 
 
-def of_part(site: Site, chosen: Sequence[Distribution], part: str) -> Scope:
+class PartOfSite(Extent):
     """One folder or file of an installation."""
 
-    def inventory(listed: Set[str]) -> Inventory:
-        caches = _cache_folders([part])
-        return _with_leftovers_whole(site.tree.list([part, *caches], deep=True, also=listed), listed)
+    def __init__(self, site: Site, distributions: Sequence[Distribution], part: str) -> None:
+        super().__init__(site, distributions)
+        self._part = part
 
-    def unlisted(path: str, node: Node) -> PathStatus:
-        if not paths.is_under(path, part):
+    def inventory(self, listed: Set[str]) -> Inventory:
+        folders = [self._part, *_cache_folders([self._part])]
+        return _collapse_leftovers(self.site.tree.list(folders, deep=True, also=listed), listed)
+
+    def _status_of_unlisted(self, path: str, node: Node) -> PathStatus:
+        if not paths.is_under(path, self._part):
             return OUTSIDE
-        return _in_site(node) if site.scheme.has_site and not path.startswith("../") else _IN_PREFIX
+        if self.site.scheme.is_in_site(path):
+            return _status_in_site(node)
+        return _IN_PREFIX
 
-    return _scope(site, chosen, inventory, unlisted)
 
+class NamedDistributions(Extent):
+    """The top-level folders of some distributions, and whatever could shadow their modules."""
 
-def of_distributions(site: Site, chosen: Sequence[Distribution]) -> Scope:
-    """Only their own top-level folders are looked through, and whatever could shadow their modules."""
-    own = {
-        entry.path: entry
-        for each in chosen
-        if each.reference_manifest
-        for entry in each.reference_manifest.files
-    }
-    tops = {path.partition("/")[0] for path in own} - {paths.CACHE_FOLDER, ".."}
-    modules = shadows.modules(path for path in own if not path.startswith("../"))
-    # Rows that only the installer's RECORD has are strays wherever they lie.
-    added = {entry.path for each in chosen if each.original and each.record for entry in each.record.files}
+    def __init__(self, site: Site, distributions: Sequence[Distribution]) -> None:
+        super().__init__(site, distributions)
+        self._entries: dict[str, FileDigest] = {}
+        # Against a wheel, a file that only the installer's RECORD lists is unlisted wherever it lies.
+        self._installer_rows: set[str] = set()
+        for distribution in distributions:
+            if distribution.reference_manifest:
+                self._entries.update({entry.path: entry for entry in distribution.reference_manifest.files})
+            if distribution.wheel_record and distribution.record:
+                self._installer_rows.update(entry.path for entry in distribution.record.files)
+        self._top_names = {path.partition("/")[0] for path in self._entries} - {paths.CACHE_FOLDER, ".."}
+        self._modules = shadows.modules_of(self._entries)
 
-    def inventory(listed: Set[str]) -> Inventory:
-        children = site.tree.children("")
-        folders = [name for name in tops if children.get(name) is Node.FOLDER]
-        caches = _cache_folders(path for path in listed if "/" not in path or path.startswith("../"))
+    def inventory(self, listed: Set[str]) -> Inventory:
+        tree = self.site.tree
+        children = tree.children("")
         # A package of the same name would shadow a top-level module.
-        packages = [name for name in modules.keys() - tops if children.get(name) is Node.FOLDER]
-        shallow = site.tree.list(["", *packages], deep=False).nodes
-        linked = [name for name in tops if children.get(name) is Node.FOLDER_LINK and name not in own]
-        deep = site.tree.list(folders + linked + caches, deep=True, also=[*listed, *added])
-        return _with_leftovers_whole(deep._replace(nodes={**shallow, **deep.nodes}), listed)
+        other_names = self._modules.keys() - self._top_names
+        packages = [name for name in other_names if children.get(name) is Node.FOLDER]
+        nodes = dict(tree.list(["", *packages], deep=False).nodes)
 
-    def unlisted(path: str, node: Node) -> PathStatus:
-        for _, shadowed in shadows.beside(modules, {path: node}):
+        folders = [name for name in self._top_names if children.get(name) is Node.FOLDER]
+        for name in self._top_names:
+            if children.get(name) is Node.FOLDER_LINK and name not in self._entries:
+                folders.append(name)
+        folders += _cache_folders(path for path in listed if "/" not in path or path.startswith("../"))
+        inventory = tree.list(folders, deep=True, also=[*listed, *self._installer_rows])
+        nodes.update(inventory.nodes)
+        return _collapse_leftovers(inventory._replace(nodes=nodes), listed)
+
+    def _status_of_unlisted(self, path: str, node: Node) -> PathStatus:
+        shadowed = shadows.shadowed_by(path, node, self._modules)
+        if shadowed is not None:
             return PathStatus("unlisted", f"would be imported in place of {shadowed}")
-        if path in added or (source := paths.source_of_cache(path)) in own:
+        source = paths.source_of_cache(path)
+        if path in self._installer_rows or source in self._entries:
             return UNLISTED
-        if path.partition("/")[0] not in tops or source in site.owned:
+        if path.partition("/")[0] not in self._top_names or source in self.site.owned:
             return OUTSIDE
-        if path not in site.owned:
-            return _in_site(node)
-        package = own.get(paths.join(paths.parent(path), "__init__.py"))
+        if path not in self.site.owned:
+            return _status_in_site(node)
+        return _FOREIGN_CODE if self._would_run_as_ours(path) else OUTSIDE
+
+    def _would_run_as_ours(self, path: str) -> bool:
+        """Tell whether another distribution's file provides one of our modules or lies in our package."""
         module = shadows.module_of(path)
-        return _FOREIGN if module and (module[0] in modules or (package and package.size)) else OUTSIDE
-
-    return _scope(site, chosen, inventory, unlisted)
-
-
-def _scope(
-    site: Site,
-    chosen: Sequence[Distribution],
-    inventory: Callable[[Set[str]], Inventory],
-    unlisted: Callable[[str, Node], PathStatus],
-) -> Scope:
-    @cache
-    def own_files() -> set[str]:
-        records = [*site.conda_records, *(each.record for each in chosen if each.record)]
-        return {path for placed in records for path in placed.own_files()}
-
-    def standings(nodes: Mapping[str, Node]) -> Mapping[str, PathStatus]:
-        bare = _owners_of_undigested(chosen)
-        found = {path: UNLISTED if path in bare else unlisted(path, node) for path, node in nodes.items()}
-        ours = {
-            p: nodes[p] for p, standing in found.items() if standing != OUTSIDE and not p.endswith(".pyc")
-        }
-        found |= _undigested_statuses(site, {path: bare[path] for path in ours if path in bare})
-        known = exemptions.standings(site, ours)
-        found |= {path: standing for path, standing in known.items() if found[path].kind != "proven"}
-        return found | {path: EXEMPT for path in own_files().intersection(ours) if ours[path] is Node.FILE}
-
-    return Scope(inventory, (standings,))
+        if module is None:
+            return False
+        name, _ = module
+        if name in self._modules:
+            return True
+        # A package with an empty __init__.py may be a namespace that distributions share.
+        init_file = self._entries.get(paths.join(paths.parent(path), "__init__.py"))
+        return init_file is not None and bool(init_file.size)
 
 
-def _owns(site: Site, real: str) -> bool:
-    path = site.scheme.from_real(real) or ""
-    return path in site.owned or paths.source_of_cache(path) in site.owned
-
-
-def _in_site(node: Node) -> PathStatus:
+def _status_in_site(node: Node) -> PathStatus:
     return _LEFTOVER if node is Node.UNOPENED else UNLISTED
 
 
 def _cache_folders(files: Iterable[str]) -> list[str]:
-    return list(
-        {paths.join(paths.parent(path), paths.CACHE_FOLDER) for path in files if path.endswith(".py")}
-    )
+    """Return the __pycache__ folder beside each Python source."""
+    folders = {paths.join(paths.parent(path), paths.CACHE_FOLDER) for path in files if path.endswith(".py")}
+    return list(folders)
 
 
-def _with_leftovers_whole(found: Inventory, listed: Set[str]) -> Inventory:
-    """A folder that pip set aside is one stray, whatever it holds."""
-    marked = [path for path in found.nodes if LEFTOVER_MARK in path and not path.startswith("../")]
-    folders = {p for p in marked if found.nodes[p] is Node.FOLDER and paths.base_name(p)[0] == LEFTOVER_MARK}
-    if folders:
-        folders -= {above for path in listed if LEFTOVER_MARK in path for above in paths.ancestors(path)}
-    if not folders:
-        return found
-    inside = {path for path in marked if paths.enclosing(paths.parent(path), folders) is not None}
-    nodes = {path: node for path, node in found.nodes.items() if path not in inside}
-    return found._replace(nodes=nodes | dict.fromkeys(folders - inside, Node.UNOPENED))
+def _collapse_leftovers(inventory: Inventory, listed: Set[str]) -> Inventory:
+    """Make each folder that pip set aside one unlisted path, whatever it holds."""
+    marked = [path for path in inventory.nodes if LEFTOVER_MARK in path and not path.startswith("../")]
+    leftovers = {
+        path
+        for path in marked
+        if inventory.nodes[path] is Node.FOLDER and paths.base_name(path).startswith(LEFTOVER_MARK)
+    }
+    if leftovers:
+        # A folder that holds a listed file was shipped under that name.
+        for path in listed:
+            if LEFTOVER_MARK in path:
+                leftovers.difference_update(paths.ancestors(path))
+    if not leftovers:
+        return inventory
+    inside = {path for path in marked if paths.enclosing(paths.parent(path), leftovers) is not None}
+    nodes = {path: node for path, node in inventory.nodes.items() if path not in inside}
+    for folder in leftovers - inside:
+        nodes[folder] = Node.UNOPENED
+    return inventory._replace(nodes=nodes)

@@ -1,4 +1,8 @@
-"""What Python would import in place of a distribution's own modules."""
+"""Find the files that Python would import in place of a distribution's own modules.
+
+A module is named by its path without a suffix, such as `relu/cli`. Of the files in one folder that provide a
+module, Python imports the one with the lowest rank.
+"""
 
 import os
 import re
@@ -9,75 +13,113 @@ from importlib import machinery
 from kernelsum.core import paths
 from kernelsum.trees.base import Node
 
-# The import system's order within one folder, for any Python. A package beats all of them.
-_SUFFIXES = (r"\.(?!abi3\.so$)[^./]+\.(?:so|pyd)", r"\.abi3\.so", r"\.(?:so|pyd)", r"\.pyw?", r"\.pyc")
-_MODULE = re.compile(rf"((?:.*/)?[^./]+)(?:{'|'.join(f'({suffix})' for suffix in _SUFFIXES)})", re.S)
+# The suffixes are in the import system's order, for any Python. The number of a suffix's group is its rank.
+_MODULE_FILE = re.compile(
+    r"""
+    ( (?:.*/)? [^./]+ )
+    (?: ( \. (?!abi3\.so$) [^./]+ \.(?:so|pyd) )  # an extension that is tagged for one Python
+      | ( \.abi3\.so )
+      | ( \.(?:so|pyd) )
+      | ( \.pyw? )
+      | ( \.pyc )
+    )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 _TAGGED_EXTENSION_RANK = 2
+# A package beats every single file, so the rank of its __init__ file is lowered by this much.
+_PACKAGE_ADVANTAGE = 100
+# A linked folder may hold a package, now or later.
+_LINKED_FOLDER_RANK = 0
+# A folder without an __init__ file loses to everything.
 _NAMESPACE_RANK = 100
 
-# For each module, as a path: the rank of what provides it, and that file or folder.
+# For each module, the rank of the file or folder that provides it, and that file or folder.
 Modules = Mapping[str, tuple[int, str]]
 
 
 def module_of(path: str) -> tuple[str, int] | None:
-    """The module that a file provides, as a path, and its rank: the lowest is imported."""
-    match = _MODULE.fullmatch(path)
+    """Return the module that a file provides and the file's rank, or None if it provides none."""
+    match = _MODULE_FILE.fullmatch(path)
     if match is None or match.lastindex is None:
         return None
-    if paths.base_name(match[1]) == "__init__":
-        return paths.parent(match[1]), match.lastindex - _NAMESPACE_RANK
-    return match[1], match.lastindex
+    name, rank = match[1], match.lastindex
+    if paths.base_name(name) == "__init__":
+        return paths.parent(name), rank - _PACKAGE_ADVANTAGE
+    return name, rank
 
 
-def modules(own: Iterable[str]) -> Modules:
-    best: dict[str, tuple[int, str]] = {}
-    for path in own:
-        if module := module_of(path):
-            best[module[0]] = min(best.get(module[0], (_NAMESPACE_RANK, "")), (module[1], path))
-    for name in list(best):
+def modules_of(files: Iterable[str]) -> Modules:
+    """Return the modules and namespaces that some files provide in site-packages."""
+    providers: dict[str, tuple[int, str]] = {}
+    for path in files:
+        module = module_of(path)
+        if module is None or path.startswith("../"):
+            continue
+        name, rank = module
+        if name not in providers or (rank, path) < providers[name]:
+            providers[name] = (rank, path)
+    for name in list(providers):
         for folder in paths.ancestors(name):
-            best.setdefault(folder, (_NAMESPACE_RANK, f"{folder}/"))
-    best.pop("", None)
-    return best
+            providers.setdefault(folder, (_NAMESPACE_RANK, f"{folder}/"))
+    providers.pop("", None)
+    return providers
 
 
-def beside(own: Modules, others: Mapping[str, Node]) -> Iterator[tuple[str, str]]:
-    """Each of the other paths that shadows a module, with what it shadows."""
-    for path, node in others.items():
-        # A linked folder may hold a package, now or later.
-        module = (path, 0) if node is Node.FOLDER_LINK else module_of(path) if node is Node.FILE else None
-        if module and module[0] in own:
-            rank, shadowed = own[module[0]]
-            # Distributions that share a namespace often ship an __init__.py for it, which hides nothing.
-            is_shared = rank == _NAMESPACE_RANK and module[1] <= 0
-            # Which of two tagged extensions wins depends on the Python.
-            is_rival = module[1] == rank and rank % _NAMESPACE_RANK == _TAGGED_EXTENSION_RANK
-            if (module[1] < rank and not is_shared) or is_rival:
-                yield path, shadowed
+def shadowed_by(path: str, node: Node, modules: Modules) -> str | None:
+    """Return the file or folder of `modules` that another path of the same site shadows, if there is one."""
+    module = None
+    if node is Node.FILE:
+        module = module_of(path)
+    elif node is Node.FOLDER_LINK:
+        module = (path, _LINKED_FOLDER_RANK)
+    if module is None:
+        return None
+    name, rank = module
+    if name not in modules:
+        return None
+    provider_rank, provider = modules[name]
+    # Distributions that share a namespace often ship an __init__.py for it, which hides nothing.
+    if provider_rank == _NAMESPACE_RANK and rank <= _LINKED_FOLDER_RANK:
+        return None
+    # Which of two tagged extensions wins depends on the Python.
+    both_are_tagged = rank == provider_rank and rank % _PACKAGE_ADVANTAGE == _TAGGED_EXTENSION_RANK
+    return provider if rank < provider_rank or both_are_tagged else None
 
 
-def on_the_path(own: Modules, earlier: Sequence[str], later: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """The same for the other entries of the running Python's path. Nothing is imported."""
-    namespaces = {name for name, (rank, _) in own.items() if rank == _NAMESPACE_RANK}
-    for name, (_, shadowed) in own.items():
-        is_searched = namespaces.issuperset(filter(None, paths.ancestors(name)))
+def on_import_path(
+    modules: Modules, earlier: Sequence[str], later: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield each file elsewhere on `sys.path` that shadows a module, with what it shadows. Import nothing.
+
+    `earlier` and `later` are the entries before and after the modules' own site.
+    """
+    namespaces = {name for name, (rank, _) in modules.items() if rank == _NAMESPACE_RANK}
+    for name, (_, provider) in modules.items():
+        # Python looks for a module of a regular package only in that package's folder.
+        if not namespaces.issuperset(filter(None, paths.ancestors(name))):
+            continue
         # A backport is meant to lose to the standard library.
-        if is_searched and name.partition("/")[0] not in sys.stdlib_module_names:
-            # A namespace loses to a module of its name wherever that is.
-            for entry in [*earlier, *later] if name in namespaces else earlier:
-                if origin := _origin(os.path.join(entry, paths.parent(name)), paths.base_name(name)):
-                    yield origin, shadowed
+        if name.partition("/")[0] in sys.stdlib_module_names:
+            continue
+        # A namespace loses to a module of its name wherever that is.
+        entries = [*earlier, *later] if name in namespaces else earlier
+        for entry in entries:
+            origin = _find_module(os.path.join(entry, paths.parent(name)), paths.base_name(name))
+            if origin:
+                yield origin, provider
 
 
-def _origin(place: str, name: str) -> str | None:
+def _find_module(folder: str, name: str) -> str | None:
+    """Return the file that provides a module in a folder, which may lie in a zip."""
     import zipimport
 
     try:
-        if os.path.isdir(place):
-            finder = machinery.FileFinder(place, (machinery.SourceFileLoader, machinery.all_suffixes()))
+        if os.path.isdir(folder):
+            finder = machinery.FileFinder(folder, (machinery.SourceFileLoader, machinery.all_suffixes()))
             spec = finder.find_spec(name)
         else:
-            spec = zipimport.zipimporter(place).find_spec(name)
+            spec = zipimport.zipimporter(folder).find_spec(name)
     except (ImportError, OSError, SyntaxError, ValueError):
         return None
     return spec.origin if spec else None

@@ -1,11 +1,11 @@
-"""`--wheels` and `--lock`: find each distribution's original wheel, or say why there is none."""
+"""Find each distribution's original wheel, or say why there is none."""
 
 import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from kernelsum.core.shell import Remedy
 from kernelsum.errors import LimitError, TargetError, UsageError
 from kernelsum.formats.record import canonical_name
 from kernelsum.system import threads
-from kernelsum.targets import archive
+from kernelsum.targets import archive, named
 from kernelsum.targets.environments import originals
 from kernelsum.targets.environments.originals import Original
 from kernelsum.targets.environments.site import Distribution, Site
@@ -25,10 +25,15 @@ from kernelsum.targets.target import Context
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
 
-_TAG = re.compile(rb"^Tag:[ \t]*(\S+)", re.M)
+_TAG_LINE = re.compile(rb"^Tag:[ \t]*(\S+)", re.M)
+
+# For each dist-info, its wheel or the error that says why there is none.
+Matches = dict[str, Original | Finding]
 
 
-class Wheel(NamedTuple):
+class _WheelFile(NamedTuple):
+    """A wheel in one of the `--wheels` folders."""
+
     folder: Tree
     path: str
 
@@ -38,168 +43,236 @@ class Wheel(NamedTuple):
 
 
 class _Attempt(NamedTuple):
-    """What came of a wheel: it fits and is accepted, or it fits and `refusal` says what is wrong."""
+    """A wheel that seems to be a distribution's. It is accepted unless `refusal` says what is wrong."""
 
     original: Original | None
     refusal: str | None
 
 
 class Wheelhouse:
+    """The wheels in the `--wheels` folders, and what the locks say of them."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
-        # File names only say where to look first.
-        self._by_file_name: dict[str, list[Wheel]] = defaultdict(list)
+        # A file's name only says where to look first. Its content decides.
+        self._by_file_name: dict[str, list[_WheelFile]] = defaultdict(list)
         for folder in map(FolderTree, context.settings.wheels):
             if folder.node("") not in FOLDERS:
                 raise UsageError(f"--wheels {folder.location} is not a folder")
             for path, node in sorted(folder.list([""], deep=True).nodes.items()):
                 if node is Node.FILE and archive.is_wheel(path):
-                    self._by_file_name[_project(paths.base_name(path))].append(Wheel(folder, path))
+                    project = _project_name(paths.base_name(path))
+                    self._by_file_name[project].append(_WheelFile(folder, path))
         self._locked: dict[str, list[locks.LockedPackage]] = defaultdict(list)
-        for package in (package for lock in context.policy.locks for package in lock.packages):
-            self._locked[package.name].append(package)
+        for lock in context.policy.locks:
+            for package in lock.packages:
+                self._locked[package.name].append(package)
 
-    def match(self, site: Site, installed: Sequence[Distribution]) -> dict[str, Original | Finding]:
-        """For each dist-info, on all cores, since every wheel is hashed whole."""
-        read = site.tree.read([f"{each.info}/WHEEL" for each in installed], limits.SIGNATURE_BYTES)
-        tags = {paths.parent(path): _tags(data) for path, data in read}
+    def match(self, site: Site, distributions: Sequence[Distribution]) -> Matches:
+        """Find the wheel of each distribution. All cores are used, since every wheel is hashed whole."""
+        engine = self._context.engine
+        wanted = [f"{distribution.info_path}/WHEEL" for distribution in distributions]
+        tags = {
+            paths.parent(path): _tags(data) for path, data in site.tree.read(wanted, limits.SIGNATURE_BYTES)
+        }
         attempts: dict[str, list[_Attempt]] = {}
-        pending, engine = list(installed), self._context.engine
+        pending = list(distributions)
 
-        def work(stop: threading.Event) -> None:
-            for each in threads.drain(pending, stop):
-                attempts[each.info] = self._try(
-                    self._by_file_name.get(canonical_name(each.name), ()), each, tags
-                )
+        def try_pending(stop: threading.Event) -> None:
+            for distribution in threads.drain(pending, stop):
+                attempts[distribution.info_path] = self._try_wheels(self._by_file_name, distribution, tags)
                 engine.meter.advance(1)
 
         engine.meter.start("reading wheels", len(pending))
-        threads.run(work, min(engine.jobs, len(pending)))
-        for each in installed:
-            if not each.is_editable and all(attempt.refusal for attempt in attempts[each.info]):
-                attempts[each.info] += self._try(
-                    self._misnamed.get(canonical_name(each.name), ()), each, tags
-                )
-        return {each.info: self._choose(each, attempts[each.info]) for each in installed}
+        threads.run(try_pending, min(engine.jobs, len(pending)))
+        matches: Matches = {}
+        for distribution in distributions:
+            tried = attempts[distribution.info_path]
+            if not distribution.is_editable and all(attempt.refusal for attempt in tried):
+                tried += self._try_wheels(self._misnamed, distribution, tags)
+            matches[distribution.info_path] = self._choose(distribution, tried)
+        return matches
 
     @cached_property
-    def _misnamed(self) -> dict[str, list[Wheel]]:
-        found = defaultdict(list)
-        for project, wheels in self._by_file_name.items():
+    def _misnamed(self) -> dict[str, list[_WheelFile]]:
+        """Open every wheel, and return those whose file names another project, by their true project."""
+        misnamed = defaultdict(list)
+        for named_project, wheels in self._by_file_name.items():
             for wheel in wheels:
-                with suppress(TargetError, LimitError), closing((loaded := self._open(wheel)).home):
-                    if (name := _project(loaded.placed.label)) != project:
-                        found[name].append(wheel)
-        return found
+                try:
+                    loaded = self._open(wheel)
+                except (TargetError, LimitError):
+                    continue
+                with closing(loaded.home):
+                    true_project = _project_name(loaded.placed.label)
+                if true_project != named_project:
+                    misnamed[true_project].append(wheel)
+        return misnamed
 
-    def _open(self, wheel: Wheel) -> Loaded:
+    def _open(self, wheel: _WheelFile) -> Loaded:
         target = archive.archive_target(wheel.folder, wheel.path, wheel.label, self._context.engine)
         return Loaded(target.outermost[0], target.tree)
 
-    def _try(
-        self, wheels: Iterable[Wheel], installed: Distribution, tags: dict[str, set[bytes]]
+    def _try_wheels(
+        self,
+        by_project: Mapping[str, list[_WheelFile]],
+        distribution: Distribution,
+        tags: Mapping[str, set[bytes]],
     ) -> list[_Attempt]:
+        """Read and authenticate each wheel of a distribution's project that has its version and platform."""
         attempts = []
-        for wheel in wheels:
+        for wheel in by_project.get(canonical_name(distribution.name), ()):
             try:
                 loaded = self._open(wheel)
                 with closing(loaded.home):
-                    if _fits(loaded, installed, tags[installed.info]):
-                        original = originals.take(loaded, wheel.label, self._context.policy)
-                        refusal = original.record.trust.refusal if original.record.trust else "cannot be read"
-                        attempts.append(_Attempt(original, refusal and f"{wheel.label} {refusal}"))
+                    if _is_wheel_of(loaded, distribution, tags[distribution.info_path]):
+                        attempts.append(self._authenticate(loaded, wheel.label))
             except (TargetError, LimitError) as error:
-                if f"-{installed.version}-" in paths.base_name(wheel.path):
+                # Only its file name can show that a damaged wheel was meant for this version.
+                if f"-{distribution.version}-" in paths.base_name(wheel.path):
                     attempts.append(_Attempt(None, str(error)))
         return attempts
 
-    def _choose(self, installed: Distribution, attempts: Sequence[_Attempt]) -> Original | Finding:
-        if accepted := [original for original, refusal in attempts if original and not refusal]:
-            # Two builds may share a name, a version and tags.
-            rows = {e.digest for e in installed.record.files} if installed.record and accepted[1:] else set()
-            return max(
-                accepted,
-                key=lambda each: len(rows.intersection(e.digest for e in each.record.manifest.files)),
-            )
-        own = (installed.record.label,) if installed.record else ()
-        if self._context.policy.locks and (unlocked := self._unlocked(installed, own)):
-            return unlocked
-        fetch = self._fetch(installed)
+    def _authenticate(self, loaded: Loaded, label: str) -> _Attempt:
+        original = originals.read_original(loaded, label, self._context.policy)
+        trust = original.record.trust
+        if trust is None:
+            return _Attempt(original, f"{label} cannot be read")
+        if trust.refusal:
+            return _Attempt(original, f"{label} {trust.refusal}")
+        return _Attempt(original, None)
+
+    def _choose(self, distribution: Distribution, attempts: Sequence[_Attempt]) -> Original | Finding:
+        """Return the best accepted wheel, or else the error that says why there is none."""
+        accepted = [attempt.original for attempt in attempts if attempt.original and not attempt.refusal]
+        if accepted:
+            return _closest_build(distribution, accepted)
+        if self._context.policy.locks:
+            unlocked = self._check_locked(distribution)
+            if unlocked:
+                return unlocked
+        path, labels = distribution.info_path, distribution.record_labels
+        download = self._download_remedy(distribution)
         if not attempts:
             message = "has no wheel of its version and platform in --wheels"
-            return Finding("unverified", installed.info, message, own, remedy=fetch)
+            return Finding("unverified", path, message, labels, remedy=download)
         kind: FindingKind = "untrusted" if self._context.policy.asks_anything else "unverified"
         message = f"has no wheel that can be used: {attempts[0].refusal}"
-        return Finding(
-            kind,
-            installed.info,
-            message,
-            own,
-            remedy=Remedy(f"Delete that wheel. {fetch.advice}", fetch.commands),
-        )
+        remedy = Remedy(f"Delete that wheel. {download.advice}", download.commands)
+        return Finding(kind, path, message, labels, remedy=remedy)
 
-    def _unlocked(self, installed: Distribution, own: tuple[str, ...]) -> Finding | None:
-        entries = self._locked.get(canonical_name(installed.name), [])
-        version = installed.version or ""
-        # A requirement without a local version takes a wheel with any.
-        spellings = (version, version.partition("+")[0])
-        same = [
-            e for e in entries if not e.version or any(locks.same_version(e.version, v) for v in spellings)
-        ]
-        if any(entry.hashes for entry in same):
+    def _check_locked(self, distribution: Distribution) -> Finding | None:
+        """Report a distribution for whose version no lock has the hash of a wheel."""
+        path, labels = distribution.info_path, distribution.record_labels
+        version = distribution.version or ""
+        entries = self._locked.get(canonical_name(distribution.name), [])
+        allowing = [entry for entry in entries if _allows_version(entry, version)]
+        if any(entry.hashes for entry in allowing):
             return None
-        if same:
+        if allowing:
             remedy = Remedy("Install it from a wheel that is in --wheels and has a --pin, or waive it.")
-            return Finding(
-                "unlocked", installed.info, "is locked without the hash of a wheel", own, remedy=remedy
-            )
+            return Finding("unlocked", path, "is locked without the hash of a wheel", labels, remedy=remedy)
         remedy = Remedy("Install the environment from the lock again, or update the lock.")
         if entries:
-            locked = " or ".join(sorted({str(entry.version) for entry in entries}))
-            message = f"is version {version}, and the lock has {locked}"
-            return Finding("unlocked", installed.info, message, own, cause="other-version", remedy=remedy)
-        return Finding("unlocked", installed.info, "is installed, and is not in the lock", own, remedy=remedy)
+            locked_versions = " or ".join(sorted({str(entry.version) for entry in entries}))
+            message = f"is version {version}, and the lock has {locked_versions}"
+            return Finding("unlocked", path, message, labels, cause="other-version", remedy=remedy)
+        return Finding("unlocked", path, "is installed, and is not in the lock", labels, remedy=remedy)
 
-    def _fetch(self, installed: Distribution) -> Remedy:
-        words = [
-            "pip",
-            "download",
-            "--no-deps",
-            "--only-binary=:all:",
-            f"--dest={self._context.settings.wheels[0]}",
-        ]
-        commands = (shell.Command(tuple(words), (installed.requirement,)),) if installed.requirement else ()
-        return Remedy("Download the wheel that was installed, on the same platform.", commands)
+    def _download_remedy(self, distribution: Distribution) -> Remedy:
+        advice = "Download the wheel that was installed, on the same platform."
+        if distribution.requirement is None:
+            return Remedy(advice)
+        folder = self._context.settings.wheels[0]
+        words = ("pip", "download", "--no-deps", "--only-binary=:all:", f"--dest={folder}")
+        return Remedy(advice, (shell.Command(words, (distribution.requirement,)),))
 
 
-def absent(context: Context, is_installed: Callable[[str], bool]) -> list[Finding]:
-    """What a lock says must be there, and is not."""
-    required = {p.name: p for lock in context.policy.locks for p in lock.packages if p.is_required}
+def match_named_wheel(location: str, versions: Sequence[Distribution], context: Context) -> Matches:
+    """Match the wheel that `--manifest` names with the installed versions of one distribution."""
+    loaded = named.load(FolderTree, location, context.engine)
+    with closing(loaded.home):
+        manifest = loaded.placed.manifest
+        name, version = manifest.provenance.name, manifest.provenance.version
+        if manifest.format != "record":
+            raise UsageError(f"with --dist, --manifest takes the original wheel, and {location} is none")
+        if name and not versions[0].has_name(name):
+            raise UsageError(
+                f"{location} is a wheel of {name}, not of {versions[0].name}; name the right wheel"
+            )
+        original = originals.read_original(loaded, location, context.policy)
+    matches: Matches = {}
+    for distribution in versions:
+        if not version or distribution.has_version(version):
+            matches[distribution.info_path] = original
+        else:
+            matches[distribution.info_path] = Finding(
+                "modified",
+                distribution.info_path,
+                f"is version {distribution.version}, and {location} is {version}",
+                distribution.record_labels,
+                cause="other-version",
+                remedy=Remedy("Install that wheel, or name the wheel of the installed version."),
+            )
+    return matches
+
+
+def report_not_installed(lock_files: Iterable[locks.Lock], sites: Sequence[Site]) -> list[Finding]:
+    """Report each package that a lock requires and no site has."""
+    required = {}
+    for lock in lock_files:
+        for package in lock.packages:
+            if package.is_required:
+                required[package.name] = package
     remedy = Remedy("Install the environment from the lock again.")
-    return [
-        Finding(
-            "missing",
-            f"{'-'.join(filter(None, package[:2]))}.dist-info",
-            "is locked, and is not installed",
-            remedy=remedy,
-        )
-        for name, package in required.items()
-        if not is_installed(name)
-    ]
+    findings = []
+    for name, package in required.items():
+        if not any(name in site.names for site in sites):
+            release = "-".join(filter(None, (name, package.version)))
+            message = "is locked, and is not installed"
+            findings.append(Finding("missing", f"{release}.dist-info", message, remedy=remedy))
+    return findings
 
 
-def _project(name: str) -> str:
-    return canonical_name(name.partition("-")[0])
-
-
-def _tags(data: bytes | OSError) -> set[bytes]:
-    return set(_TAG.findall(data)) if isinstance(data, bytes) else set()
-
-
-def _fits(loaded: Loaded, installed: Distribution, tags: set[bytes]) -> bool:
-    """Whether it is this release, for this platform. With no tags left to tell, any platform will do."""
-    name, version, *_ = loaded.placed.manifest.provenance
-    if canonical_name(name or "") != canonical_name(installed.name):
+def _is_wheel_of(loaded: Loaded, distribution: Distribution, installed_tags: set[bytes]) -> bool:
+    """Tell whether a wheel has a distribution's name, version and platform."""
+    provenance = loaded.placed.manifest.provenance
+    if not distribution.has_name(provenance.name or ""):
         return False
-    ((_, data),) = loaded.home.read([f"{paths.parent(loaded.placed.label)}/WHEEL"], limits.SIGNATURE_BYTES)
-    return locks.same_version(version or "", installed.version or "") and (not tags or _tags(data) == tags)
+    dist_info = paths.parent(loaded.placed.label)
+    [(_, data)] = loaded.home.read([f"{dist_info}/WHEEL"], limits.SIGNATURE_BYTES)
+    # If the installation no longer has its tags, any platform will do.
+    is_same_platform = not installed_tags or _tags(data) == installed_tags
+    return is_same_platform and distribution.has_version(provenance.version or "")
+
+
+def _closest_build(distribution: Distribution, builds: Sequence[Original]) -> Original:
+    """Return the wheel that shares most digests with the record. Builds may share a version and tags."""
+    if len(builds) == 1 or distribution.record is None:
+        return builds[0]
+    installed = {entry.digest for entry in distribution.record.files}
+
+    def count_shared(build: Original) -> int:
+        return len(installed.intersection(entry.digest for entry in build.record.manifest.files))
+
+    return max(builds, key=count_shared)
+
+
+def _allows_version(entry: locks.LockedPackage, version: str) -> bool:
+    """Tell whether a lock's entry allows a version. The entry `1.0` allows `1.0+cu12` too."""
+    if not entry.version:
+        return True
+    public_version = version.partition("+")[0]
+    return locks.same_version(entry.version, version) or locks.same_version(entry.version, public_version)
+
+
+def _project_name(file_name: str) -> str:
+    """Return the canonical name with which the name of a wheel or a dist-info starts."""
+    return canonical_name(file_name.partition("-")[0])
+
+
+def _tags(wheel_file: bytes | OSError) -> set[bytes]:
+    """Return the compatibility tags in a WHEEL file, or none if it could not be read."""
+    if isinstance(wheel_file, OSError):
+        return set()
+    return set(_TAG_LINE.findall(wheel_file))

@@ -1,0 +1,86 @@
+"""Make the targets for `--dist`, which checks single distributions of an environment."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from kernelsum.core import paths
+from kernelsum.core.findings import Finding
+from kernelsum.core.shell import Remedy
+from kernelsum.errors import TargetError, UsageError
+from kernelsum.formats.record import canonical_name
+from kernelsum.targets.environments import build, scope, shadows
+from kernelsum.targets.environments.site import Distribution, Site
+from kernelsum.targets.target import Context, Target
+
+
+def named_targets(
+    sites: Sequence[Site], names: Sequence[str], location: str, context: Context
+) -> list[Target]:
+    """Make a target for each site that has a named distribution. A name is taken from the first such site."""
+    by_site: dict[Site, dict[str, Distribution]] = {}
+    for name in names:
+        site = next((site for site in sites if site.named(name)), None)
+        if site is None:
+            raise TargetError(f"{name} is not installed in {location}; {_hint(name, sites)}")
+        for distribution in site.named(name):
+            by_site.setdefault(site, {})[distribution.info_path] = distribution
+    if context.settings.manifest and len(names) != 1:
+        raise UsageError(
+            "--manifest checks one distribution against its wheel; give --dist once, or use --wheels"
+        )
+    return [_target(site, list(chosen.values()), context) for site, chosen in by_site.items()]
+
+
+def _hint(name: str, sites: Sequence[Site]) -> str:
+    """Say what to try when a name is not installed."""
+    from difflib import get_close_matches
+
+    installed_names: set[str] = set()
+    for site in sites:
+        installed_names.update(site.names)
+    similar = get_close_matches(canonical_name(name), sorted(installed_names), 1)
+    if similar:
+        return f"did you mean {similar[0]}?"
+    return "check the name, or choose the environment with --env"
+
+
+def _target(site: Site, distributions: list[Distribution], context: Context) -> Target:
+    if context.settings.manifest:
+        from kernelsum.targets.environments import wheels
+
+        matches = wheels.match_named_wheel(context.settings.manifest, distributions, context)
+        selection = build.use_originals(site, distributions, matches)
+    else:
+        selection = build.choose_manifests(site, distributions, context)
+    extent = scope.NamedDistributions(site, selection.distributions)
+    target = build.site_target(selection, extent, is_named=True)
+    if site.is_managed_by_debian:
+        return target._replace(notes=[*target.notes, build.MANAGED_BY_DEBIAN])
+    return target
+
+
+def import_path() -> list[str]:
+    """Return the entries of the running Python's path that the import system uses."""
+    return [entry for entry in sys.path if isinstance(entry, str)]
+
+
+def shadows_on_import_path(target: Target) -> list[Finding]:
+    """Report the files that the running Python would import in place of a target's modules."""
+    entries = [os.path.realpath(entry) for entry in import_path()]
+    site_folder = str(target.tree.locate(""))
+    position = entries.index(site_folder)
+    earlier = entries[:position]
+    later = [entry for entry in entries[position:] if entry != site_folder]
+    remedy = Remedy("Take its folder off Python's path, or run from another folder.")
+    findings = []
+    for placed in target.outermost:
+        files = [entry.path for entry in placed.files]
+        # A distribution's own scripts lie beside the running script, and so on its path.
+        scripts = {target.tree.locate(path) for path in files if path.startswith("../")}
+        for origin, shadowed in shadows.on_import_path(shadows.modules_of(files), earlier, later):
+            if origin not in scripts:
+                path = paths.from_native(origin).replace(os.sep, "/")
+                message = f"would be imported in place of {shadowed}"
+                findings.append(Finding("unlisted", path, message, (placed.label,), remedy=remedy))
+    return findings
