@@ -1,3 +1,5 @@
+"""Fixtures that turn on SIMD lanes on any machine."""
+
 import hashlib
 from types import SimpleNamespace
 
@@ -7,7 +9,7 @@ from kernelsum.hashing import small
 
 
 class StandIn:
-    """What kernelsum uses of `Sha256s`, for machines without StringZilla."""
+    """A stand-in for the part of `Sha256s` that kernelsum uses, for machines without StringZilla."""
 
     def __init__(self, count):
         self._count = count
@@ -29,6 +31,11 @@ def groups(monkeypatch):
     except ImportError:
         Sha256s = StandIn
     widths = []
-    library = SimpleNamespace(Sha256s=lambda count: widths.append(count) or Sha256s(count))
+
+    def recording_hasher(count):
+        widths.append(count)
+        return Sha256s(count)
+
+    library = SimpleNamespace(Sha256s=recording_hasher)
     monkeypatch.setattr(small, "lane_library", lambda: library)
     return widths

@@ -1,3 +1,5 @@
+"""SIMD lanes give hashlib's digests, are used only where they pay, and never cause a false alarm."""
+
 import hashlib
 import random
 import sys
@@ -26,11 +28,13 @@ EDGES = st.builds(
 
 @given(st.lists(EDGES | st.integers(0, 70_000), min_size=8, max_size=70), st.booleans(), st.integers())
 def test_lanes_agree_with_hashlib(groups, lengths, is_sorted, seed):
-    messages = list(map(random.Random(seed).randbytes, sorted(lengths)[::-1] if is_sorted else lengths))
+    if is_sorted:
+        lengths = sorted(lengths, reverse=True)
+    seeded = random.Random(seed)
+    messages = [seeded.randbytes(length) for length in lengths]
     expected = [hashlib.sha256(message).digest() for message in messages]
-    assert (
-        small.digest_all(messages, "sha256", True) == expected == small.digest_all(messages, "sha256", False)
-    )
+    assert small.digest_all(messages, "sha256", use_lanes=True) == expected
+    assert small.digest_all(messages, "sha256", use_lanes=False) == expected
 
 
 @pytest.mark.parametrize(
@@ -70,30 +74,33 @@ def test_every_file_gets_its_own_digests(tmp_path, groups, kind, jobs, use_lanes
     sizes += [SMALL_BYTES - 1, SMALL_BYTES, 3 * SMALL_BYTES]
     files = {f"{number}.bin": seeded.randbytes(size) for number, size in enumerate(sizes)}
     plan = {name: seeded.choice([("sha256",), ("sha256",), ("md5", "sha256"), ()]) for name in files}
-    tree = (
-        FolderTree(str(put(tmp_path, files)))
-        if kind == "folder"
-        else opened(tmp_path, zipped(files), "a.zip")
-    )
-    hashed, failures = tree.measure(
-        plan | dict.fromkeys(["absent", "nul\0"], ("sha256",)), Engine(jobs, Meter(), use_lanes)
-    )
+    plan["absent"] = ("sha256",)
+    plan["nul\0"] = ("sha256",)
+    if kind == "folder":
+        tree = FolderTree(str(put(tmp_path, files)))
+    else:
+        tree = opened(tmp_path, zipped(files), "a.zip")
+    hashed, failures = tree.measure(plan, Engine(jobs, Meter(), use_lanes))
     tree.close()
     assert hashed == {
-        name: (len(data), {each: hashlib.new(each, data).digest() for each in plan[name]})
+        name: (len(data), {algorithm: hashlib.new(algorithm, data).digest() for algorithm in plan[name]})
         for name, data in files.items()
     }
-    assert sorted(failures) == ["absent", "nul\0"] and bool(groups) == use_lanes
+    assert sorted(failures) == ["absent", "nul\0"]
+    assert bool(groups) == use_lanes
     assert hashed.digested_sizes() == {name: len(data) for name, data in files.items() if plan[name]}
 
 
 def test_create_uses_lanes(tmp_path, groups):
     kernelsum.create_manifest(put(tmp_path, FILES))
-    assert groups and (tmp_path / "checksums.txt").read_text() == checksums_text(dict(sorted(FILES.items())))
+    assert groups
+    assert (tmp_path / "checksums.txt").read_text() == checksums_text(dict(sorted(FILES.items())))
 
 
 @pytest.fixture
 def faulty_lanes(monkeypatch):
+    """Make the lanes return a wrong digest for every message."""
+
     class Faulty(StandIn):
         def digest(self):
             return [bytes(32)] * self._count
@@ -107,16 +114,17 @@ def test_a_faulty_lane_raises_no_alarm(tmp_path, faulty_lanes):
 
 def test_a_real_difference_is_reported_with_hashlibs_digest(tmp_path, faulty_lanes):
     report = kernelsum.verify(put(listed_folder(tmp_path, FILES), {"k/7.cubin": bytes(1200)}))
-    assert only(report, "modified").actual == in_hex(bytes(1200)) and report.files_verified == 63
+    assert only(report, "modified").actual == in_hex(bytes(1200))
+    assert report.files_verified == 63
 
 
-def test_a_file_that_goes_before_it_is_confirmed(tmp_path, monkeypatch, faulty_lanes):
-    real = FolderTree.measure
+def test_a_file_that_is_deleted_before_hashlib_checks_it_is_missing(tmp_path, monkeypatch, faulty_lanes):
+    real_measure = FolderTree.measure
 
     def measure(tree, plan, engine):
         if not engine.lanes:
             (tmp_path / "k/7.cubin").unlink()
-        return real(tree, plan, engine)
+        return real_measure(tree, plan, engine)
 
     monkeypatch.setattr(FolderTree, "measure", measure)
     assert errors(listed_folder(tmp_path, FILES)) == ["missing k/7.cubin"]

@@ -1,3 +1,5 @@
+"""Verify wheels and zips that zipfile wrote, and that were then damaged or tampered with."""
+
 import io
 import random
 import struct
@@ -30,17 +32,19 @@ FIELDS = {"flags": ("<H", 6, 8), "method": ("<H", 8, 10), "crc": ("<I", 14, 16),
 
 
 class Pipe(io.BytesIO):
-    """zipfile writes data descriptors when it cannot seek."""
+    """A file that cannot seek, which makes zipfile write data descriptors."""
 
     def seek(self, *_):
         raise OSError
 
 
 def first_member_wheel(folder, data=LIBRARY, method=zipfile.ZIP_DEFLATED):
+    """Write a wheel whose first member is `a.so`."""
     return archive(folder, distribution({"a.so": data}), method=method)
 
 
 def patch(wheel, field, value, headers=(LOCAL, CENTRAL)):
+    """Overwrite a field of the first member, in its local header, its directory record, or both."""
     data = bytearray(wheel.read_bytes())
     layout, *offsets = FIELDS[field]
     for header, offset in zip((LOCAL, CENTRAL), offsets, strict=True):
@@ -54,7 +58,8 @@ def patch(wheel, field, value, headers=(LOCAL, CENTRAL)):
 def test_every_method(tmp_path, method):
     members = {"relu/": b"", **distribution({"relu/empty": b"", "relu/é": bytes(3 << 20), "relu/a": LIBRARY})}
     report = kernelsum.verify(archive(tmp_path, members, method=method), strict=True)
-    assert report.ok and report.files_verified == 5
+    assert report.ok
+    assert report.files_verified == 5
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -74,9 +79,8 @@ def test_data_descriptors(tmp_path, zip64):
                 member.write(data)
     assert errors(put(tmp_path, {"a.whl": pipe.getvalue()}) / "a.whl") == []
     crc = struct.pack("<I", zlib.crc32(LIBRARY))
-    assert errors(put(tmp_path, {"a.whl": pipe.getvalue().replace(crc, bytes(4), 1)}) / "a.whl") == [
-        "unreadable a.so"
-    ]
+    with_wrong_crc = pipe.getvalue().replace(crc, bytes(4), 1)
+    assert errors(put(tmp_path, {"a.whl": with_wrong_crc}) / "a.whl") == ["unreadable a.so"]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +99,8 @@ def test_data_descriptors(tmp_path, zip64):
 )
 def test_a_member_that_disagrees_with_the_directory(tmp_path, field, value, headers, says):
     report = kernelsum.verify(patch(first_member_wheel(tmp_path), field, value, headers))
-    assert found(report) == ["unreadable a.so"] and says in only(report, "unreadable").message
+    assert found(report) == ["unreadable a.so"]
+    assert says in only(report, "unreadable").message
 
 
 @pytest.mark.parametrize(("position", "blamed"), [(0, "."), (1, "relu/__init__.py")])
@@ -141,15 +146,14 @@ def test_a_unicode_path_field_cannot_rename_a_member(tmp_path):
     ],
 )
 def test_members_that_do_not_belong(tmp_path, name, expected):
-    assert expected in errors(
-        archive(tmp_path, [*distribution().items(), (name, b"" if "lock" in name else LIBRARY)])
-    )
+    data = b"" if "lock" in name else LIBRARY
+    members = [*distribution().items(), (name, data)]
+    assert expected in errors(archive(tmp_path, members))
 
 
 def test_a_second_record_vouches_for_nothing(tmp_path):
-    assert "unlisted a.pth" in errors(
-        archive(tmp_path, {**distribution({"a.pth": b"1"}, "aaa"), **distribution()})
-    )
+    members = {**distribution({"a.pth": b"1"}, "aaa"), **distribution()}
+    assert "unlisted a.pth" in errors(archive(tmp_path, members))
 
 
 def test_record_lists_every_member_itself(tmp_path):
@@ -205,17 +209,20 @@ def test_names_stored_without_the_utf8_flag(tmp_path):
 
 def test_no_changed_byte_passes_with_other_content(tmp_path):
     members = distribution({"a.so": LIBRARY})
-    wheel, seeded = archive(tmp_path, members), random.Random(3)
+    wheel = archive(tmp_path, members)
+    seeded = random.Random(3)
     data = wheel.read_bytes()
-    for at in range(len(data)):
-        wheel.write_bytes(data[:at] + bytes([data[at] ^ 1 << seeded.randrange(8)]) + data[at + 1 :])
+    for position in range(len(data)):
+        changed = bytearray(data)
+        changed[position] ^= 1 << seeded.randrange(8)
+        wheel.write_bytes(changed)
         try:
             passed = kernelsum.verify(wheel).ok
         except kernelsum.KernelsumError:
             continue
         if passed:
             with zipfile.ZipFile(wheel) as file:
-                assert {name: file.read(name) for name in file.namelist()} == members, at
+                assert {name: file.read(name) for name in file.namelist()} == members, position
 
 
 def test_many_large_manifests_do_not_add_up_unbounded(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from kernelsum.trees.archive import FileSource
 from kernelsum.trees.base import FileStatus, Node
 from tests.archives import PACKERS, contents, faults, opened, zipped
 from tests.builders import LIBRARY, distribution, put
+from tests.trees.test_zip import Pipe
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -24,17 +25,23 @@ WHEEL = "relu-1.0-py3-none-any.whl"
 
 
 def member(name, data=b"12345", *, local=b"", central=b"", flags=0, method=0, packed=None, mode=0o644):
-    """A local header with its data, and a directory record that lacks its offset."""
+    """Return a local header with its data, and the directory record's parts before and after its offset.
+
+    `local` and `central` are extra fields, and `packed` is the compressed data.
+    """
     packed = data if packed is None else packed
     shared = struct.pack(
         "<HHHIIIIH", 20, flags, method, 0, zlib.crc32(data), len(packed), len(data), len(name)
     )
     record = b"PK\1\2\x14\3" + shared + struct.pack("<HHHHI", len(central), 0, 0, 0, mode << 16)
-    return b"PK\3\4" + shared + struct.pack("<H", len(local)) + name + local + packed, record, name + central
+    header = b"PK\3\4" + shared + struct.pack("<H", len(local)) + name + local
+    return header + packed, record, name + central
 
 
-def by_hand(*members, lead=b""):
-    body, directory = lead, b""
+def by_hand(*members, prefix=b""):
+    """Return a zip of the results of `member`, with `prefix` before the first one."""
+    body = prefix
+    directory = b""
     for local, record, tail in members:
         directory += record + struct.pack("<I", len(body)) + tail
         body += local
@@ -42,11 +49,13 @@ def by_hand(*members, lead=b""):
     return body + directory + end
 
 
-def unicode_path(name, spelt):
-    return struct.pack("<HHBI", 0x7075, 5 + len(spelt), 1, zlib.crc32(name)) + spelt
+def unicode_path(name, spelling):
+    """Return a Unicode path field that gives the member `name` another spelling."""
+    return struct.pack("<HHBI", 0x7075, 5 + len(spelling), 1, zlib.crc32(name)) + spelling
 
 
 def zip64(*numbers):
+    """Return a ZIP64 extra field that holds the numbers."""
     return struct.pack(f"<HH{len(numbers)}Q", 1, 8 * len(numbers), *numbers)
 
 
@@ -54,19 +63,22 @@ def zip64(*numbers):
 def test_the_methods_that_zipfile_writes(tmp_path, method):
     files = {"empty": b"", "é": bytes(3 << 20), "d/a": LIBRARY}
     tree = opened(tmp_path, zipped({"d/": b"", **files}, method), WHEEL)
-    assert contents(tree) == files and faults(tree) == []
+    assert contents(tree) == files
+    assert faults(tree) == []
 
 
 def test_zstd_members(tmp_path):
-    packed = PACKERS["zst"](data := LIBRARY * 9000)
+    data = LIBRARY * 9000
+    packed = PACKERS["zst"](data)
     forms = {b"good": packed, b"cut": packed[:-3], b"more": packed + packed, b"bad": b"x" * 30}
     members = [member(name, data, method=93, packed=form) for name, form in forms.items()]
-    found = contents(opened(tmp_path, by_hand(*members, member(b"odd", method=99)), WHEEL))
-    assert found.pop("good") == data and [type(error) for error in found.values()] == [OSError] * 4
+    results = contents(opened(tmp_path, by_hand(*members, member(b"odd", method=99)), WHEEL))
+    assert results.pop("good") == data
+    assert [type(error) for error in results.values()] == [OSError] * 4
 
 
 @pytest.mark.parametrize(
-    ("name", "flags", "spelt", "in_zip", "in_wheel"),
+    ("name", "flags", "spelling", "in_zip", "in_wheel"),
     [
         (b"a", 0, b"a", "a", "a"),
         (b"a", 0, b"", "a", "a"),
@@ -79,26 +91,32 @@ def test_zstd_members(tmp_path):
         (b"a", 0, b"\xff", None, None),
     ],
 )
-def test_unicode_path_fields(tmp_path, name, flags, spelt, in_zip, in_wheel):
-    field = unicode_path(name, spelt)
+def test_unicode_path_fields(tmp_path, name, flags, spelling, in_zip, in_wheel):
+    field = unicode_path(name, spelling)
     data = by_hand(member(name, flags=flags, local=field, central=field))
     for file_name, path in (("a.zip", in_zip), (WHEEL, in_wheel)):
         tree = opened(tmp_path, data, file_name)
         if path:
-            assert contents(tree) == {path: b"12345"} and faults(tree) == []
+            assert contents(tree) == {path: b"12345"}
+            assert faults(tree) == []
         else:
             (fault,) = tree.list([""], deep=True).faults
-            assert fault.kind == "unreadable" and "Unicode path" in fault.message
+            assert fault.kind == "unreadable"
+            assert "Unicode path" in fault.message
 
 
 def test_a_stale_unicode_path_is_ignored_and_a_local_one_is_not(tmp_path):
-    stale, live = unicode_path(b"old", b"b.pth"), unicode_path(b"c", b"b.pth")
-    found = contents(opened(tmp_path, by_hand(member(b"a", central=stale), member(b"c", local=live)), WHEEL))
-    assert found["a"] == b"12345" and "Unicode path" in str(found["c"])
+    stale = unicode_path(b"old", b"b.pth")
+    live = unicode_path(b"c", b"b.pth")
+    results = contents(
+        opened(tmp_path, by_hand(member(b"a", central=stale), member(b"c", local=live)), WHEEL)
+    )
+    assert results["a"] == b"12345"
+    assert "Unicode path" in str(results["c"])
 
 
 @pytest.mark.parametrize(
-    ("lead", "name", "expected"),
+    ("prefix", "name", "expected"),
     [
         (b"PK00", "download", []),
         (b"PK\7\x08", "a.zip", []),
@@ -106,9 +124,10 @@ def test_a_stale_unicode_path_is_ignored_and_a_local_one_is_not(tmp_path):
         (b"junk", "a.zip", ["unreadable ."]),
     ],
 )
-def test_a_lone_spanning_marker(tmp_path, lead, name, expected):
-    tree = opened(tmp_path, by_hand(member(b"a"), lead=lead), name)
-    assert contents(tree) == {"a": b"12345"} and faults(tree) == expected
+def test_a_lone_spanning_marker(tmp_path, prefix, name, expected):
+    tree = opened(tmp_path, by_hand(member(b"a"), prefix=prefix), name)
+    assert contents(tree) == {"a": b"12345"}
+    assert faults(tree) == expected
 
 
 @pytest.mark.parametrize(
@@ -117,7 +136,8 @@ def test_a_lone_spanning_marker(tmp_path, lead, name, expected):
 )
 def test_a_backslash(tmp_path, name, expected):
     tree = opened(tmp_path, by_hand(member(b"d\\a")), name)
-    assert contents(tree) == {"d/a": b"12345"} and faults(tree) == expected
+    assert contents(tree) == {"d/a": b"12345"}
+    assert faults(tree) == expected
 
 
 def test_names_links_and_duplicates(tmp_path):
@@ -144,43 +164,50 @@ def test_a_zip64_field_is_nonstandard_exactly_if_uv_refuses_it(tmp_path, where, 
     options = ["--offline", "--no-cache", "--no-config", "--python", sys.executable, "--target", "site"]
     installed = subprocess.run([uv, "pip", "install", *options, WHEEL], cwd=tmp_path, capture_output=True)
     assert faults(tree) == (["nonstandard ."] if installed.returncode else [])
-    assert contents(tree) == files and faults(opened(tmp_path, data, "a.zip")) == []
-
-
-class Pipe(io.BytesIO):
-    def seek(self, *_):
-        raise OSError
+    assert contents(tree) == files
+    assert faults(opened(tmp_path, data, "a.zip")) == []
 
 
 @pytest.mark.parametrize("out", [io.BytesIO, Pipe])
 def test_opening_reads_no_local_header_that_has_no_extra_field(tmp_path, monkeypatch, out):
-    with zipfile.ZipFile(buffer := out(), "w") as archive:
+    buffer = out()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for number in range(50):
             archive.writestr(str(number), b"1")
-    offsets, read_at = [], FileSource._read_at
-    monkeypatch.setattr(FileSource, "_read_at", lambda *call: offsets.append(call[2]) or read_at(*call))
+    offsets = []
+    read_at = FileSource.read_at
+
+    def recording_read_at(source, count, offset):
+        offsets.append(offset)
+        return read_at(source, count, offset)
+
+    monkeypatch.setattr(FileSource, "read_at", recording_read_at)
     tree = opened(tmp_path, buffer.getvalue(), WHEEL)
-    assert len(offsets) < 5 and set(contents(tree).values()) == {b"1"}
+    assert len(offsets) < 5
+    assert set(contents(tree).values()) == {b"1"}
 
 
 @pytest.mark.parametrize("is_wide", [False, True])
 def test_no_changed_byte_gives_other_content_than_zipfile_reads(tmp_path, monkeypatch, is_wide):
-    files, seeded = {"a": LIBRARY, "é": b"12345"}, random.Random(3)
+    files = {"a": LIBRARY, "é": b"12345"}
+    seeded = random.Random(3)
     with monkeypatch.context() as patch:
         patch.setattr(zipfile, "ZIP64_LIMIT", 1 if is_wide else zipfile.ZIP64_LIMIT)
         data = zipped(files, zipfile.ZIP_DEFLATED)
     tree = opened(tmp_path, data, WHEEL)
-    assert contents(tree) == files and faults(tree) == []
-    for at in range(len(data)):
-        changed = data[:at] + bytes([data[at] ^ 1 << seeded.randrange(8)]) + data[at + 1 :]
+    assert contents(tree) == files
+    assert faults(tree) == []
+    for position in range(len(data)):
+        changed = bytearray(data)
+        changed[position] ^= 1 << seeded.randrange(8)
         try:
-            tree = opened(tmp_path, changed, WHEEL)
+            tree = opened(tmp_path, bytes(changed), WHEEL)
         except KernelsumError:
             continue
-        found = contents(tree)
-        if not faults(tree) and all(isinstance(value, bytes) for value in found.values()):
+        results = contents(tree)
+        if not faults(tree) and all(isinstance(value, bytes) for value in results.values()):
             with zipfile.ZipFile(io.BytesIO(changed)) as archive:
-                assert {name: archive.read(name) for name in archive.namelist()} == found == files, at
+                assert {name: archive.read(name) for name in archive.namelist()} == results == files, position
 
 
 @pytest.mark.parametrize(
@@ -211,4 +238,5 @@ def test_what_info_zip_writes(tmp_path, options):
     files = {"d/é": LIBRARY, "empty": b""}
     subprocess.run(["zip", "-qr", *options, "../made.zip", "."], cwd=put(tmp_path / "in", files), check=True)
     tree = opened(tmp_path, (tmp_path / "made.zip").read_bytes(), "download")
-    assert contents(tree) == files and faults(tree) == []
+    assert contents(tree) == files
+    assert faults(tree) == []

@@ -1,1 +1,1 @@
-"""Hash many files at once. Nothing here knows of manifests."""
+"""Hash many files at once, on all cores. Nothing here knows of manifests."""

@@ -1,6 +1,7 @@
-"""Trees of files: they list and read, and know nothing of manifests.
+"""Recognise and open trees of files: folders, archives and images. Trees know nothing of manifests.
 
-The readers and their decompressors take a while to import, and a folder needs none of them.
+The readers of archives and images are imported only when one is opened. They and their decompressors are
+slow to import, and a plain folder needs none of them.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,15 +16,15 @@ from kernelsum.trees.base import Node, Tree
 if TYPE_CHECKING:
     from kernelsum.trees.archive import Source
 
-# Which files of a stream are likely to be read, so that their bytes are kept from the first pass.
-Keep = Callable[[str], bool]
+# Tells whether a path in a tar is likely to be read later, so that the first pass should keep its bytes.
+ShouldKeep = Callable[[str], bool]
 
-# bzip2 gives nothing until it has a whole block, of up to 900 kB.
+# bzip2 gives no output until it has read a complete block, which may be 900 kB long.
 _BYTES_TO_INFLATE_A_HEADER = 1 << 20
 
 
 def is_archive(folder: Tree, name: str) -> bool:
-    """Whether a file is named like an archive, or starts like one. Raises TargetError."""
+    """Tell whether a file is named like an archive, or starts like one. Raises TargetError."""
     return is_named_as_an_archive(name) or starts_like_an_archive(folder, name)
 
 
@@ -32,53 +33,59 @@ def is_named_as_an_archive(name: str) -> bool:
 
 
 def starts_like_an_archive(folder: Tree, name: str) -> bool:
-    """Raises TargetError."""
+    """Tell whether a file starts like a zip, a tar or a compressed tar. Raises TargetError."""
     try:
         head = folder.head(name, magic.HEAD_BYTES)
-        if magic.is_tar(head) or magic.form(head) == "zip":
+        file_type = magic.form(head)
+        if magic.is_tar(head) or file_type == "zip":
             return True
-        if magic.form(head) is None:
+        if file_type is None:
             return False
         from kernelsum.trees.compression import inflated_head
 
-        return magic.is_tar(inflated_head(folder.head(name, _BYTES_TO_INFLATE_A_HEADER)))
+        compressed = folder.head(name, _BYTES_TO_INFLATE_A_HEADER)
+        return magic.is_tar(inflated_head(compressed))
     except OSError as error:
         raise TargetError(f"cannot read {name}: {reason(error)}") from None
 
 
-def open_archive(folder: Tree, name: str, location: str, keep: Keep, engine: Engine) -> Tree:
-    """The archive that is the file `name` of a folder. Raises TargetError or LimitError."""
+def open_archive(folder: Tree, name: str, location: str, keep: ShouldKeep, engine: Engine) -> Tree:
+    """Open the archive `name` in a folder. Messages call it `location`. Raises TargetError or LimitError."""
     from kernelsum.trees.archive import open_source
 
     with ExitStack() as on_failure:
         source = open_source(folder, name, location)
         on_failure.callback(source.close)
-        tree = _open(source, name.lower(), keep, engine)
+        tree = _open_by_type(source, name.lower(), keep, engine)
         on_failure.pop_all()
     return tree
 
 
-def _open(source: "Source", name: str, keep: Keep, engine: Engine) -> Tree:
-    is_named_zip = name.endswith(magic.ZIP_SUFFIXES)
-    if not is_named_zip and magic.form(source.head(magic.HEAD_BYTES)) != "zip":
+def _open_by_type(source: "Source", name: str, keep: ShouldKeep, engine: Engine) -> Tree:
+    """Open a tar, zip or conda package. A zip's suffix decides the type; without one, the content does."""
+    has_zip_suffix = name.endswith(magic.ZIP_SUFFIXES)
+    is_zip = has_zip_suffix or magic.form(source.head(magic.HEAD_BYTES)) == "zip"
+    if not is_zip:
         from kernelsum.trees.tar import open_tar
 
         return open_tar(source, keep, engine)
+
     if not name.endswith(".conda"):
         from kernelsum.trees.zip import ZipTree
 
         tree = ZipTree(source, name)
-        if is_named_zip or not tree.wraps_conda():
+        if has_zip_suffix or not tree.wraps_conda():
             return tree
+
     from kernelsum.trees.tar import open_conda
 
     return open_conda(source, keep, engine)
 
 
-def open_images(location: str, keep: Keep, engine: Engine) -> Iterator[Tree]:
-    """The root folder of each image in a file or folder, each read when it is asked for.
+def open_images(location: str, keep: ShouldKeep, engine: Engine) -> Iterator[Tree]:
+    """Yield the root folder of each image in a file or folder, reading an image only when it is asked for.
 
-    The caller closes each one. Raises TargetError or LimitError.
+    The caller closes each tree. Raises TargetError or LimitError.
     """
     from kernelsum.trees.image import open_roots
 
@@ -86,8 +93,9 @@ def open_images(location: str, keep: Keep, engine: Engine) -> Iterator[Tree]:
 
 
 def holds_image(tree: Tree) -> bool:
-    """Whether a folder or tar is an OCI layout, or what `docker save` writes."""
-    if Node.FILE not in tree.look(["oci-layout", "manifest.json"]).values():
+    """Tell whether a folder or tar is an OCI layout, or the output of `docker save`."""
+    markers = tree.look(["oci-layout", "manifest.json"])
+    if Node.FILE not in markers.values():
         return False
     from kernelsum.trees.image_layout import is_layout
 

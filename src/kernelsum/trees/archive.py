@@ -1,4 +1,4 @@
-"""An archive's own bytes, from one open file or from memory."""
+"""What all kinds of archive share: a source of their bytes, and the rules for their members' paths."""
 
 import os
 import posixpath
@@ -16,43 +16,50 @@ from kernelsum.errors import TargetError, UsageError, reason
 from kernelsum.hashing.small import OPEN_FLAGS
 from kernelsum.trees.base import Node, Tree
 
-_CHUNK = 1 << 20
-
-
-def changed_error(location: str) -> TargetError:
-    return TargetError(f"{location} changed while it was being read; verify it again")
+_BLOCK_BYTES = 1 << 20
 
 
 class Source(ABC):
-    # Its name in messages, and a name that nothing else has.
+    """The bytes of an archive, which can be read at any offset."""
+
+    # The archive's name in messages.
     location: str
+    # A name that identifies the archive, however the user spelt its path.
     store: str
     size: int
     is_closed = False
 
     def read_at(self, count: int, offset: int) -> bytes:
-        """Raises OSError."""
+        """Return up to `count` bytes from `offset`, or none if that is outside the file. Raises OSError."""
         if self.is_closed:
             raise UsageError(f"{self.location} has been closed; open it again")
-        return self._read_at(count, offset) if 0 <= offset < self.size else b""
+        if 0 <= offset < self.size:
+            return self._read_at(count, offset)
+        return b""
 
     @abstractmethod
-    def _read_at(self, count: int, offset: int) -> bytes: ...
+    def _read_at(self, count: int, offset: int) -> bytes:
+        """Return up to `count` bytes from an offset that is inside the file. Raises OSError."""
 
     def check_unchanged(self) -> None:
-        """Raises TargetError if the file is known to have been written to since it was opened."""
+        """Raise TargetError if the file is known to have been written to since it was opened."""
 
     def close(self) -> None:
         self.is_closed = True
 
     def head(self, count: int) -> bytes:
+        """Return the first `count` bytes. Raises TargetError."""
         try:
             return self.read_at(count, 0)
         except OSError as error:
             raise TargetError(f"cannot read {self.location}: {reason(error)}") from None
 
     def chunks(self, offset: int = 0) -> Iterator[bytes]:
-        while chunk := self.read_at(_CHUNK, offset):
+        """Yield the bytes from `offset` to the end, and then check that the file has not changed."""
+        while True:
+            chunk = self.read_at(_BLOCK_BYTES, offset)
+            if not chunk:
+                break
             offset += len(chunk)
             yield chunk
         self.check_unchanged()
@@ -61,22 +68,25 @@ class Source(ABC):
         return hash_chunks(self.chunks(), (algorithm,)).digests[algorithm]
 
     def whole(self) -> bytes:
+        """Return all the bytes of the archive."""
         return b"".join(self.chunks())
 
 
 class FileSource(Source):
-    """Every read goes through one descriptor, so that the file that is pinned is the file that is read."""
+    """An archive on disk. All reads use one descriptor, so the pinned file is the one that is read."""
 
-    def __init__(self, place: str, location: str) -> None:
+    def __init__(self, disk_path: str, location: str) -> None:
         self.location = location
         try:
-            self.store, self._descriptor = os.path.realpath(place), os.open(place, OPEN_FLAGS)
+            self.store = os.path.realpath(disk_path)
+            self._descriptor = os.open(disk_path, OPEN_FLAGS)
         except (OSError, ValueError) as error:
             raise TargetError(f"cannot open {location}: {reason(error)}") from None
-        self._closer = weakref.finalize(self, os.close, self._descriptor)
-        self._seeking = threading.Lock()
+        self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
+        self._seek_lock = threading.Lock()
         status = os.fstat(self._descriptor)
-        self.size, self._written = status.st_size, status.st_mtime_ns
+        self.size = status.st_size
+        self._mtime_ns = status.st_mtime_ns
         if not stat.S_ISREG(status.st_mode):
             self.close()
             raise TargetError(f"cannot open {location}: it is not a regular file")
@@ -84,23 +94,29 @@ class FileSource(Source):
     def _read_at(self, count: int, offset: int) -> bytes:
         if sys.platform != "win32":
             return os.pread(self._descriptor, count, offset)
-        with self._seeking:
+        # Windows has no `pread`, and all threads share the descriptor's position.
+        with self._seek_lock:
             os.lseek(self._descriptor, offset, os.SEEK_SET)
             return os.read(self._descriptor, count)
 
     def check_unchanged(self) -> None:
         status = os.fstat(self._descriptor)
-        if (status.st_size, status.st_mtime_ns) != (self.size, self._written):
+        if status.st_size != self.size or status.st_mtime_ns != self._mtime_ns:
             raise changed_error(self.location)
 
     def close(self) -> None:
         super().close()
-        self._closer()
+        self._close_descriptor()
 
 
 class MemorySource(Source):
+    """An archive that was copied into memory, because it lies inside an image."""
+
     def __init__(self, data: bytes, location: str, store: str) -> None:
-        self._data, self.size, self.location, self.store = data, len(data), location, store
+        self.location = location
+        self.store = store
+        self.size = len(data)
+        self._data = data
 
     def _read_at(self, count: int, offset: int) -> bytes:
         return self._data[offset : offset + count]
@@ -111,25 +127,36 @@ class MemorySource(Source):
 
 
 class SteadySource(Source):
-    """Another source, each block of which must be the same whenever it is read."""
+    """A wrapper around a source, which raises TargetError if a block differs from its first reading."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self.size = source, source.size
-        self.location, self.store = source.location, source.store
-        self._digests: dict[int, bytes] = {}
-        self._latest = (-1, b"")
+        self.location = source.location
+        self.store = source.store
+        self.size = source.size
+        self._source = source
+        self._first_digests: dict[int, bytes] = {}
+        # The offset and bytes of the latest block. They are one value so that threads see them together.
+        self._cached_block = (-1, b"")
 
     def _read_at(self, count: int, offset: int) -> bytes:
-        starts = range(offset - offset % _CHUNK, min(offset + count, self.size), _CHUNK)
-        return b"".join(self._block(at)[max(0, offset - at) : offset + count - at] for at in starts)
+        first_start = offset - offset % _BLOCK_BYTES
+        end = offset + count
+        pieces = []
+        for start in range(first_start, min(end, self.size), _BLOCK_BYTES):
+            block = self._read_block(start)
+            pieces.append(block[max(0, offset - start) : end - start])
+        return b"".join(pieces)
 
-    def _block(self, start: int) -> bytes:
-        at, block = self._latest
-        if at != start:
-            digest = compute("sha256", block := self._source.read_at(_CHUNK, start))
-            if self._digests.setdefault(start, digest) != digest:
-                raise changed_error(self.location)
-            self._latest = (start, block)
+    def _read_block(self, start: int) -> bytes:
+        cached_start, block = self._cached_block
+        if cached_start == start:
+            return block
+        block = self._source.read_at(_BLOCK_BYTES, start)
+        digest = compute("sha256", block)
+        first_digest = self._first_digests.setdefault(start, digest)
+        if digest != first_digest:
+            raise changed_error(self.location)
+        self._cached_block = (start, block)
         return block
 
     def check_unchanged(self) -> None:
@@ -141,70 +168,91 @@ class SteadySource(Source):
 
 
 def open_source(folder: Tree, name: str, location: str) -> Source:
-    """Raises TargetError."""
-    if (place := folder.locate(name)) is not None:
-        return FileSource(place, location)
-    status, most = folder.status([name]).get(name), limits.INNER_ARCHIVE_BYTES
-    if status and status.size > most:
+    """Open the file `name` of a tree: in place if it is on disk, and else in memory. Raises TargetError."""
+    disk_path = folder.locate(name)
+    if disk_path is not None:
+        return FileSource(disk_path, location)
+
+    limit = limits.INNER_ARCHIVE_BYTES
+    status = folder.status([name]).get(name)
+    if status and status.size > limit:
         raise TargetError(
-            f"{location} is larger than {most >> 20} MiB, which is the limit for an archive inside an image;"
+            f"{location} is larger than {limit >> 20} MiB, which is the limit for an archive inside an image;"
             " copy it out and verify the copy"
         )
     try:
-        return MemorySource(folder.head(name, most), location, f"{folder.store}:{folder.real(name)}")
+        data = folder.head(name, limit)
+        return MemorySource(data, location, store=f"{folder.store}:{folder.real(name)}")
     except OSError as error:
         raise TargetError(f"cannot open {location}: {reason(error)}") from None
 
 
-# The rules for members' names, links and duplicates, which hold in every kind of archive.
+def changed_error(location: str) -> TargetError:
+    """Return the error for an archive that changed while it was being read."""
+    return TargetError(f"{location} changed while it was being read; verify it again")
 
 
 def member_path(name: str) -> tuple[str, bool]:
-    """A member's path, with "" for the root, and whether unpacking it stays inside the archive's folder."""
+    """Return a member's normalised path, and whether unpacking it stays inside the archive's folder.
+
+    The path of the root is "".
+    """
     if paths.is_normal(name):
-        return name, name[1:3] != ":/" and "\0" not in name
+        starts_with_drive = name[1:3] == ":/"
+        return name, not starts_with_drive and "\0" not in name
     path = posixpath.normpath(name)
     # Tools differ on `a/../b`: some follow `a`, some drop the dots, and some skip the member.
-    is_safe = not paths.escapes(path) and ".." not in name.split("/")
-    return "" if is_safe and path == "." else path, is_safe
+    if paths.escapes(path) or ".." in name.split("/"):
+        return path, False
+    if path == ".":
+        return "", True
+    return path, True
 
 
 class Faults:
-    """What is wrong with an archive's members, while they are being listed."""
+    """The problems of an archive's members, collected while the archive is listed."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[str, str], Finding] = {}
-        # The paths that are never opened.
+        self._by_kind_and_path: dict[tuple[str, str], Finding] = {}
+        # The members that were refused. They are never opened.
         self.nodes: dict[str, Node] = {}
 
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(self._found.values())
+        return tuple(self._by_kind_and_path.values())
 
-    def note(self, item: Finding) -> None:
-        self._found.setdefault((item.kind, item.path), item)
+    def note(self, finding: Finding) -> None:
+        """Record a finding, unless its path has one of the same kind. The member can still be read."""
+        self._by_kind_and_path.setdefault((finding.kind, finding.path), finding)
 
-    def refuse(self, item: Finding) -> None:
-        self.note(item)
-        self.nodes[item.path] = Node.FAULTY
+    def refuse(self, finding: Finding) -> None:
+        """Record a finding, and mark its member as one that must not be opened."""
+        self.note(finding)
+        self.nodes[finding.path] = Node.FAULTY
 
     def outside(self, path: str) -> None:
-        self._unsafe(path, "is a member that would be written outside the archive's folder")
+        """Refuse a member whose name leads out of the archive."""
+        self._refuse_as_unsafe(path, "is a member that would be written outside the archive's folder")
 
     def through_link(self, path: str) -> None:
-        self._unsafe(path, "is a member that would be written through a link")
+        """Refuse a member that lies below a link."""
+        self._refuse_as_unsafe(path, "is a member that would be written through a link")
 
     def link_out(self, path: str, target: str) -> None:
-        self._unsafe(path, f"is a link to {target}, which is outside the archive")
+        """Refuse a link whose target is outside the archive."""
+        self._refuse_as_unsafe(path, f"is a link to {target}, which is outside the archive")
 
     def link_anywhere(self, path: str) -> None:
-        self._unsafe(path, "is a link member, which could lead anywhere once unpacked")
+        """Refuse a link whose target is not examined, as in a zip."""
+        self._refuse_as_unsafe(path, "is a link member, which could lead anywhere once unpacked")
+
+    def under_file(self, path: str, file: str) -> None:
+        """Refuse a member that lies below a file."""
+        self.refuse(Finding("conflict", path, f"is a member under {file}, which is not a folder"))
 
     def twice(self, path: str) -> None:
+        """Note a path that two members have."""
         message = "is in the archive twice, and installers differ on which one they keep"
         self.note(Finding("conflict", path or ".", message))
 
-    def under_file(self, path: str, file: str) -> None:
-        self.refuse(Finding("conflict", path, f"is a member under {file}, which is not a folder"))
-
-    def _unsafe(self, path: str, message: str) -> None:
+    def _refuse_as_unsafe(self, path: str, message: str) -> None:
         self.refuse(Finding("unsafe-path", path, message))

@@ -1,4 +1,7 @@
-"""What every tree of files can be asked. Stages ask for many files at once, and it chooses the order."""
+"""The interface of a tree of files, and the parts of it that several kinds of tree share.
+
+A stage asks a tree about many files at once, so that the tree can choose the cheapest order.
+"""
 
 import posixpath
 from abc import ABC, abstractmethod
@@ -10,7 +13,8 @@ from typing import NamedTuple, Protocol
 
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding, unreadable
-from kernelsum.hashing.engine import Engine, Measurements, Plan, hash_files
+from kernelsum.hashing.engine import Engine, Measurements, hash_files
+from kernelsum.hashing.schedule import Plan
 from kernelsum.system.threads import Chunks
 
 
@@ -22,12 +26,13 @@ class Node(Enum):
     FOLDER_LINK = "a link to a folder"
     BROKEN_LINK = "a broken link"
     SPECIAL = "a FIFO, socket or device"
-    # No tree gives this. A target puts it in the place of a folder that is judged as one thing.
+    # No tree returns this. A target uses it for a folder that is judged as one thing, without its content.
     UNOPENED = "a folder that was not opened"
-    # The tree has a finding of its own for the path, which is never opened.
+    # The tree reports a finding for the path, and the path is never opened.
     FAULTY = "faulty"
 
     def not_a_file(self) -> str:
+        """Return the message for a path that is this kind of node but should be a regular file."""
         return f"is {self.value}, not a regular file"
 
 
@@ -35,132 +40,154 @@ FOLDERS = (Node.FOLDER, Node.FOLDER_LINK)
 
 
 class Inventory(NamedTuple):
-    """What a listing found, and what was wrong with it."""
+    """The paths that a listing found, and the problems that it met."""
 
     nodes: Mapping[str, Node]
     faults: tuple[Finding, ...] = ()
 
 
+class FolderListing(NamedTuple):
+    """The paths that lie directly in one folder."""
+
+    nodes: Mapping[str, Node]
+    # Links to folders are not among these.
+    subfolders: Sequence[str]
+    faults: Sequence[Finding] = ()
+
+
 class FileStatus(NamedTuple):
+    """What a tree knows of a regular file without reading it."""
+
     size: int
-    # None where the tree does not say.
+    # None if the tree does not record permissions.
     is_executable: bool | None = None
 
 
 class Container(Protocol):
-    """The bytes of an archive itself: the very ones that its members come from."""
+    """The bytes of an archive itself. They are the same bytes that its members are read from."""
 
     def digest(self, algorithm: str) -> bytes: ...
     def whole(self) -> bytes: ...
 
 
 class Tree(ABC):
-    """Files by POSIX path, with "" for the root. A path may start with `..` where there is a folder above."""
+    """Files by POSIX path, with "" for the root. A path may start with `..` if there is a folder above."""
 
-    # The root as the user would write it.
+    # The root, as the user would write it.
     location: str
     # The archive or image that holds the files, or "" for this machine's own disk.
     store: str = ""
-    # Only a package archive has one. All that it holds gets installed, so nothing in it is a cache.
+    # Only a package archive has a container. All its members get installed, so none of them is a cache.
     container: Container | None = None
 
     @abstractmethod
     def list(
         self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
     ) -> Inventory:
-        """What the folders hold, and those of `also` that exist. Folders in `skip` are left out whole.
+        """List the content of `folders`, and the paths in `also` that exist.
 
-        A link to a folder is entered, and is then a folder, only if it is one of `folders` or lies on the
-        way to one of `also`, and never if it leads to an ancestor.
+        With `deep`, subfolders are listed too. A folder in `skip` is left out with all that it holds.
+
+        A link to a folder is entered only if it is one of `folders` or lies on the way to a path in `also`,
+        and never if it leads to one of its own ancestors. An entered link is listed as a folder.
         """
 
     @abstractmethod
     def look(self, paths: Iterable[str]) -> Mapping[str, Node]:
-        """Those of the paths that exist, without listing their folders."""
+        """Return the node of each path that exists, without listing any folder."""
 
     @abstractmethod
     def status(self, paths: Iterable[str]) -> Mapping[str, FileStatus]:
-        """For those of the paths that lead to a regular file."""
+        """Return the status of each path that leads to a regular file."""
 
     @abstractmethod
     def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
-        """Each regular file's first `limit` bytes, one file at a time, in the tree's own order."""
+        """Yield each path with its file's first `limit` bytes or its error, in the tree's own order."""
 
     @abstractmethod
     def measure(self, plan: Plan, engine: Engine) -> Measurements:
-        """The sizes and digests of regular files. An error is kept for its file and stops no other."""
+        """Hash the regular files that a plan names. An error is recorded for its file and stops no other."""
 
     @abstractmethod
     def real(self, path: str) -> str:
-        """A path's absolute POSIX name in its store, once links are followed."""
+        """Return the absolute POSIX path in the tree's store that a path leads to, after following links."""
 
     @abstractmethod
     def resolve(self, path: str) -> str | None:
-        """Where a path leads once links are followed, or None if that is outside the tree's reach."""
+        """Return the path in this tree that a path leads to, or None if links lead out of the tree."""
 
     def link_text(self, path: str) -> str | None:
-        """What a symbolic link says. None for anything else."""
+        """Return the target of a symbolic link as it is written, or None if the path is not a link."""
         return None
 
     def at(self, folder: str, *, reach: str = "") -> "Tree":
-        """The tree whose root is that folder, which may be absolute. Its reach ends at its path `reach`."""
+        """Return the tree whose root is `folder`, which may be an absolute path.
+
+        `reach` is a folder relative to the new root. `resolve` treats a link that leaves that folder as
+        outside the tree.
+        """
         raise NotImplementedError(f"{self.location} is read whole")
 
     def locate(self, path: str) -> str | None:
-        """Where a path is on this machine's disk, if other programs can open it there."""
+        """Return where other programs can open a path on this machine's disk, or None if they cannot."""
         return None
 
     def history(self, path: str) -> str | None:
-        """A clause that says what last wrote or removed a path, if the tree knows."""
+        """Return a clause that says what last wrote or removed a path, or None if the tree does not know."""
         return None
 
     def close(self) -> None:
-        """Release what the tree holds open."""
+        """Release the files that the tree holds open."""
 
     def children(self, folder: str) -> Mapping[str, Node]:
-        return {path: node for path, node in self.list([folder], deep=False).nodes.items() if path != folder}
+        """Return the nodes that lie directly in a folder."""
+        nodes = self.list([folder], deep=False).nodes
+        return {path: node for path, node in nodes.items() if path != folder}
 
     def node(self, path: str) -> Node | None:
+        """Return the node of one path, or None if the path does not exist."""
         return self.look([path]).get(path)
 
     def head(self, path: str, limit: int) -> bytes:
-        """One file's first `limit` bytes. Raises OSError."""
+        """Return the first `limit` bytes of one file. Raises OSError."""
         ((_, data),) = self.read([path], limit)
         if isinstance(data, OSError):
             raise data
         return data
 
 
-# Trees that can open any file at any time, as a folder and a zip can and a stream cannot.
-
-
 class SeekableTree(Tree):
-    # Whether `size` costs no system call.
+    """A tree that can open any file at any time, as a folder or a zip can and a tar cannot."""
+
+    # Whether `size` answers without a system call.
     knows_sizes = False
-    # What makes a path into a place that another process can open, if anything does.
-    lead: str | None = None
+    # The absolute prefix with which a child process can open this tree's paths, or None if there is none.
+    disk_prefix: str | None = None
 
     @abstractmethod
-    def whole(self, path: str) -> bytes | None:
-        """A small regular file's bytes, or None to leave it to `chunks`. Raises OSError."""
+    def read_small(self, path: str) -> bytes | None:
+        """Return the bytes of a small regular file, or None to leave the path to `chunks`. Raises OSError."""
 
     @abstractmethod
     def chunks(self, path: str) -> Chunks:
-        """A regular file's bytes, in bounded pieces. The call and the iteration both raise OSError."""
+        """Return a regular file's bytes in bounded chunks. Both the call and the iteration raise OSError."""
 
     @abstractmethod
     def size(self, path: str) -> int:
-        """A file's size, or 0 if it cannot be had."""
+        """Return the size of a file, or 0 if it cannot be found out."""
 
     def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
         for path in paths:
-            pieces, room = [], limit
+            pieces = []
+            remaining = limit
             try:
                 for chunk in self.chunks(path):
-                    pieces.append(chunk[:room] if len(chunk) > room else chunk)
-                    room -= len(chunk)
-                    if room < 0:
+                    # A file of exactly `limit` bytes is read to its end, where a zip checks the CRC.
+                    if len(chunk) > remaining:
+                        pieces.append(chunk[:remaining])
                         break
+                    pieces.append(chunk)
+                    remaining -= len(chunk)
             except OSError as error:
                 yield path, error.with_traceback(None)
             else:
@@ -170,29 +197,21 @@ class SeekableTree(Tree):
         return hash_files(self, plan, engine)
 
 
-# Listing, for trees that have folders and links.
-
-
-class FolderListing(NamedTuple):
-    """What lies directly in one folder."""
-
-    nodes: Mapping[str, Node]
-    subfolders: Sequence[str]
-    faults: Sequence[Finding] = ()
-
-
 class WalkedTree(Tree):
-    # The real paths, each ending in a slash, of the root and of the folder at which the tree's reach ends.
+    """A tree that has folders and links, and is listed one folder at a time."""
+
+    # The real path of the root, with a slash at its end.
     _root: str
+    # The real path of the folder outside which `resolve` returns None.
     _boundary: str
 
     @abstractmethod
-    def _contents(self, folder: str) -> FolderListing:
-        """Raises OSError."""
+    def _list_folder(self, folder: str) -> FolderListing:
+        """List what lies directly in a folder. Raises OSError."""
 
     @abstractmethod
     def _probe(self, path: str) -> Node | None:
-        """None if nothing is there. Raises OSError."""
+        """Return the node of a path, or None if the path does not exist. Raises OSError."""
 
     def list(
         self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
@@ -203,7 +222,7 @@ class WalkedTree(Tree):
             if not folder or walk.probe(folder) in FOLDERS:
                 walk.enter(folder, deep=deep)
         for path in sorted(filterfalse(walk.nodes.__contains__, also)):
-            walk.reach(path)
+            walk.find(path)
         return Inventory(walk.nodes, tuple(walk.faults))
 
     def look(self, paths: Iterable[str]) -> Mapping[str, Node]:
@@ -214,54 +233,80 @@ class WalkedTree(Tree):
 
     def resolve(self, path: str) -> str | None:
         real = self.real(path)
-        return paths.seen_from(self._root, real) if _within(real, self._boundary) else None
-
-
-def _within(real: str, folder: str) -> bool:
-    return posixpath.join(real, "").startswith(posixpath.join(folder, ""))
+        if not _is_within(real, self._boundary):
+            return None
+        return paths.seen_from(self._root, real)
 
 
 class _Walk:
-    """One listing, while it grows."""
+    """A listing of a `WalkedTree` that is in progress."""
 
     def __init__(self, tree: WalkedTree, skip: Set[str]) -> None:
-        self._tree, self._skip = tree, skip
+        self._tree = tree
+        self._skip = skip
+        self._listed_folders: set[str] = set()
+        self._absent_folders: set[str] = set()
         self.nodes: dict[str, Node] = {}
         self.faults: list[Finding] = []
-        self._listed: set[str] = set()
-        self._absent: set[str] = set()
 
     def probe(self, path: str) -> Node | None:
+        """Add one path to the listing if it exists, and return its node."""
         if path not in self.nodes:
             try:
-                if node := self._tree._probe(path):
-                    self.nodes[path] = node
+                node = self._tree._probe(path)
             except OSError as error:
-                self._fault(path, error)
+                self._record_error(path, error)
+            else:
+                if node is not None:
+                    self.nodes[path] = node
         return self.nodes.get(path)
 
     def enter(self, folder: str, *, deep: bool) -> bool:
+        """Add the content of a folder. Return False, and add nothing, for a link to one of its ancestors."""
         if self.nodes.get(folder) is Node.FOLDER_LINK:
-            real = self._tree.real(folder)
-            if any(_within(self._tree.real(above), real) for above in paths.ancestors(folder)):
+            if self._leads_to_an_ancestor(folder):
                 return False
             self.nodes[folder] = Node.FOLDER
         pending = [folder]
         while pending:
-            subfolders = self._add(pending.pop())
+            subfolders = self._add_folder(pending.pop())
             if deep:
                 pending += subfolders
         return True
 
-    def _add(self, folder: str) -> Sequence[str]:
-        if folder in self._listed:
+    def find(self, path: str) -> None:
+        """Add a path that the listed folders did not show, and enter any links on the way to it."""
+        if paths.parent(path) in self._absent_folders:
+            return
+        ancestors = list(paths.ancestors(path))
+        if not ancestors:
+            return
+        # A folder's listing is final. Probing would hide a rename on a case-insensitive disk.
+        parent = ancestors[0]
+        if parent in self._listed_folders:
+            return
+        for folder in reversed(ancestors):
+            if self.nodes.get(folder) is Node.FOLDER_LINK and not self.enter(folder, deep=True):
+                return
+        if parent in self._listed_folders:
+            return
+        if self.probe(path) is None and parent not in self.nodes:
+            self._note_if_absent(parent)
+
+    def _leads_to_an_ancestor(self, link: str) -> bool:
+        target = self._tree.real(link)
+        return any(_is_within(self._tree.real(ancestor), target) for ancestor in paths.ancestors(link))
+
+    def _add_folder(self, folder: str) -> Sequence[str]:
+        """Add what lies directly in a folder, once. Return the subfolders that are not skipped."""
+        if folder in self._listed_folders:
             return ()
         try:
-            nodes, subfolders, faults = self._tree._contents(folder)
+            nodes, subfolders, faults = self._tree._list_folder(folder)
         except OSError as error:
-            self._fault(folder, error)
+            self._record_error(folder, error)
             return ()
-        self._listed.add(folder)
+        self._listed_folders.add(folder)
         self.nodes.update(nodes)
         self.faults += faults
         if self._skip.isdisjoint(subfolders):
@@ -270,24 +315,18 @@ class _Walk:
             del self.nodes[skipped]
         return [path for path in subfolders if path not in self._skip]
 
-    def reach(self, path: str) -> None:
-        if paths.parent(path) in self._absent:
-            return
-        # A folder's listing is the last word, or a case-insensitive disk would hide a rename.
-        above = list(paths.ancestors(path))
-        if not above or above[0] in self._listed:
-            return
-        links = (folder for folder in reversed(above) if self.nodes.get(folder) is Node.FOLDER_LINK)
-        if all(self.enter(link, deep=True) for link in links) and above[0] not in self._listed:
-            self._probe_in(above[0], path)
+    def _note_if_absent(self, folder: str) -> None:
+        """Remember a folder that does not exist, to save probing each file that it should have held."""
+        with suppress(OSError):
+            if self._tree._probe(folder) is None:
+                self._absent_folders.add(folder)
 
-    def _probe_in(self, folder: str, path: str) -> None:
-        """A folder that is gone answers for all the other files that it should have held."""
-        if self.probe(path) is None and folder not in self.nodes:
-            with suppress(OSError):
-                if self._tree._probe(folder) is None:
-                    self._absent.add(folder)
+    def _record_error(self, path: str, error: OSError) -> None:
+        path = path or "."
+        self.nodes[path] = Node.FAULTY
+        self.faults.append(unreadable(path, error))
 
-    def _fault(self, path: str, error: OSError) -> None:
-        self.nodes[path or "."] = Node.FAULTY
-        self.faults.append(unreadable(path or ".", error))
+
+def _is_within(real: str, folder: str) -> bool:
+    """Tell whether a real path is `folder` itself, or lies below it."""
+    return posixpath.join(real, "").startswith(posixpath.join(folder, ""))

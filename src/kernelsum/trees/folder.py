@@ -1,4 +1,4 @@
-"""A folder on disk."""
+"""A folder on this machine's disk, as a tree."""
 
 import errno
 import os
@@ -11,122 +11,153 @@ from kernelsum.hashing import small
 from kernelsum.system.threads import Chunks
 from kernelsum.trees.base import FileStatus, FolderListing, Node, SeekableTree, Tree, WalkedTree
 
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+# The errors of `os.stat` which mean that a path leads to nothing.
+_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class FolderTree(WalkedTree, SeekableTree):
+    """A folder on disk. The operating system follows its links, and each subfolder is scanned only once."""
+
     def __init__(self, location: str, *, reach: str = "") -> None:
         self.location = location
-        self._prefix = os.path.join(os.path.realpath(location), "")
-        self.lead = self._prefix if paths.NATIVE_IS_UTF8 else None
-        self._root = _spelt(self._prefix)
+        self._native_root = os.path.join(os.path.realpath(location), "")
+        # In another encoding each path must be converted, so no prefix is enough to open it.
+        self.disk_prefix = self._native_root if paths.NATIVE_IS_UTF8 else None
+        self._root = _to_posix(self._native_root)
         self._boundary = self.real(reach) if reach else self._root
         self._listings: dict[str, FolderListing] = {}
 
-    def _place(self, path: str) -> str:
-        return self._prefix + (path if paths.NATIVE_IS_UTF8 else paths.to_native(path))
-
     def at(self, folder: str, *, reach: str = "") -> Tree:
-        location = os.path.join(self.location, paths.to_native(folder)) if folder else self.location
+        location = self.location
+        if folder:
+            location = os.path.join(location, paths.to_native(folder))
         return FolderTree(location, reach=reach)
 
     def locate(self, path: str) -> str:
-        return os.path.normpath(self._place(path))
+        return os.path.normpath(self._disk_path(path))
 
     def real(self, path: str) -> str:
         if not path:
-            return _spelt(os.path.dirname(self._prefix))
+            return _to_posix(os.path.dirname(self._native_root))
         try:
-            return _spelt(os.path.realpath(self._place(path)))
+            return _to_posix(os.path.realpath(self._disk_path(path)))
         except ValueError:
+            # No file can have this name, so there is no link to follow.
             return self._root + path
 
     def link_text(self, path: str) -> str | None:
-        return paths.from_native(os.readlink(place)) if _is_link(place := self._place(path)) else None
+        disk_path = self._disk_path(path)
+        if not _is_link(disk_path):
+            return None
+        return paths.from_native(os.readlink(disk_path))
 
-    def whole(self, path: str) -> bytes | None:
-        return small.read_small(self.lead + path if self.lead else self._place(path))
+    def read_small(self, path: str) -> bytes | None:
+        # This runs for every file, so it saves the call to `_disk_path` where it can.
+        if self.disk_prefix:
+            return small.read_small(self.disk_prefix + path)
+        return small.read_small(self._disk_path(path))
 
     def chunks(self, path: str) -> Chunks:
-        data = self.whole(path)
-        return small.read_chunks(self._place(path)) if data is None else (data,)
+        data = self.read_small(path)
+        if data is None:
+            return small.read_chunks(self._disk_path(path))
+        return (data,)
 
     def size(self, path: str) -> int:
         try:
-            return os.stat(self._place(path)).st_size
+            return os.stat(self._disk_path(path)).st_size
         except (OSError, ValueError):
             return 0
 
     def status(self, paths: Iterable[str]) -> Mapping[str, FileStatus]:
-        found = {}
+        statuses = {}
         for path in paths:
             try:
-                status = os.stat(self._place(path))
+                status = os.stat(self._disk_path(path))
             except (OSError, ValueError):
                 continue
             if stat.S_ISREG(status.st_mode):
                 is_executable = None if os.name == "nt" else bool(status.st_mode & 0o111)
-                found[path] = FileStatus(status.st_size, is_executable)
-        return found
+                statuses[path] = FileStatus(status.st_size, is_executable)
+        return statuses
 
-    def _contents(self, folder: str) -> FolderListing:
+    def _disk_path(self, path: str) -> str:
+        """Return the absolute name by which the operating system knows a path."""
+        if paths.NATIVE_IS_UTF8:
+            return self._native_root + path
+        return self._native_root + paths.to_native(path)
+
+    def _list_folder(self, folder: str) -> FolderListing:
         if folder not in self._listings:
             self._listings[folder] = self._scan(folder)
         return self._listings[folder]
 
     def _scan(self, folder: str) -> FolderListing:
-        nodes, subfolders, faults = {}, [], []
-        lead, regular, is_utf8 = paths.join(folder, ""), Node.FILE, paths.NATIVE_IS_UTF8
-        with os.scandir(self._place(folder)) as entries:
+        """Read a folder's entries from the disk. Only links and special files cost a further system call."""
+        nodes = {}
+        subfolders = []
+        faults = []
+        prefix = paths.join(folder, "")
+        # These are looked up once, because the loop runs for every file.
+        file_node, is_utf8 = Node.FILE, paths.NATIVE_IS_UTF8
+        with os.scandir(self._disk_path(folder)) as entries:
             for entry in entries:
-                path = lead + (entry.name if is_utf8 else paths.from_native(entry.name))
+                path = prefix + (entry.name if is_utf8 else paths.from_native(entry.name))
                 if entry.is_file(follow_symlinks=False):
-                    nodes[path] = regular
+                    nodes[path] = file_node
                 elif entry.is_dir(follow_symlinks=False) and not _is_junction(entry):
                     nodes[path] = Node.FOLDER
                     subfolders.append(path)
                 else:
                     try:
-                        if (node := self._probe(path)) is None:
-                            raise OSError("it vanished, or its path is too long")
-                        nodes[path] = node
+                        nodes[path] = self._probe_existing(path)
                     except OSError as error:
                         nodes[path] = Node.FAULTY
                         faults.append(unreadable(path, error))
         return FolderListing(nodes, subfolders, faults)
 
+    def _probe_existing(self, path: str) -> Node:
+        """Return the node of a path that its folder lists. Raises OSError."""
+        node = self._probe(path)
+        if node is None:
+            raise OSError("it vanished, or its path is too long")
+        return node
+
     def _probe(self, path: str) -> Node | None:
         try:
-            mode = os.stat(place := self._place(path)).st_mode
+            disk_path = self._disk_path(path)
+            mode = os.stat(disk_path).st_mode
         except ValueError:
             return None
         except OSError as error:
-            if error.errno not in (*_ABSENT, errno.ENAMETOOLONG):
+            if error.errno not in _LEADS_NOWHERE:
                 raise
-            return Node.BROKEN_LINK if os.path.lexists(place) else None
+            return Node.BROKEN_LINK if os.path.lexists(disk_path) else None
         if stat.S_ISDIR(mode):
-            return Node.FOLDER_LINK if _is_link(place) else Node.FOLDER
+            return Node.FOLDER_LINK if _is_link(disk_path) else Node.FOLDER
         return Node.FILE if stat.S_ISREG(mode) else Node.SPECIAL
 
 
 def real_name(location: str) -> str:
-    """A file's absolute name as trees spell it, with the links above it followed but not the file itself."""
+    """Return a file's absolute POSIX path. Links above the file are followed, but the file itself is not."""
     folder, name = os.path.split(location)
-    return _spelt(os.path.join(os.path.realpath(folder), name))
+    return _to_posix(os.path.join(os.path.realpath(folder), name))
 
 
-def _spelt(location: str) -> str:
-    return paths.from_native(location).replace(os.sep, "/")
+def _to_posix(disk_path: str) -> str:
+    """Return a native path as trees spell it: decoded as UTF-8, with forward slashes."""
+    return paths.from_native(disk_path).replace(os.sep, "/")
 
 
 def _is_junction(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry that looks like a folder is a Windows junction."""
     return os.name == "nt" and _is_link(entry.path)
 
 
-def _is_link(place: str) -> bool:
-    """Windows junctions count, which `islink` would miss."""
+def _is_link(disk_path: str) -> bool:
+    """Tell whether a path is a symbolic link or a Windows junction. `os.path.islink` misses junctions."""
     try:
-        os.readlink(place)
+        os.readlink(disk_path)
     except (OSError, ValueError):
         return False
     return True

@@ -1,40 +1,77 @@
-"""What a file is, by its name and its first bytes."""
+"""Recognise archives and compressed files by their suffixes and their first bytes."""
 
 import re
 from typing import Literal
 
 Form = Literal["zip", "gzip", "bzip2", "xz", "zstd"]
 
+# One tar header, which is enough to recognise every type of file here.
 HEAD_BYTES = 512
 ZIP_SUFFIXES = (".whl", ".zip", ".conda")
 TAR_SUFFIXES = (
-    *(".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.zstd"),
-    *(".tgz", ".tbz", ".tbz2", ".txz", ".tzst"),
+    ".tar",
+    ".tar.gz",
+    ".tar.bz2",
+    ".tar.xz",
+    ".tar.zst",
+    ".tar.zstd",
+    ".tgz",
+    ".tbz",
+    ".tbz2",
+    ".txz",
+    ".tzst",
 )
-# What starts a zip that was to be split, and then fitted in one piece.
+# One of these starts a zip that was meant to be split, and then fitted in one piece.
 SPANNING_MARKERS = (b"PK00", b"PK\x07\x08")
 
-_MAGIC: dict[Form, tuple[bytes, ...]] = {
-    "zip": (b"PK\x03\x04", b"PK\x05\x06", *(marker + b"PK\x03\x04" for marker in SPANNING_MARKERS)),
+# A zip starts with a member or, if it is empty, with its end record.
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
+_SPANNED_ZIP_STARTS = tuple(marker + b"PK\x03\x04" for marker in SPANNING_MARKERS)
+# bzip2 starts with its level, and then a block or the end of an empty stream.
+_BZIP2_BLOCKS = tuple(b"BZh%d1AY&SY" % level for level in range(1, 10))
+_BZIP2_EMPTY_STREAMS = tuple(b"BZh%d\x17rE8P" % level for level in range(1, 10))
+# zstd starts with a frame of data, or with one of sixteen kinds of frame that readers skip.
+_ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
+_ZSTD_SKIPPABLE_FRAMES = tuple(b"%c\x2a\x4d\x18" % first for first in range(0x50, 0x60))
+
+_SIGNATURES: dict[Form, tuple[bytes, ...]] = {
+    "zip": _ZIP_STARTS + _SPANNED_ZIP_STARTS,
     "gzip": (b"\x1f\x8b\x08",),
-    # A block, or the end of an empty stream.
-    "bzip2": tuple(b"BZh%d%b" % (level, mark) for level in range(1, 10) for mark in (b"1AY&SY", b"\x17rE8P")),
+    "bzip2": _BZIP2_BLOCKS + _BZIP2_EMPTY_STREAMS,
     "xz": (b"\xfd7zXZ\0",),
-    # A frame, or one of the sixteen kinds that are skipped.
-    "zstd": (b"\x28\xb5\x2f\xfd", *(b"%c\x2a\x4d\x18" % first for first in range(0x50, 0x60))),
+    "zstd": (_ZSTD_FRAME, *_ZSTD_SKIPPABLE_FRAMES),
 }
-_USTAR = (b"ustar\0", b"ustar  \0")
+
+_TAR_SIGNATURES = (b"ustar\0", b"ustar  \0")
+_TAR_SIGNATURE_OFFSET = 257
+_TAR_CHECKSUM_START = 148
+_TAR_CHECKSUM_END = 156
 
 
 def form(head: bytes) -> Form | None:
-    return next((name for name, starts in _MAGIC.items() if head.startswith(starts)), None)
+    """Return the type of file whose signature `head` starts with, or None. See `is_tar` for a plain tar."""
+    for file_type, signatures in _SIGNATURES.items():
+        if head.startswith(signatures):
+            return file_type
+    return None
 
 
 def is_tar(head: bytes) -> bool:
-    """Whether it starts with a tar header, sound or not. The oldest kind has no magic, only a checksum."""
-    return head.startswith(_USTAR, 257) or has_tar_checksum(head)
+    """Tell whether `head` starts with a tar header, even a damaged one.
+
+    The oldest tar format has no signature, so only its checksum identifies it.
+    """
+    return head.startswith(_TAR_SIGNATURES, _TAR_SIGNATURE_OFFSET) or has_tar_checksum(head)
 
 
 def has_tar_checksum(head: bytes) -> bool:
-    checksum = len(head) >= HEAD_BYTES and b"\0" in head and re.match(rb" *([0-7]+)[ \0]", head[148:156])
-    return int(checksum[1], 8) == sum(head[:148] + b" " * 8 + head[156:HEAD_BYTES]) if checksum else False
+    """Tell whether `head` starts with a tar header whose checksum is right."""
+    if len(head) < HEAD_BYTES or b"\0" not in head:
+        return False
+    field = head[_TAR_CHECKSUM_START:_TAR_CHECKSUM_END]
+    octal = re.match(rb" *([0-7]+)[ \0]", field)
+    if octal is None:
+        return False
+    # The checksum is the sum of the header's bytes, with spaces in the place of the checksum itself.
+    header = head[:_TAR_CHECKSUM_START] + b" " * len(field) + head[_TAR_CHECKSUM_END:HEAD_BYTES]
+    return int(octal[1], 8) == sum(header)

@@ -1,4 +1,8 @@
-"""Follow symbolic links under a root that is not this machine's."""
+"""Trees that have a root of their own, such as an image, and the following of links inside them.
+
+The operating system cannot follow these links: they may be in a tar, and on disk an absolute link would
+lead to the host's files. In this module, a real path is relative to the root and has no link on its way.
+"""
 
 import copy
 import errno
@@ -15,107 +19,122 @@ from kernelsum.system.threads import Chunks
 from kernelsum.trees.base import FileStatus, FolderListing, Node, SeekableTree, Tree, WalkedTree
 from kernelsum.trees.folder import FolderTree
 
-# What is at a path before links are followed. A string is a symbolic link's text.
+# What is at a path before links are followed. A string is the target of a symbolic link.
 NodeOrLink = Node | str
 
-# Linux gives up after as many links. The bound on steps keeps a chain of long links from taking minutes.
+# Linux gives up after the same number of links.
 _MOST_LINKS = 40
+# This keeps a chain of very long links from taking minutes.
 _MOST_STEPS = 4096
 
 
-class Names(Protocol):
-    """Answers for real paths: those from the root, with no link on the way. Both calls raise OSError."""
+class PathIndex(Protocol):
+    """A record of what is at each real path below a root."""
 
     @property
     def folders(self) -> Container[str]:
-        """Real paths that are known to be folders."""
+        """The real paths that are known to be folders."""
 
-    def kind(self, real: str) -> NodeOrLink | None: ...
-    def kinds(self, folder: str) -> Iterable[tuple[str, NodeOrLink]]: ...
+    def kind(self, real: str) -> NodeOrLink | None:
+        """Return what is at a real path, or None if nothing is. Raises OSError."""
+
+    def kinds(self, folder: str) -> Iterable[tuple[str, NodeOrLink]]:
+        """Yield the name and kind of each entry in a folder. Raises OSError."""
 
 
 class Trail(NamedTuple):
-    """Where a path leads. Past a part that is absent, it goes on by name alone, as `realpath` does."""
+    """The result of following the links in a path."""
 
+    # Where the path leads. After a part that does not exist, it continues by name, as `realpath` does.
     real: str
-    # None if opening the path would fail.
+    # What is there, or None if opening the path would fail.
     kind: NodeOrLink | None
     # The real path of each link that was followed.
     links: tuple[str, ...] = ()
-    # Whether it would have left the root, if the root were an ordinary folder.
+    # Whether the path would have left the root, if the root were an ordinary folder.
     escapes: bool = False
+    # Whether following was given up, after too many links or steps.
     loops: bool = False
 
 
-def follow(names: Names, path: str, *, last: bool = True) -> Trail:
-    """With `last` false, a link at the path's end is not followed. Raises OSError."""
+def follow(index: PathIndex, path: str, *, last: bool = True) -> Trail:
+    """Follow the links in a path. With `last` false, a link at its end is not followed. Raises OSError."""
     folder, _, name = path.rpartition("/")
-    if folder in names.folders and name not in ("", ".", ".."):
-        kind = names.kind(real := paths.join(folder, name))
-        if not (last and isinstance(kind, str)):
-            return Trail(real, kind)
-        return _walk(names, folder, name, last)
-    return _walk(names, "", path, last)
+    if folder not in index.folders or name in ("", ".", ".."):
+        return _follow_each_part(index, "", path, last)
+    # Most paths lie directly in a known folder, and need only one lookup.
+    real = paths.join(folder, name)
+    kind = index.kind(real)
+    if last and isinstance(kind, str):
+        return _follow_each_part(index, folder, name, last)
+    return Trail(real, kind)
 
 
-def _walk(names: Names, real: str, path: str, last: bool) -> Trail:
-    pending, links = path.split("/")[::-1], list[str]()
+def _follow_each_part(index: PathIndex, start: str, path: str, follow_last: bool) -> Trail:
+    """Follow a path from the real folder `start`, one part at a time, as the kernel does."""
+    real = start
     kind: NodeOrLink | None = Node.FOLDER
-    is_broken = escapes = False
+    # A stack: the next part is the last.
+    parts = path.split("/")[::-1]
+    links: list[str] = []
+    is_broken = False
+    escapes = False
     for _ in range(_MOST_STEPS):
-        if not pending:
+        if not parts:
             return Trail(real, None if is_broken else kind, tuple(links), escapes)
-        name = pending.pop()
-        is_broken |= kind is not Node.FOLDER
+        name = parts.pop()
+        # Only a folder can have more parts after it, even if they are `.` or `..`.
+        if kind is not Node.FOLDER:
+            is_broken = True
+        if name in ("", "."):
+            continue
         if name == "..":
-            escapes |= not real
+            if not real:
+                escapes = True
             real, kind = paths.parent(real), Node.FOLDER
-        elif name not in ("", "."):
-            kind = names.kind(real := paths.join(real, name))
-            if isinstance(kind, str) and (pending or last):
-                if len(links) == _MOST_LINKS:
-                    break
-                links.append(real)
-                pending += kind.split("/")[::-1]
-                is_broken |= not kind
-                escapes |= paths.is_absolute(kind)
-                real, kind = "" if kind.startswith("/") else paths.parent(real), Node.FOLDER
+            continue
+
+        real = paths.join(real, name)
+        kind = index.kind(real)
+        if isinstance(kind, str) and (parts or follow_last):
+            if len(links) == _MOST_LINKS:
+                break
+            links.append(real)
+            target = kind
+            parts += target.split("/")[::-1]
+            if not target:
+                is_broken = True
+            if paths.is_absolute(target):
+                escapes = True
+            real = "" if target.startswith("/") else paths.parent(real)
+            kind = Node.FOLDER
     return Trail(real, None, tuple(links), escapes, loops=True)
 
 
-# Trees with a root of their own, above which no path and no link can lead.
-
-
 class RootedTree(WalkedTree):
-    """The root itself, or a view of one of its folders."""
+    """A tree above whose root no path or link can lead, or a view of one folder of such a tree."""
 
-    def __init__(self, names: Names, location: str, store: str) -> None:
-        self._names, self.location, self.store = names, location, store
-        self._root = self._boundary = "/"
-        # The root's location, and this view's folder as it was asked for.
-        self._label, self._asked = location, "/"
+    def __init__(self, index: PathIndex, location: str, store: str) -> None:
+        self.location = location
+        self.store = store
+        self._path_index = index
+        self._root = "/"
+        self._boundary = "/"
+        # A view's location is made of the root's location and the view's folder, with no link followed.
+        self._label = location
+        self._view_folder = "/"
         self._is_view = False
 
     def at(self, folder: str, *, reach: str = "") -> Tree:
+        view_folder = posixpath.normpath(posixpath.join(self._view_folder, folder))
         view = copy.copy(self)
         view._is_view = True
-        view._asked = "/" + posixpath.normpath(posixpath.join(self._asked, folder)).lstrip("/")
-        view.location = f"{self._label}:{view._asked}"
+        # `normpath` keeps two leading slashes.
+        view._view_folder = "/" + view_folder.lstrip("/")
+        view.location = f"{self._label}:{view._view_folder}"
         view._root = posixpath.join(self.real(folder), "")
         view._boundary = view.real(reach)
         return view
-
-    def _follow(self, path: str, *, last: bool = True) -> Trail:
-        return follow(self._names, (path if path.startswith("/") else self._root + path)[1:], last=last)
-
-    def _regular(self, path: str) -> str:
-        """The real path of a regular file. Raises OSError."""
-        trail = self._follow(path)
-        if trail.kind is None:
-            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
-        if trail.kind is not Node.FILE:
-            raise OSError("it is not a regular file")
-        return trail.real
 
     def real(self, path: str) -> str:
         try:
@@ -124,85 +143,68 @@ class RootedTree(WalkedTree):
             return posixpath.normpath(posixpath.join(self._root, path))
 
     def link_text(self, path: str) -> str | None:
-        with suppress(OSError):
-            if isinstance(kind := self._follow(path, last=False).kind, str):
-                return kind
-        return None
+        try:
+            kind = self._follow(path, last=False).kind
+        except OSError:
+            return None
+        return kind if isinstance(kind, str) else None
+
+    def _follow(self, path: str, *, last: bool = True) -> Trail:
+        """Follow a path that is absolute, or relative to this view. Raises OSError."""
+        if not path.startswith("/"):
+            path = self._root + path
+        return follow(self._path_index, path[1:], last=last)
+
+    def _regular(self, path: str) -> str:
+        """Return the real path of a regular file. Raises OSError if the path leads to anything else."""
+        trail = self._follow(path)
+        if trail.kind is None:
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+        if trail.kind is not Node.FILE:
+            raise OSError("it is not a regular file")
+        return trail.real
 
     def _probe(self, path: str) -> Node | None:
         kind = self._follow(path, last=False).kind
         if not isinstance(kind, str):
             return kind
-        kind = self._follow(path).kind
-        if not isinstance(kind, Node):
+        target_kind = self._follow(path).kind
+        if not isinstance(target_kind, Node):
             return Node.BROKEN_LINK
-        return Node.FOLDER_LINK if kind is Node.FOLDER else kind
+        return Node.FOLDER_LINK if target_kind is Node.FOLDER else target_kind
 
-    def _contents(self, folder: str) -> FolderListing:
+    def _list_folder(self, folder: str) -> FolderListing:
         trail = self._follow(folder)
         if trail.kind is not Node.FOLDER:
             raise NotADirectoryError(errno.ENOTDIR, "it is not a folder")
-        nodes, subfolders, faults, lead = {}, [], [], paths.join(folder, "")
-        for name, kind in self._names.kinds(trail.real):
-            path = lead + name
+        nodes = {}
+        subfolders = []
+        faults = []
+        prefix = paths.join(folder, "")
+        for name, kind in self._path_index.kinds(trail.real):
+            path = prefix + name
+            if not isinstance(kind, str):
+                nodes[path] = kind
+                if kind is Node.FOLDER:
+                    subfolders.append(path)
+                continue
             try:
-                nodes[path] = (self._probe(path) or Node.BROKEN_LINK) if isinstance(kind, str) else kind
+                nodes[path] = self._probe(path) or Node.BROKEN_LINK
             except OSError as error:
                 nodes[path] = Node.FAULTY
                 faults.append(unreadable(path, error))
-            if kind is Node.FOLDER:
-                subfolders.append(path)
         return FolderListing(nodes, subfolders, faults)
 
 
-# An image's root folder on disk. Links are followed here: the system would take them to the host.
-
-
-class _Disk:
-    def __init__(self, folder: FolderTree) -> None:
-        self._folder = folder
-        self.folders = {""}
-
-    def kind(self, real: str) -> NodeOrLink | None:
-        # Under anything else, the system might follow a link. On Windows a name could hold a path too.
-        if paths.parent(real) not in self.folders or (os.name == "nt" and ("\\" in real or ":" in real)):
-            return None
-        try:
-            status = os.lstat(self._folder.locate(real))
-        except (FileNotFoundError, ValueError):
-            return None
-        except OSError as error:
-            if error.errno != errno.ENAMETOOLONG:
-                raise
-            return None
-        if stat.S_ISREG(status.st_mode):
-            return Node.FILE
-        if (text := self._folder.link_text(real)) is not None:
-            return text.replace(os.sep, "/")
-        if not stat.S_ISDIR(status.st_mode):
-            return Node.SPECIAL
-        self.folders.add(real)
-        return Node.FOLDER
-
-    def kinds(self, folder: str) -> Iterable[tuple[str, NodeOrLink]]:
-        with os.scandir(self._folder.locate(folder)) as entries:
-            found = [
-                (paths.from_native(entry.name), entry.is_file(follow_symlinks=False)) for entry in entries
-            ]
-        for name, is_file in found:
-            kind = Node.FILE if is_file else self.kind(paths.join(folder, name))
-            if kind is None:
-                raise OSError(f"{name} vanished, or its path is too long")
-            yield name, kind
-
-
 class UnpackedTree(RootedTree, SeekableTree):
+    """An image's root folder on disk. Each file is opened by its real path, so no link leads to the host."""
+
     def __init__(self, location: str) -> None:
         self._folder = FolderTree(location)
-        super().__init__(_Disk(self._folder), location, os.path.realpath(location))
+        super().__init__(_DiskIndex(self._folder), location, os.path.realpath(location))
 
-    def whole(self, path: str) -> bytes | None:
-        return self._folder.whole(self._regular(path))
+    def read_small(self, path: str) -> bytes | None:
+        return self._folder.read_small(self._regular(path))
 
     def chunks(self, path: str) -> Chunks:
         return self._folder.chunks(self._regular(path))
@@ -214,9 +216,53 @@ class UnpackedTree(RootedTree, SeekableTree):
             return 0
 
     def status(self, paths: Iterable[str]) -> Mapping[str, FileStatus]:
-        reals = {}
+        real_paths = {}
         for path in paths:
             with suppress(OSError):
-                reals[path] = self._regular(path)
-        found = self._folder.status(reals.values())
-        return {path: found[real] for path, real in reals.items() if real in found}
+                real_paths[path] = self._regular(path)
+        statuses = self._folder.status(real_paths.values())
+        return {path: statuses[real] for path, real in real_paths.items() if real in statuses}
+
+
+class _DiskIndex:
+    """The `PathIndex` of a folder on disk. It never lets the operating system follow a link."""
+
+    def __init__(self, folder: FolderTree) -> None:
+        self._folder = folder
+        self.folders = {""}
+
+    def kind(self, real: str) -> NodeOrLink | None:
+        # Below anything but a known folder, the system might follow a link.
+        if paths.parent(real) not in self.folders:
+            return None
+        # On Windows, one name could hold a drive or a path of several parts.
+        if os.name == "nt" and ("\\" in real or ":" in real):
+            return None
+        try:
+            mode = os.lstat(self._folder.locate(real)).st_mode
+        except (FileNotFoundError, ValueError):
+            return None
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            return None
+
+        if stat.S_ISREG(mode):
+            return Node.FILE
+        target = self._folder.link_text(real)
+        if target is not None:
+            return target.replace(os.sep, "/")
+        if not stat.S_ISDIR(mode):
+            return Node.SPECIAL
+        self.folders.add(real)
+        return Node.FOLDER
+
+    def kinds(self, folder: str) -> Iterable[tuple[str, NodeOrLink]]:
+        with os.scandir(self._folder.locate(folder)) as entries:
+            listing = [(entry.name, entry.is_file(follow_symlinks=False)) for entry in entries]
+        for native_name, is_file in listing:
+            name = paths.from_native(native_name)
+            kind = Node.FILE if is_file else self.kind(paths.join(folder, name))
+            if kind is None:
+                raise OSError(f"{name} vanished, or its path is too long")
+            yield name, kind
