@@ -158,6 +158,7 @@ def _parse_records(data: bytes, shift: int) -> tuple[list[Record], int, bool]:
     has_spare_zip64 = False
     # These are looked up once, because the loop runs for every member.
     unpack_from, fixed_bytes, data_bytes = _RECORD.unpack_from, _RECORD.size, len(data)
+    new_tuple = tuple.__new__
     for _ in range(limits.ENTRIES + 1):
         name_start = position + fixed_bytes
         if name_start > data_bytes:
@@ -188,7 +189,9 @@ def _parse_records(data: bytes, shift: int) -> tuple[list[Record], int, bool]:
             if is_spare:
                 has_spare_zip64 = True
         mode = attributes >> 16
-        records.append(Record(offset + shift, name, flags, method, crc, compressed_size, size, mode, extra))
+        fields = (offset + shift, name, flags, method, crc, compressed_size, size, mode, extra)
+        # Calling `Record` itself would make opening a large wheel about 6% slower.
+        records.append(new_tuple(Record, fields))
         position = name_end + extra_length + comment_length
     return records, position, has_spare_zip64
 
