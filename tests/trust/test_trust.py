@@ -179,28 +179,28 @@ def test_keys_that_cannot_be_used(tmp_path, signer):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "says"),
     [
-        {"pin": ""},
-        {"pin": []},
-        {"pin": [""]},
-        {"pin": PIN[:-1]},
-        {"key": ""},
-        {"key": [""]},
-        {"commit": ""},
-        {"commit": "main"},
-        {"identity": "me"},
-        {"identity": "me", "issuer": ""},
-        {"issuer": GITHUB},
-        {"repository": "name"},
-        {"signature": "x"},
-        {"trusted_root": "x"},
-        {"allow": "untrusted"},
-        {"repository": "a/b", "trusted_root": "absent"},
+        ({"pin": ""}, "--pin is empty"),
+        ({"pin": []}, "--pin is empty"),
+        ({"pin": [""]}, "--pin is empty"),
+        ({"pin": PIN[:-1]}, "is not a sha256 digest"),
+        ({"key": ""}, "--key is empty"),
+        ({"key": [""]}, "--key is empty"),
+        ({"commit": ""}, "--commit is empty"),
+        ({"commit": "main"}, "--commit takes a commit hash"),
+        ({"identity": "me"}, "--identity and --issuer go together"),
+        ({"identity": "me", "issuer": ""}, "--issuer is empty"),
+        ({"issuer": GITHUB}, "--identity and --issuer go together"),
+        ({"repository": "name"}, "--repository takes OWNER/NAME"),
+        ({"signature": "x"}, "--signature needs --key"),
+        ({"trusted_root": "x"}, "--trusted-root needs --repository"),
+        ({"allow": "untrusted"}, "untrusted cannot be waived"),
+        ({"repository": "a/b", "trusted_root": "absent"}, "cannot load the trusted root absent"),
     ],
 )
-def test_an_incomplete_policy_is_refused(tmp_path, options):
-    with pytest.raises(kernelsum.UsageError):
+def test_an_incomplete_policy_is_refused(tmp_path, options, says):
+    with pytest.raises(kernelsum.UsageError, match=says):
         kernelsum.verify(listed_folder(tmp_path), **options)
 
 

@@ -1,7 +1,7 @@
-"""`--key`: ECDSA, RSA and Ed25519 public keys."""
+"""Verify signatures against the ECDSA, RSA and Ed25519 public keys that `--key` gives."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -19,64 +19,74 @@ PublicKey = ec.EllipticCurvePublicKey | rsa.RSAPublicKey | ed25519.Ed25519Public
 # A signature does not say which hash it used: cosign picks it by curve, openssl as it is told.
 _HASHES = (hashes.SHA256(), hashes.SHA384(), hashes.SHA512())
 _ED25519_SIGNATURE_BYTES = 64
-_SHORTEST_RSA_BITS = 2048
+_MIN_RSA_BITS = 2048
 
 
 class Keys:
+    """The public keys that the user trusts. A signature made with any one of them is enough."""
+
     def __init__(self, locations: Iterable[str]) -> None:
-        self._keys = {location: _load(location) for location in locations}
+        self._keys = {location: _load_key(location) for location in locations}
 
     def verify(self, subject: Subject, signature: bytes) -> str:
-        raw = signatures.raw_signature(signature)
+        """Return the key that signed the subject, or raise Refusal."""
+        raw_signature = signatures.raw_signature(signature)
         for location, key in self._keys.items():
-            if any(map(_holds, _attempts(key, raw, subject))):
+            if _is_signed_by(key, raw_signature, subject):
                 return f"key {location} (sha256 {_fingerprint(key)})"
-        # Only now, because a raw signature may begin like anything.
-        if why := signatures.unsupported(signature):
-            raise Refusal(why)
+        # The file's format is looked at only now, because a valid raw signature may start with any bytes.
+        raise Refusal(self._explain_failure(signature, raw_signature))
+
+    def _explain_failure(self, signature: bytes, raw_signature: bytes) -> str:
+        """Say why a signature file matched no key."""
+        unsupported = signatures.why_unsupported(signature)
+        if unsupported:
+            return unsupported
         if signatures.holds_attestation(signature):
-            raise Refusal(
-                "is an attestation, which --key cannot check; use --repository, or --identity and --issuer"
-            )
+            return "is an attestation, which --key cannot check; use --repository, or --identity and --issuer"
         if signatures.keyless_bundles(signature):
-            raise Refusal("is a keyless bundle; check it with --repository, or --identity and --issuer")
-        if not _is_signature(raw):
-            raise Refusal("is damaged, or is no signature; fetch it again")
-        raise Refusal(
-            f"does not match {' or '.join(self._keys)}: it is the wrong key, or the signed file changed"
-        )
+            return "is a keyless bundle; check it with --repository, or --identity and --issuer"
+        if not _looks_like_signature(raw_signature):
+            return "is damaged, or is no signature; fetch it again"
+        return f"does not match {' or '.join(self._keys)}: it is the wrong key, or the signed file changed"
 
 
-def _attempts(key: PublicKey, raw: bytes, subject: Subject) -> Iterator[Callable[[], None]]:
+def _is_signed_by(key: PublicKey, signature: bytes, subject: Subject) -> bool:
+    """Tell whether a raw signature of the subject was made with a key, by any supported hash and padding."""
     if isinstance(key, ed25519.Ed25519PublicKey):
-        if len(raw) == _ED25519_SIGNATURE_BYTES:
-            yield partial(key.verify, raw, subject.whole())
-        return
+        # Ed25519 signs the bytes and not a digest, so they are read only for a plausible signature.
+        if len(signature) != _ED25519_SIGNATURE_BYTES:
+            return False
+        return _verifies(key.verify, signature, subject.whole())
     for algorithm in _HASHES:
-        digest, prehashed = subject.digest(algorithm.name), Prehashed(algorithm)
+        digest = subject.digest(algorithm.name)
+        prehashed = Prehashed(algorithm)
         if isinstance(key, ec.EllipticCurvePublicKey):
-            yield partial(key.verify, raw, digest, ec.ECDSA(prehashed))
+            if _verifies(key.verify, signature, digest, ec.ECDSA(prehashed)):
+                return True
         else:
-            yield partial(key.verify, raw, digest, padding.PKCS1v15(), prehashed)
-            yield partial(
-                key.verify, raw, digest, padding.PSS(padding.MGF1(algorithm), padding.PSS.AUTO), prehashed
-            )
+            pss = padding.PSS(padding.MGF1(algorithm), padding.PSS.AUTO)
+            for rsa_padding in (padding.PKCS1v15(), pss):
+                if _verifies(key.verify, signature, digest, rsa_padding, prehashed):
+                    return True
+    return False
 
 
-def _holds(attempt: Callable[[], None]) -> bool:
+def _verifies(verify: Callable[..., None], *arguments: Any) -> bool:
+    """Call a key's `verify` method, and tell whether it accepted the signature."""
     try:
-        attempt()
+        verify(*arguments)
     except (InvalidSignature, ValueError):
         return False
     return True
 
 
-def _is_signature(raw: bytes) -> bool:
-    """Ed25519 and RSA signatures are whole multiples of 64 bytes, and ECDSA ones are DER."""
+def _looks_like_signature(data: bytes) -> bool:
+    """Tell whether bytes could be a signature: DER for ECDSA, a multiple of 64 bytes for Ed25519 and RSA."""
     try:
-        decode_dss_signature(raw)
+        decode_dss_signature(data)
     except ValueError:
-        return len(raw) % _ED25519_SIGNATURE_BYTES == 0
+        return len(data) % _ED25519_SIGNATURE_BYTES == 0
     return True
 
 
@@ -85,20 +95,25 @@ def _fingerprint(key: PublicKey) -> str:
     return digests.compute("sha256", der).hex()
 
 
-def _load(location: str) -> PublicKey:
+def _load_key(location: str) -> PublicKey:
+    """Read a PEM public key. Raise UsageError if it is anything else, unsupported or too short."""
     data = read_option_file("--key", location)
     try:
+        # An editor may have saved the key as UTF-16, or with a byte order mark.
         key = serialization.load_pem_public_key(encode_text(decode_text(data)))
     except (ValueError, UnsupportedAlgorithm):
-        if b"PRIVATE KEY" in data:
-            why = "is a private key; give its public half (`openssl pkey -pubout`)"
-        elif tool := signatures.foreign_tool(data):
-            why = f"is a key for {tool}, which is not supported; sign with openssl or cosign"
-        else:
-            why = "is not a PEM public key, which starts with -----BEGIN PUBLIC KEY-----"
-        raise UsageError(f"--key {location} {why}") from None
+        raise UsageError(f"--key {location} {_why_not_a_public_key(data)}") from None
     if not isinstance(key, PublicKey):
         raise UsageError(f"--key {location} is of an unsupported type; use ECDSA, RSA or Ed25519")
-    if isinstance(key, rsa.RSAPublicKey) and key.key_size < _SHORTEST_RSA_BITS:
-        raise UsageError(f"--key {location} has {key.key_size} bits; RSA needs {_SHORTEST_RSA_BITS} or more")
+    if isinstance(key, rsa.RSAPublicKey) and key.key_size < _MIN_RSA_BITS:
+        raise UsageError(f"--key {location} has {key.key_size} bits; RSA needs {_MIN_RSA_BITS} or more")
     return key
+
+
+def _why_not_a_public_key(data: bytes) -> str:
+    if b"PRIVATE KEY" in data:
+        return "is a private key; give its public half (`openssl pkey -pubout`)"
+    tool = signatures.unsupported_tool(data)
+    if tool:
+        return f"is a key for {tool}, which is not supported; sign with openssl or cosign"
+    return "is not a PEM public key, which starts with -----BEGIN PUBLIC KEY-----"

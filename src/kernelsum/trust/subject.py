@@ -1,4 +1,4 @@
-"""The bytes that a pin, a lock or a signature must cover, and the signatures beside them."""
+"""The bytes that a pin, a lock or a signature must cover, and the search for a signature of them."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -12,81 +12,101 @@ from kernelsum.trees.base import Container, Tree
 
 
 class Refusal(Exception):
-    """Why a subject is not authenticated."""
+    """The reason why a subject is not authenticated."""
 
 
-Signatures = Iterable[tuple[str, bytes | Refusal]]
+# The name of a signature file, with its bytes or the reason why it cannot be used.
+SignatureFile = tuple[str, bytes | Refusal]
+
+
+def _never() -> bool:
+    return False
 
 
 class Subject(NamedTuple):
-    """A manifest, a whole archive, or a single file."""
+    """A manifest, a whole archive or a single file. Nothing is read or hashed until it is asked for."""
 
     name: str
+    # Returns the digest for an algorithm's name.
     digest: Callable[[str], bytes]
+    # Returns all the bytes. Only Ed25519 needs them.
     whole: Callable[[], bytes]
-    signatures: Callable[[], Signatures]
-    # Whether it is a link to a file outside the target, whose digest must not be printed.
-    is_private: Callable[[], bool] = bool
-
-
-def of_bytes(data: bytes, name: str, home: Tree | None = None) -> Subject:
-    """`home` is the tree in which it lies as `name`, with its signatures beside it."""
-    return Subject(
-        name,
-        cache(lambda algorithm: digests.compute(algorithm, data)),
-        lambda: data,
-        lambda: beside(home, name) if home else (),
-        lambda: home is not None and home.resolve(name) is None,
-    )
-
-
-def of_container(container: Container, name: str, home: Tree) -> Subject:
-    return Subject(name, cache(container.digest), container.whole, lambda: beside(home, name))
-
-
-def beside(home: Tree, name: str) -> Iterator[tuple[str, bytes | Refusal]]:
-    present = home.look([name + suffix for suffix in SIGNATURE_SUFFIXES])
-    for path, data in home.read(present, limits.SIGNATURE_BYTES):
-        if isinstance(data, OSError):
-            yield path, Refusal(f"cannot be read: {reason(data)}")
-        else:
-            yield (
-                path,
-                data if len(data) < limits.SIGNATURE_BYTES else Refusal("is too large to be a signature"),
-            )
+    # Returns the signature files that lie beside the subject.
+    signatures: Callable[[], Iterable[SignatureFile]]
+    # Tells whether the subject is a link to a file outside the target, whose digest must not be printed.
+    is_private: Callable[[], bool] = _never
 
 
 class Requirement(Protocol):
+    """One kind of proof that the user asked for, such as a pin or a signature made with a key."""
+
     def check(self, subject: Subject) -> str:
-        """Who vouches for the subject. Raises Refusal."""
+        """Return who vouches for the subject, or raise Refusal."""
 
 
-class SignatureCheck(Protocol):
+class SignatureVerifier(Protocol):
+    """The keys or keyless identities that the user trusts."""
+
     def verify(self, subject: Subject, signature: bytes) -> str:
-        """Who made the signature. Raises Refusal."""
+        """Return who signed the subject, or raise Refusal."""
 
 
-class Signed(NamedTuple):
-    """Any one signature will do: the one that was given, or else those beside the subject."""
+class SignatureRequirement(NamedTuple):
+    """The requirement that at least one signature verifies."""
 
-    checker: SignatureCheck
-    given: tuple[str, bytes] | None
+    verifier: SignatureVerifier
+    # What `--signature` gave. It takes the place of the files beside the subject.
+    given: SignatureFile | None
 
     def check(self, subject: Subject) -> str:
+        candidates = [self.given] if self.given else subject.signatures()
         refusals = []
-        for name, signature in [self.given] if self.given else subject.signatures():
+        for name, signature in candidates:
+            if isinstance(signature, Refusal):
+                refusals.append(f"{name} {signature}")
+                continue
             try:
-                if isinstance(signature, Refusal):
-                    raise signature
-                return self.checker.verify(subject, signature)
+                return self.verifier.verify(subject, signature)
             except Refusal as refusal:
                 refusals.append(f"{name} {refusal}")
-        absent = f"has no signature; put {subject.name}.sig or .sigstore beside it, or give --signature"
-        raise Refusal("; ".join(refusals) or absent)
+        if refusals:
+            raise Refusal("; ".join(refusals))
+        raise Refusal(f"has no signature; put {subject.name}.sig or .sigstore beside it, or give --signature")
+
+
+def of_bytes(data: bytes, name: str, tree: Tree | None = None) -> Subject:
+    """Make a subject of bytes in memory. If they are the file `name` of a tree, look there for signatures."""
+    digest = cache(lambda algorithm: digests.compute(algorithm, data))
+    if tree is None:
+        return Subject(name, digest, whole=lambda: data, signatures=lambda: ())
+    return Subject(
+        name,
+        digest,
+        whole=lambda: data,
+        signatures=lambda: _signatures_beside(tree, name),
+        is_private=lambda: tree.resolve(name) is None,
+    )
+
+
+def of_container(container: Container, name: str, folder: Tree) -> Subject:
+    """Make a subject of the archive that is the file `name` of a folder."""
+    return Subject(name, cache(container.digest), container.whole, lambda: _signatures_beside(folder, name))
+
+
+def _signatures_beside(tree: Tree, name: str) -> Iterator[SignatureFile]:
+    """Read each file whose name is `name` plus the suffix of a signature."""
+    present = tree.look([name + suffix for suffix in SIGNATURE_SUFFIXES])
+    for path, data in tree.read(present, limits.SIGNATURE_BYTES):
+        if isinstance(data, OSError):
+            yield path, Refusal(f"cannot be read: {reason(data)}")
+        elif len(data) >= limits.SIGNATURE_BYTES:
+            yield path, Refusal("is too large to be a signature")
+        else:
+            yield path, data
 
 
 def read_option_file(option: str, location: str) -> bytes:
-    """A key, signature or root. It may be a pipe, as in `--key <(...)`, since the user chose it."""
+    """Read the key or signature that an option names. It may be a pipe, since the user chose it."""
     try:
         with open(location, "rb") as file:
             data = file.read(limits.SIGNATURE_BYTES)
