@@ -7,6 +7,7 @@ _SEPARATOR = b"\n--\n"
 
 
 def _exercise(tree):
+    """Ask a tree everything about each of its paths, and check that the answers agree."""
     from kernelsum.trees import holds_image
     from kernelsum.trees.base import Node
     from tests.archives import ENGINE
@@ -15,7 +16,9 @@ def _exercise(tree):
         holds_image(tree)
         nodes = tree.list([""], deep=True).nodes
         for path in nodes:
-            tree.resolve(path), tree.link_text(path), tree.history(path)
+            tree.resolve(path)
+            tree.link_text(path)
+            tree.history(path)
         files = [path for path, node in nodes.items() if node is Node.FILE]
         hashed, errors = tree.measure(dict.fromkeys(files, ("sha256", "md5")), ENGINE)
         assert {*hashed, *errors} == set(files)
@@ -23,7 +26,7 @@ def _exercise(tree):
             assert len(data) == min(100, hashed[path].size)
 
 
-def _archive(data, folder, name):
+def _exercise_archive(data, folder, name):
     from kernelsum import KernelsumError
     from tests.archives import opened
 
@@ -36,26 +39,27 @@ def _archive(data, folder, name):
 
 
 def _with_checksums(data):
+    """Give each tar header its right checksum, so that a mutated header gets past that check."""
     mended = bytearray(data)
-    for at in range(0, len(data) - 511, 512):
-        if data[at + 257 : at + 262] == b"ustar":
-            mended[at + 148 : at + 156] = b"%06o\0 " % (
-                sum(data[at : at + 148] + data[at + 156 : at + 512]) + 256
-            )
+    for start in range(0, len(data) - 511, 512):
+        block = data[start : start + 512]
+        if block[257:262] == b"ustar":
+            checksum = sum(block[:148] + b" " * 8 + block[156:])
+            mended[start + 148 : start + 156] = b"%06o\0 " % checksum
     return bytes(mended)
 
 
 def tars(data, folder):
-    _archive(data, folder, "a.tar")
-    _archive(_with_checksums(data) + bytes(1024), folder, "a.tar")
+    _exercise_archive(data, folder, "a.tar")
+    _exercise_archive(_with_checksums(data) + bytes(1024), folder, "a.tar")
 
 
 def condas(data, folder):
     from tests.archives import conda_parts, zipped
 
     for name in ("a.conda", "a.whl", "a.zip"):
-        _archive(data, folder, name)
-    _archive(zipped(conda_parts({}) | {"pkg-relu-1.0-0.tar.zst": data}), folder, "a.conda")
+        _exercise_archive(data, folder, name)
+    _exercise_archive(zipped(conda_parts({}) | {"pkg-relu-1.0-0.tar.zst": data}), folder, "a.conda")
 
 
 def images(data, folder):
@@ -70,8 +74,8 @@ def images(data, folder):
         saved.append(tar({"manifest.json": b'[{"Config": "c", "Layers": ["l"]}]', "c": data, "l": tar({})}))
     else:
         saved = [mended, tar(image([_with_checksums(layer) for layer in data.split(_SEPARATOR)[:4]], ""))]
-    for each in saved:
-        (folder / "image").write_bytes(each)
+    for saved_image in saved:
+        (folder / "image").write_bytes(saved_image)
         roots = []
         with suppress(KernelsumError):
             roots += open_images(str(folder / "image"), keep_nothing, ENGINE)
@@ -106,5 +110,6 @@ def seeds(name):
         yield from (conda(members, {"info/paths.json": b"{}"}), tar(members, "zst"))
     else:
         yield short(members) + _SEPARATOR + short({"l/b": b"3", "d/.wh..wh..opq": b"", ".wh.h": b""})
-        yield tar(files := image([{"a": b"1"}], "gz"))
+        files = image([{"a": b"1"}], "gz")
+        yield tar(files)
         yield from (data for data in (files | image([{"a": b"1"}], "")).values() if data[:1] in b"{[")

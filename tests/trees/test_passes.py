@@ -5,7 +5,10 @@ import gc
 import hashlib
 import os
 import random
+import subprocess
+import sys
 import threading
+from typing import NamedTuple
 
 import pytest
 
@@ -13,25 +16,45 @@ from kernelsum import TargetError
 from kernelsum.core.digests import Hashed
 from kernelsum.hashing.engine import Engine
 from kernelsum.system.threads import Meter, Stopped
-from kernelsum.trees import tar_index
-from kernelsum.trees.archive import FileSource
-from tests.archives import ENGINE, hard_link, image, only_image, opened, symlink, tar
-from tests.builders import put
+from tests.archives import ENGINE, hard_link, image, only_image, opened, symlink, tar, zipped
+from tests.builders import PAYLOAD, checksums_text, put
 
 LARGE = random.Random(1).randbytes(3 << 20)
 
 
+class Read(NamedTuple):
+    inode: int
+    offset: int
+
+
+class CountingMeter(Meter):
+    counted = 0
+
+    def advance(self, amount):
+        if amount:
+            self.counted += amount
+        super().advance(amount)
+
+
 @pytest.fixture
-def reads(monkeypatch):
-    """The name and offset of each read of an archive or layer."""
-    seen, read_at = [], FileSource._read_at
+def pread():
+    """Return the system call through which archives are read."""
+    if not hasattr(os, "pread"):
+        pytest.skip("this system has no pread")
+    return os.pread
 
-    def noting(source, count, offset):
-        seen.append((source.location, offset))
-        return read_at(source, count, offset)
 
-    monkeypatch.setattr(FileSource, "_read_at", noting)
-    return seen
+@pytest.fixture
+def reads(monkeypatch, pread):
+    """Record the file and offset of each read of an archive or layer."""
+    recorded = []
+
+    def recording_pread(descriptor, count, offset):
+        recorded.append(Read(os.fstat(descriptor).st_ino, offset))
+        return pread(descriptor, count, offset)
+
+    monkeypatch.setattr(os, "pread", recording_pread)
+    return recorded
 
 
 def test_kept_files_and_sha256_need_no_further_pass(tmp_path, reads):
@@ -49,9 +72,10 @@ def test_kept_files_and_sha256_need_no_further_pass(tmp_path, reads):
     assert set(errors) == {"x"} and tree.container.digest("sha256") and reads == []
 
 
-def test_what_is_past_the_budget_is_read_again(tmp_path, monkeypatch, reads):
-    monkeypatch.setattr(tar_index, "_NAMED_BYTES", 1500)
-    tree = opened(tmp_path, tar({"a": bytes(1000), "b": bytes(1000)}), keep=lambda path: True)
+def test_what_is_past_the_budget_is_read_again(tmp_path, reads):
+    most_of_the_budget = bytes(25 << 20)
+    data = tar({"a": most_of_the_budget, "b": most_of_the_budget}, "zst")
+    tree = opened(tmp_path, data, keep=lambda path: True)
     reads.clear()
     assert tree.head("a", 9) == bytes(9) and not reads
     assert tree.head("b", 9) == bytes(9) and reads
@@ -67,7 +91,7 @@ def test_one_further_pass_serves_many_files(tmp_path, reads, pack, jobs):
     lazy = tree.read(["a", "copy", "link", "z"], 4)
     assert reads == []
     assert list(lazy) == [("z", b"1"), ("link", LARGE[:4]), ("a", b"2"), ("copy", b"2")]
-    assert reads.count(("a.tar", 0)) == 1
+    assert [read.offset for read in reads].count(0) == 1
     hashed = tree.measure({"large": ("sha512",), "link": ("md5", "sha256")}, engine).hashed
     assert hashed["large"].digests == {"sha512": hashlib.sha512(LARGE).digest()}
     assert hashed["link"].digests == {name: hashlib.new(name, LARGE).digest() for name in ("md5", "sha256")}
@@ -77,8 +101,9 @@ def test_a_further_pass_reads_only_the_start_of_the_layers_that_it_needs(tmp_pat
     root = only_image(put(tmp_path, image([{"a": b"1"}, {"b": b"2", "large": LARGE * 5}, {"c": b"3"}])))
     reads.clear()
     assert root.head("b", 9) == b"2"
-    assert {name for name, _ in reads} == {f"layer 2 of {tmp_path}"}
-    assert max(offset for _, offset in reads) < len(LARGE) * 4
+    largest_layer = max((tmp_path / "blobs/sha256").iterdir(), key=lambda path: path.stat().st_size)
+    assert {read.inode for read in reads} == {largest_layer.stat().st_ino}
+    assert max(read.offset for read in reads) < len(LARGE) * 4
 
 
 @pytest.mark.parametrize("hides_it", [False, True])
@@ -98,24 +123,22 @@ def test_a_file_that_changes_between_passes(tmp_path, hides_it):
 
 
 @pytest.mark.parametrize("first_bad_offset", [0, 1])
-def test_a_disk_that_fails(tmp_path, monkeypatch, first_bad_offset):
-    read_at = FileSource._read_at
-
-    def failing(source, count, offset):
+def test_a_disk_that_fails(tmp_path, monkeypatch, pread, first_bad_offset):
+    def failing_pread(descriptor, count, offset):
         if offset >= first_bad_offset:
             raise OSError(errno.EIO, "Input/output error")
-        return read_at(source, count, offset)
+        return pread(descriptor, count, offset)
 
-    monkeypatch.setattr(FileSource, "_read_at", failing)
+    monkeypatch.setattr(os, "pread", failing_pread)
     with pytest.raises(TargetError, match=r"cannot read a\.tar: Input/output error"):
         opened(tmp_path, tar({"a": LARGE}))
 
 
 def test_progress_is_reported_and_can_stop_the_pass(tmp_path):
     calls, data = [], tar({"a": LARGE}, "gz")
-    meter = Meter(lambda *call: calls.append(call))
+    meter = CountingMeter(lambda *call: calls.append(call))
     opened(tmp_path, data, engine=Engine(2, meter))
-    assert calls[0] == ("reading", 0, len(data)) and meter._done == len(data)
+    assert calls[0] == ("reading", 0, len(data)) and meter.counted == len(data)
     with pytest.raises(Stopped):
         opened(tmp_path, data, engine=Engine(2, Meter(lambda *call: 1 / 0)))
 
@@ -131,3 +154,17 @@ def test_a_pass_that_is_left_early_leaves_no_thread(tmp_path):
     for thread in set(threading.enumerate()) - before:
         thread.join(30)
         assert not thread.is_alive()
+
+
+@pytest.mark.parametrize(
+    ("name", "pack", "needed", "needless"),
+    [("a.tar", tar, "tarfile", "deflate"), ("a.zip", zipped, "deflate", "tarfile")],
+)
+def test_an_archive_imports_only_its_own_reader(tmp_path, name, pack, needed, needless):
+    # A manifest.json makes the command ask whether the archive is an image.
+    files = PAYLOAD | {"manifest.json": b"{}"}
+    put(tmp_path, {name: pack(files | {"checksums.txt": checksums_text(files).encode()})})
+    script = "import sys; from kernelsum.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "verify", tmp_path / name]
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert needed in modules and needless not in modules

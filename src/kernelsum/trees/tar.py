@@ -1,9 +1,9 @@
-"""A tar archive, plain or compressed, read in one pass."""
+"""Open a tar archive or a `.conda` package as the folder that unpacking it would make."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence, Set
 from functools import partial
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from kernelsum.core import limits, paths
 from kernelsum.core.digests import HASHERS, Hasher, compute, hash_chunks
@@ -12,157 +12,190 @@ from kernelsum.hashing.engine import Engine
 from kernelsum.trees import archive
 from kernelsum.trees.archive import Source, SteadySource, changed_error
 from kernelsum.trees.base import Container, Inventory, Node, Tree
-from kernelsum.trees.compression import blaming
+from kernelsum.trees.compression import errors_named
 from kernelsum.trees.rooted import Trail, follow
-from kernelsum.trees.tar_index import Capture, CapturedTree, Entry, File, HardLink, Part, Table
-from kernelsum.trees.zip import ZipTree
+from kernelsum.trees.tar_index import NO_LAYER, Entry, FileEntry, HardLink, TarIndex, TarStream
+from kernelsum.trees.tar_passes import FirstPass, IndexedTree
+
+if TYPE_CHECKING:
+    from kernelsum.trees.zip import ZipTree
 
 
 def open_tar(source: Source, keep: Callable[[str], bool], engine: Engine) -> Tree:
-    unpacking, sha256 = Unpacking(keep, engine), HASHERS["sha256"]()
+    """Read a plain or compressed tar, hashing the archive and its members in the same pass."""
+    unpacker = _Unpacker(keep, engine)
+    sha256 = HASHERS["sha256"]()
     engine.meter.start("reading", source.size)
-    unpacking.add(Part(source.location, source.chunks, source.size), [sha256])
-    return unpacking.tree(source, _Witnessed(source, sha256.digest()))
+    unpacker.add(TarStream(source.location, source.chunks, source.size), [sha256])
+    return unpacker.finish(source, _HashedContainer(source, sha256.digest()))
 
 
-class _Witnessed:
-    """The bytes that the first pass read. Reading them again must give the same."""
+def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine) -> Tree:
+    """Read a `.conda` package, which is a zip of two tars that unpack into one folder."""
+    # The zip reader is slow to import, and a plain tar does not need it.
+    from kernelsum.trees.zip import ZipTree
+
+    # A zip is read out of order, so only a steady source ties the package's digest to the hashed members.
+    package = ZipTree(SteadySource(source), ".conda")
+    names = _conda_member_names(package)
+    unpacker = _Unpacker(keep, engine)
+    engine.meter.start("reading", sum(map(package.size, names)))
+    for name in names:
+        chunks_from = partial(_zip_member_chunks, package, name)
+        stream = TarStream(f"{name} in {package.location}", chunks_from, package.size(name), can_seek=False)
+        if name == "metadata.json":
+            # This member is never unpacked, but its headers could hide another from a streaming installer.
+            with errors_named(stream.name):
+                engine.meter.advance(sum(map(len, chunks_from(0))))
+        else:
+            unpacker.add(stream)
+    return unpacker.finish(package.source, package.source)
+
+
+def _conda_member_names(package: "ZipTree") -> list[str]:
+    """Return the sorted names in a zip. Raise TargetError unless it is a sound conda package."""
+    inventory = package.list([""], deep=True)
+    refusal = f"{package.location} does not open as a conda package"
+    if inventory.faults:
+        fault = inventory.faults[0]
+        culprit = "it" if fault.path == "." else fault.path
+        raise TargetError(f"{refusal}: {culprit} {fault.message}")
+    if not package.wraps_conda():
+        raise TargetError(
+            f"{refusal}: it must hold pkg-NAME.tar.zst, info-NAME.tar.zst, metadata.json and nothing else"
+        )
+    return sorted(inventory.nodes)
+
+
+def _zip_member_chunks(package: "ZipTree", name: str, _offset: int) -> Iterable[bytes]:
+    return cast(Iterable[bytes], package.chunks(name))
+
+
+class _HashedContainer:
+    """The bytes of an archive that the first pass hashed. Any later read must find the same bytes."""
 
     def __init__(self, source: Source, sha256: bytes) -> None:
-        self._source, self._digests = source, {"sha256": sha256}
+        self._source = source
+        self._digests = {"sha256": sha256}
 
     def digest(self, algorithm: str) -> bytes:
         if algorithm not in self._digests:
             digests = hash_chunks(self._source.chunks(), ("sha256", algorithm)).digests
-            self._check(digests["sha256"])
+            self._check_same_bytes(digests["sha256"])
             self._digests.update(digests)
         return self._digests[algorithm]
 
     def whole(self) -> bytes:
         data = self._source.whole()
-        self._check(compute("sha256", data))
+        self._check_same_bytes(compute("sha256", data))
         return data
 
-    def _check(self, sha256: bytes) -> None:
+    def _check_same_bytes(self, sha256: bytes) -> None:
         if sha256 != self._digests["sha256"]:
             raise changed_error(self._source.location)
 
 
-class Unpacking:
-    """What unpacking tars into one empty folder would leave there, and what would go wrong."""
+class _Unpacker:
+    """A record of what unpacking tars into one empty folder would leave there, and what would go wrong."""
 
     def __init__(self, keep: Callable[[str], bool], engine: Engine) -> None:
-        self._capture, self._engine = Capture(keep, engine, limits.ARCHIVE_BYTES), engine
-        self._table, self._faults = self._capture.table, archive.Faults()
-        self._links: dict[str, str] = {}
+        self._first_pass = FirstPass(keep, engine, limits.ARCHIVE_BYTES)
+        self._index = self._first_pass.index
+        self._engine = engine
+        self._faults = archive.Faults()
+        self._link_texts: dict[str, str] = {}
 
-    def add(self, part: Part, hashers: Sequence[Hasher] = ()) -> None:
-        with blaming(part.name):
-            for name, entry in self._capture.members(part, stored=hashers):
+    def add(self, stream: TarStream, stored_hashers: Sequence[Hasher] = ()) -> None:
+        """Read one tar, and put its members into the index."""
+        with errors_named(stream.name):
+            for name, member in self._first_pass.read_members(stream, stored_hashers=stored_hashers):
                 path, is_safe = archive.member_path(name)
-                if is_safe:
-                    self._place(path, self._linked(path, entry) if isinstance(entry, HardLink) else entry)
-                else:
+                if not is_safe:
                     self._faults.outside(path)
+                elif isinstance(member, HardLink):
+                    self._place(path, self._resolve_hard_link(path, member))
+                else:
+                    self._place(path, member)
 
-    def _linked(self, path: str, link: HardLink) -> Entry:
+    def finish(self, source: Source, container: Container) -> Tree:
+        """Check the symbolic links, and return the tree. A link may lead through later members."""
+        for path, text in self._link_texts.items():
+            trail = follow(self._index, f"{paths.parent(path)}/{text}")
+            if trail.escapes or paths.is_absolute(text):
+                self._faults.link_out(path, text)
+        return TarTree(self._index, source, container, self._faults, self._engine)
+
+    def _resolve_hard_link(self, path: str, link: HardLink) -> Entry:
+        """Return a copy of the entry that a hard link names, or an entry that marks the link as bad."""
         target, is_safe = archive.member_path(link.target)
-        trail = follow(self._table, target, last=False)
+        trail = follow(self._index, target, last=False)
         if not is_safe or trail.escapes:
             self._faults.link_out(path or ".", link.target)
-            return Entry(Node.FAULTY, 0)
-        original = self._table.get(trail.real) if trail.kind else None
+            return Entry(Node.FAULTY, NO_LAYER)
+        original = self._index.get(trail.real) if trail.kind else None
         if original is None or original.kind in (Node.FOLDER, Node.FAULTY):
-            return Entry(Node.BROKEN_LINK, 0)
+            return Entry(Node.BROKEN_LINK, NO_LAYER)
         return dataclasses.replace(original)
 
     def _place(self, path: str, entry: Entry) -> None:
-        if (obstacle := self._table.make_folders(paths.parent(path), 0)) is not None:
-            if isinstance(self._table.kind(obstacle), str):
+        """Put an entry at its path, and record a fault if something else is there or in the way."""
+        obstacle = self._index.make_folders(paths.parent(path), NO_LAYER)
+        if obstacle is not None:
+            is_link = isinstance(self._index.kind(obstacle), str)
+            if is_link:
                 self._faults.through_link(path)
             else:
                 self._faults.under_file(path, obstacle)
-        elif path in self._table.folders:
+        elif path in self._index.folders:
             if entry.kind is not Node.FOLDER:
                 self._faults.twice(path)
         else:
-            if self._table.get(path):
+            if self._index.get(path):
                 self._faults.twice(path)
-            self._table.put(path, entry)
+            self._index.put(path, entry)
         if isinstance(entry.kind, str) and path:
-            self._links[path] = entry.kind
-
-    def tree(self, source: Source, container: Container) -> Tree:
-        # Only now is it known where each link leads, since it may lead through later ones.
-        for path, text in self._links.items():
-            if follow(self._table, f"{paths.parent(path)}/{text}").escapes or paths.is_absolute(text):
-                self._faults.link_out(path, text)
-        return TarTree(self._table, source, container, self._faults, self._engine)
+            self._link_texts[path] = entry.kind
 
 
-class TarTree(CapturedTree):
+class TarTree(IndexedTree):
+    """The files of a tar archive or a conda package, together with the faults of its members."""
+
     def __init__(
-        self, table: Table, source: Source, container: Container, faults: archive.Faults, engine: Engine
+        self, index: TarIndex, source: Source, container: Container, faults: archive.Faults, engine: Engine
     ) -> None:
-        super().__init__(table, source.location, source.store, [source], engine)
-        self.container, self._faults = container, faults
+        super().__init__(index, source.location, source.store, [source], engine)
+        self.container = container
+        self._faults = faults
 
     def at(self, folder: str, *, reach: str = "") -> Tree:
-        # A view would leave the archive's faults behind.
+        """Refuse to make a view of one folder, since a view would leave the archive's faults behind."""
         return Tree.at(self, folder, reach=reach)
 
     def list(
         self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
     ) -> Inventory:
-        """All of an archive gets unpacked, so nothing is skipped and every fault is given."""
-        nodes = super().list(folders, deep=deep, also=also).nodes
-        return Inventory({**nodes, **self._faults.nodes}, self._faults.findings())
+        """List the folders with every fault, and skip nothing. All of an archive gets unpacked."""
+        nodes = dict(super().list(folders, deep=deep, also=also).nodes)
+        # A faulty member stays faulty, whatever the index has at its path.
+        nodes.update(self._faults.nodes)
+        return Inventory(nodes, self._faults.findings())
 
     def resolve(self, path: str) -> str | None:
-        return None if self._follow(path).escapes else super().resolve(path)
+        if self._follow(path).escapes:
+            return None
+        return super().resolve(path)
 
     def _follow(self, path: str, *, last: bool = True) -> Trail:
-        # Unlike an image, an archive is not the root of the machine that it is unpacked on.
-        trail = follow(self._table, path, last=last)
-        return trail._replace(kind=None, escapes=True) if trail.escapes or path.startswith("/") else trail
+        """Follow a path's links. One that leaves the archive finds nothing, since this is no image's root."""
+        trail = follow(self._index, path, last=last)
+        if trail.escapes or path.startswith("/"):
+            return Trail(trail.real, kind=None, links=trail.links, escapes=True, loops=trail.loops)
+        return trail
 
     def _probe(self, path: str) -> Node | None:
         return self._faults.nodes.get(path) or super()._probe(path)
 
-    def _file(self, path: str) -> File:
+    def _file_entry(self, path: str) -> FileEntry:
         if path in self._faults.nodes:
             raise OSError("it is not a regular file")
-        return super()._file(path)
-
-
-# A `.conda` package: a zip of two tars, which unpack into one folder.
-
-
-def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine) -> Tree:
-    # A zip is read out of order, so this is what ties the package's digest to the members that were hashed.
-    outer = ZipTree(SteadySource(source), ".conda")
-    nodes, faults = outer.list([""], deep=True)
-    refusal = f"{outer.location} does not open as a conda package"
-    if faults:
-        subject = "it" if faults[0].path == "." else faults[0].path
-        raise TargetError(f"{refusal}: {subject} {faults[0].message}")
-    if not outer.wraps_conda():
-        raise TargetError(
-            f"{refusal}: it must hold pkg-NAME.tar.zst, info-NAME.tar.zst, metadata.json and nothing else"
-        )
-    unpacking = Unpacking(keep, engine)
-    engine.meter.start("reading", sum(map(outer.size, nodes)))
-    for name in sorted(nodes):
-        raw = partial(_chunks, outer, name)
-        part = Part(f"{name} in {outer.location}", raw, outer.size(name), can_seek=False)
-        if name == "metadata.json":
-            # It is never unpacked, but its headers could hide another member from a streaming installer.
-            with blaming(part.name):
-                engine.meter.advance(sum(map(len, raw(0))))
-        else:
-            unpacking.add(part)
-    return unpacking.tree(outer.source, outer.source)
-
-
-def _chunks(outer: ZipTree, name: str, _offset: int) -> Iterable[bytes]:
-    return cast(Iterable[bytes], outer.chunks(name))
+        return super()._file_entry(path)

@@ -1,4 +1,8 @@
-"""A tar's headers. tarfile parses them, and this bounds it and refuses what tools would read differently."""
+"""Read the headers of a tar.
+
+tarfile parses them. This module bounds what it reads, and refuses a header that tar programs would read in
+different ways, since the files that are checked must be the files that get unpacked.
+"""
 
 import io
 import re
@@ -11,149 +15,198 @@ from kernelsum.errors import LimitError
 from kernelsum.trees import magic
 from kernelsum.trees.compression import CUT_SHORT, Cursor, DamagedStream
 
-_BLOCK = tarfile.BLOCKSIZE
-_END = bytes(_BLOCK)
-# What an average member's headers may take, on top of a few of the largest.
-_USUAL_BYTES = 16 << 10
-_LARGE_HEADERS = 16
-_MOST_GLOBAL_KEYS = 64
-_PLACING_KEYS = ("path", "linkpath", "size", "GNU.sparse.")
-# Older tarfiles take quadratic time over a long number, and no name can hold one.
+# The offset and length of each stored stretch of a sparse file. The rest of the file is zeros.
+Extents = tuple[tuple[int, int], ...]
+
+_BLOCK_BYTES = tarfile.BLOCKSIZE
+_END_MARKER = bytes(_BLOCK_BYTES)
+# Where the fields lie in a header block.
+_TYPE_FLAG = 156
+_MAGIC = slice(257, 263)
+_NAME_PREFIX = 345
+
+# All headers together may take an average amount for each member, plus a few of the largest size.
+_AVERAGE_HEADER_BYTES = 16 << 10
+_MAX_LARGE_HEADERS = 16
+_MAX_GLOBAL_KEYS = 64
+# The pax keys that decide where a member is written and which bytes it gets.
+_PLACEMENT_KEYS = ("path", "linkpath", "size", "GNU.sparse.")
+# Older versions of tarfile take quadratic time over a long number, and no file name can hold one.
 _LONG_NUMBER = re.compile(rb"(?<!\d)\d{256}")
 _AMBIGUOUS = "has a header that tar programs would read in different ways"
 
 
-class _HeaderFile:
-    """What tarfile reads from. It never sees a member's data."""
+class _BoundedFile:
+    """The file object from which tarfile reads headers. It never sees a member's data."""
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._spare = _LARGE_HEADERS * limits.TAR_HEADER_BYTES
-        self._room = 0
-        self.last = b""
+        self._left_for_archive = _MAX_LARGE_HEADERS * limits.TAR_HEADER_BYTES
+        self._left_for_member = 0
+        self.last_read = b""
         # The type of each header that the current member has had.
-        self.types: list[bytes] = []
+        self.header_types: list[bytes] = []
 
-    def next_member(self) -> None:
-        self._spare += _USUAL_BYTES
-        self._room, self.types = limits.TAR_HEADER_BYTES, []
+    def start_member(self) -> None:
+        self._left_for_archive += _AVERAGE_HEADER_BYTES
+        self._left_for_member = limits.TAR_HEADER_BYTES
+        self.header_types = []
 
     def tell(self) -> int:
         return self._cursor.position
 
     def read(self, count: int) -> bytes:
-        self._room -= count
-        self._spare -= count
-        if self._room < 0 or self._spare < 0:
-            most = limits.TAR_HEADER_BYTES >> 20
-            raise LimitError(f"tar headers past the limit, which is {most} MiB for a few members")
-        self.last = self._cursor.read(count)
-        if len(self.last) < count:
+        self._left_for_member -= count
+        self._left_for_archive -= count
+        if self._left_for_member < 0 or self._left_for_archive < 0:
+            limit = limits.TAR_HEADER_BYTES >> 20
+            raise LimitError(f"tar headers past the limit, which is {limit} MiB for a few members")
+        self.last_read = self._cursor.read(count)
+        if len(self.last_read) < count:
             raise DamagedStream(CUT_SHORT)
-        if count > _BLOCK and _LONG_NUMBER.search(self.last):
+        if count > _BLOCK_BYTES and _LONG_NUMBER.search(self.last_read):
             raise ValueError("a number is too long")
-        return self.last
+        return self.last_read
 
 
-class _Header(tarfile.TarInfo):
+class _CheckedHeader(tarfile.TarInfo):
+    """A TarInfo that checks each header block before tarfile acts on it."""
+
     __slots__ = ()
 
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
-        """tarfile's hook for subclasses. It sees each header, those that extend the next one too."""
-        file = cast(_HeaderFile, archive.fileobj)
+        """Check one block. tarfile calls this hook for every header, even one that extends the next."""
+        file = cast(_BoundedFile, archive.fileobj)
+        block, earlier_types = file.last_read, file.header_types
         if self.size < 0:
             raise ValueError("a size is negative")
-        kind = tarfile.XHDTYPE if self.type == tarfile.SOLARIS_XHDTYPE else self.type
-        # Only in a ustar header is this field the start of the name, but tarfile takes it so in any.
-        has_false_prefix = (
-            file.last[345] and file.last[257:263] != b"ustar\0" and kind not in tarfile.GNU_TYPES
-        )
-        # tarfile takes the oldest kind of file for a folder by its short name, even if it has a long one.
-        is_false_folder = not file.last[156] and self.isdir() and (self.size or file.types)
-        # Of two headers that extend one member, tarfile obeys the first and GNU tar the last.
-        is_repeated = kind in file.types or (kind == tarfile.XGLTYPE and file.types)
-        if has_false_prefix or is_false_folder or is_repeated:
+        header_type = tarfile.XHDTYPE if self.type == tarfile.SOLARIS_XHDTYPE else self.type
+        # Only a ustar header has a name prefix, but tarfile reads that field as one in other headers too.
+        if block[_NAME_PREFIX] and block[_MAGIC] != b"ustar\0" and header_type not in tarfile.GNU_TYPES:
             raise DamagedStream(_AMBIGUOUS)
-        file.types.append(kind)
+        # tarfile takes the oldest type of file for a folder by its short name, even if it has a long name.
+        if not block[_TYPE_FLAG] and self.isdir() and (self.size or earlier_types):
+            raise DamagedStream(_AMBIGUOUS)
+        # Of two headers that extend one member, tarfile obeys the first and GNU tar the last.
+        if header_type in earlier_types or (header_type == tarfile.XGLTYPE and earlier_types):
+            raise DamagedStream(_AMBIGUOUS)
+        earlier_types.append(header_type)
         return cast(tarfile.TarInfo, cast(Any, super())._proc_member(archive))
 
 
-def headers(cursor: Cursor, *, needs_end: bool = True) -> Iterator[tarfile.TarInfo]:
-    """Each member's header, with the cursor at its data. Reads the stream to its very end."""
-    _check_start(cursor.peek(findings.LOOKALIKE_HEAD_BYTES), needs_end)
-    file = _HeaderFile(cursor)
-    with tarfile.TarFile(fileobj=io.BytesIO(_END), encoding="utf-8") as archive:
+def read_headers(cursor: Cursor, *, needs_end_marker: bool = True) -> Iterator[tarfile.TarInfo]:
+    """Yield each member's header with the cursor at its data, and then read the stream to its very end."""
+    _check_start(cursor.peek(findings.LOOKALIKE_HEAD_BYTES), needs_end_marker)
+    file = _BoundedFile(cursor)
+    with tarfile.TarFile(fileobj=io.BytesIO(_END_MARKER), encoding="utf-8") as archive:
         archive.fileobj = cast(Any, file)
-        while (block := cursor.peek(_BLOCK)) != _END and (block or needs_end):
-            file.next_member()
-            start = cursor.position
-            try:
-                # TarFile.next would take a damaged header for the end, and remember every member.
-                header = _Header.fromtarfile(archive)
-                _check(header, archive, file.types)
-            except (tarfile.TarError, ValueError, IndexError, OverflowError):
-                # `git archive` of an empty tree writes a global header and nothing else.
-                if file.types == [tarfile.XGLTYPE] and file.last == _END:
-                    break
-                raise DamagedStream(
-                    f"has a damaged tar header at byte {start:,}; download it again"
-                ) from None
+        while True:
+            block = cursor.peek(_BLOCK_BYTES)
+            if block == _END_MARKER or (not block and not needs_end_marker):
+                break
+            header = _read_header(archive, file)
+            if header is None:
+                break
             yield header
-            if needs_end:
+            if needs_end_marker:
                 cursor.move_to(archive.offset)
             else:
-                # `umoci insert` leaves out the last member's padding too.
-                cursor.move_to(archive.offset - _BLOCK + 1)
+                # `umoci insert` also leaves out the last member's padding, so that block may be short.
+                cursor.move_to(archive.offset - _BLOCK_BYTES + 1)
                 cursor.read(archive.offset - cursor.position)
     _check_end(cursor)
 
 
-def _check_start(head: bytes, needs_end: bool) -> None:
-    if not (magic.is_tar(head) or head.startswith(_END) or not (head or needs_end)):
-        lookalike = findings.recognise_lookalike(head)
-        why = f"it {lookalike}" if lookalike else "it has no header; if it was cut short, download it again"
-        raise DamagedStream(f"does not open as a tar archive: {why}")
+def sparse_extents(header: tarfile.TarInfo) -> Extents:
+    """Return the extents of a sparse file, without the empty ones."""
+    sparse_map = cast(list[tuple[int, int]], header.sparse)
+    return tuple((offset, length) for offset, length in sparse_map if length)
 
 
-def _check(header: tarfile.TarInfo, archive: tarfile.TarFile, types: list[bytes]) -> None:
-    shared, own = archive.pax_headers, header.pax_headers
-    if len(shared) > _MOST_GLOBAL_KEYS or not own.get("size", "0").isdigit() or header.size < 0:
+def _check_start(head: bytes, needs_end_marker: bool) -> None:
+    """Refuse a stream that starts neither like a tar nor like an empty one."""
+    if magic.is_tar(head) or head.startswith(_END_MARKER):
+        return
+    if not head and not needs_end_marker:
+        return
+    lookalike = findings.recognise_lookalike(head)
+    why = f"it {lookalike}" if lookalike else "it has no header; if it was cut short, download it again"
+    raise DamagedStream(f"does not open as a tar archive: {why}")
+
+
+def _read_header(archive: tarfile.TarFile, file: _BoundedFile) -> tarfile.TarInfo | None:
+    """Read and check the headers of one member. Return None if the archive ends instead."""
+    file.start_member()
+    start = file.tell()
+    try:
+        # TarFile.next would take a damaged header for the end, and would keep every member in memory.
+        header = _CheckedHeader.fromtarfile(archive)
+        _check_member(header, archive, file.header_types)
+    except (tarfile.TarError, ValueError, IndexError, OverflowError):
+        # `git archive` of an empty tree writes a global header and nothing else.
+        if file.header_types == [tarfile.XGLTYPE] and file.last_read == _END_MARKER:
+            return None
+        raise DamagedStream(f"has a damaged tar header at byte {start:,}; download it again") from None
+    return header
+
+
+def _check_member(header: tarfile.TarInfo, archive: tarfile.TarFile, header_types: list[bytes]) -> None:
+    """Check a member once all its headers are read, and give a sparse file its real name."""
+    records = header.pax_headers
+    has_sound_size = records.get("size", "0").isdigit() and header.size >= 0
+    if len(archive.pax_headers) > _MAX_GLOBAL_KEYS or not has_sound_size:
         raise ValueError("the pax records are not sound")
-    if (
-        any(key.startswith(_PLACING_KEYS) for key in shared)
-        or ("path" in own and tarfile.GNUTYPE_LONGNAME in types)
-        or ("linkpath" in own and tarfile.GNUTYPE_LONGLINK in types)
-        # Some tools skip a link's data, and others look in it for the next header.
-        or (header.size and (header.issym() or header.islnk() or header.isdev()))
-        or (header.isreg() and own.get("path", header.name).endswith("/"))
-        or (header.sparse is None and any(key.startswith("GNU.sparse.") for key in own))
-    ):
+    if _is_ambiguous(header, archive, header_types):
         raise DamagedStream(_AMBIGUOUS)
-    # tarfile lets the stand-in name of a sparse file win, if that is long.
-    header.name = own.get("GNU.sparse.name", header.name)
+    # tarfile prefers the placeholder name of a sparse file if that name is long.
+    header.name = records.get("GNU.sparse.name", header.name)
     if max(len(header.name), len(header.linkname)) > limits.PATH_CHARACTERS:
         raise LimitError(f"a name of more than {limits.PATH_CHARACTERS:,} characters, which is the limit")
-    stored = header.size if header.isreg() else 0
-    if header.sparse is not None:
-        stored = end = 0
-        for offset, length in extents(header):
-            if offset < end or length < 0 or offset + length > header.size:
-                raise ValueError("the sparse map is not in order")
-            stored, end = stored + length, offset + length
-    if header.isreg() and archive.offset != header.offset_data + stored + -stored % _BLOCK:
+    stored_bytes = header.size if header.sparse is None else _stored_bytes_of_sparse(header)
+    padding = -stored_bytes % _BLOCK_BYTES
+    if header.isreg() and archive.offset != header.offset_data + stored_bytes + padding:
         raise ValueError("the sizes disagree")
 
 
-def extents(header: tarfile.TarInfo) -> tuple[tuple[int, int], ...]:
-    """The offset and length of each stretch of a sparse file that is stored."""
-    return tuple(extent for extent in cast(list[tuple[int, int]], header.sparse) if extent[1])
+def _is_ambiguous(header: tarfile.TarInfo, archive: tarfile.TarFile, header_types: list[bytes]) -> bool:
+    """Tell whether tar programs would differ on a member's name, type or content."""
+    records = header.pax_headers
+    # A global header would place every later member, in those programs that obey it.
+    if any(key.startswith(_PLACEMENT_KEYS) for key in archive.pax_headers):
+        return True
+    # A pax record and a GNU header each give a name.
+    if "path" in records and tarfile.GNUTYPE_LONGNAME in header_types:
+        return True
+    if "linkpath" in records and tarfile.GNUTYPE_LONGLINK in header_types:
+        return True
+    # Some programs skip a link's data, and others look in it for the next header.
+    if header.size and (header.issym() or header.islnk() or header.isdev()):
+        return True
+    # The type is that of a file, and the name is that of a folder.
+    if header.isreg() and records.get("path", header.name).endswith("/"):
+        return True
+    # There are sparse records that tarfile did not act on.
+    return header.sparse is None and any(key.startswith("GNU.sparse.") for key in records)
+
+
+def _stored_bytes_of_sparse(header: tarfile.TarInfo) -> int:
+    """Add up a sparse file's extents. Raise ValueError unless they are in order and inside the file."""
+    total = 0
+    previous_end = 0
+    for offset, length in sparse_extents(header):
+        if offset < previous_end or length < 0 or offset + length > header.size:
+            raise ValueError("the sparse map is not in order")
+        total += length
+        previous_end = offset + length
+    return total
 
 
 def _check_end(cursor: Cursor) -> None:
+    """Read the rest of the stream, which may hold only a bounded number of zeros."""
     end = cursor.position
-    for piece in cursor.rest():
+    for piece in cursor.iter_rest():
         if piece.count(0) != len(piece):
             raise DamagedStream("has data after the end of its tar archive, which some tools would unpack")
         if cursor.position - end > limits.TAR_PADDING_BYTES:
-            most = limits.TAR_PADDING_BYTES >> 20
-            raise LimitError(f"more than {most} MiB of padding after its end, which is the limit")
+            limit = limits.TAR_PADDING_BYTES >> 20
+            raise LimitError(f"more than {limit} MiB of padding after its end, which is the limit")
