@@ -1,14 +1,16 @@
 import hashlib
 import io
 import os
+import subprocess
 import sys
 import threading
+from unittest.mock import DEFAULT, Mock
 
 import pytest
 
 import kernelsum
 from kernelsum.hashing import child, engine, small
-from kernelsum.hashing.children import HashingChild, HashingChildren
+from kernelsum.hashing.children import HashingChildren
 from kernelsum.hashing.small import SMALL_BYTES
 from tests.builders import errors, listed_folder, put
 
@@ -17,36 +19,55 @@ GREETS = f"import sys, time; out = sys.stdout.buffer; out.write({child.READY!r})
 WAITS = "sys.stdin.buffer.read(1);"
 
 
+class Processes:
+    """Stands in for `subprocess.Popen`, and watches the children of a run from outside."""
+
+    def __init__(self):
+        self.started = []
+        self.asked = threading.Event()
+        # If this is set, each child runs it in place of the real script.
+        self.code = None
+        self.hashed_by_parent = []
+        self._popen = subprocess.Popen
+
+    def __call__(self, words, **options):
+        if self.code is not None:
+            words = [sys.executable, "-I", "-S", "-c", self.code]
+        process = self._popen(words, **options)
+        process.stdin = Mock(wraps=process.stdin)
+        process.stdin.write.side_effect = lambda _: self.asked.set() or DEFAULT
+        self.started.append(process)
+        return process
+
+
 @pytest.fixture
-def started(monkeypatch):
+def processes(monkeypatch):
     """Small runs get children. None may outlive its run."""
-    children, real = [], HashingChild.__init__
+    processes = Processes()
     monkeypatch.setattr(engine, "_FILES_WORTH_A_CHILD", 100)
-    monkeypatch.setattr(HashingChild, "__init__", lambda one, words: real(one, words) or children.append(one))
-    yield children
-    assert all(one._process.wait(30) is not None for one in children)
+    monkeypatch.setattr(subprocess, "Popen", processes)
+    yield processes
+    assert all(process.wait(30) is not None for process in processes.started)
 
 
 @pytest.fixture
-def answers(monkeypatch, started):
-    """The calling thread hashes nothing until a child has been asked."""
-    given, asked = [], threading.Event()
-    ask, hash_small = HashingChild.ask, small.hash_small
+def patient(monkeypatch, processes):
+    """As `processes`, but the parent hashes nothing until a child has been asked."""
+    hash_small = small.hash_small
 
-    def asking(*arguments):
-        asked.set()
-        given.append(answer := ask(*arguments))
-        return answer
+    def hash_later(read, paths, *arguments):
+        assert processes.asked.wait(30)
+        processes.hashed_by_parent += paths
+        return hash_small(read, paths, *arguments)
 
-    monkeypatch.setattr(HashingChild, "ask", asking)
-    monkeypatch.setattr(engine, "hash_small", lambda *arguments: asked.wait(30) and hash_small(*arguments))
-    return given
+    monkeypatch.setattr(engine, "hash_small", hash_later)
+    return processes
 
 
-def running(monkeypatch, code):
-    monkeypatch.setattr(
-        "kernelsum.hashing.children.command", lambda _: [sys.executable, "-I", "-S", "-c", code]
-    )
+def encoded(value):
+    pipe = io.BytesIO()
+    child.send(pipe, value)
+    return pipe.getvalue()
 
 
 @pytest.mark.parametrize("use_lanes", [True, False])
@@ -64,48 +85,56 @@ def test_a_child_answers_for_small_regular_files_only(tmp_path, use_lanes):
 def test_a_child_loads_the_modules_it_is_given_and_serves_until_its_input_ends(tmp_path, monkeypatch):
     put(tmp_path, {"a": b"1", "given.py": "VALUE = 1"})
     monkeypatch.setitem(sys.modules, "given", None)
-    child.send(questions := io.BytesIO(), (f"{tmp_path}/", ["a"], ("md5",), False))
-    questions.seek(0)
+    questions = io.BytesIO(encoded((f"{tmp_path}/", ["a"], ("md5",), False)))
+    answers = io.BytesIO()
     with pytest.raises(EOFError):
-        child._serve(questions, answers := io.BytesIO(), ["given", str(tmp_path / "given.py")])
+        child.serve(questions, answers, ["given", str(tmp_path / "given.py")])
     answers.seek(0)
     assert answers.read(len(child.READY)) == child.READY and sys.modules["given"].VALUE == 1
     assert child.receive(answers) == [([0], [1], [[hashlib.md5(b"1").digest()]])]
 
 
-def test_children_find_what_threads_find(tmp_path, answers, started):
+def test_children_find_what_threads_find(tmp_path, patient):
     listed_folder(tmp_path, FILES | {"k/large.bin": bytes(SMALL_BYTES)})
     damaged = list(FILES)[::10]
     put(tmp_path, dict.fromkeys(damaged, "x"))
     assert errors(tmp_path, jobs=3) == sorted(f"modified {name}" for name in damaged)
-    assert answers and all(answers) and len(started) <= 2
+    assert FILES.keys() - patient.hashed_by_parent and len(patient.started) <= 2
 
 
-def test_a_child_imports_nothing_from_around_it(tmp_path, monkeypatch, answers):
+def test_a_child_imports_nothing_from_around_it(tmp_path, monkeypatch, patient):
     small.lane_library()
     trap = f"open({str(tmp_path / 'ran')!r}, 'w')"
     names = ("hashlib.py", "typing.py", "stringzilla.py", "sitecustomize.py", "kernelsum/__init__.py")
     root = listed_folder(tmp_path / "t", FILES | dict.fromkeys(names, trap.encode()))
     monkeypatch.chdir(root)
     monkeypatch.setenv("PYTHONPATH", str(root))
-    assert errors(".", jobs=2) == [] and all(answers) and not (tmp_path / "ran").exists()
+    assert errors(".", jobs=2) == [] and not (tmp_path / "ran").exists()
+    assert FILES.keys() - patient.hashed_by_parent
 
 
-@pytest.mark.parametrize(
-    "last_words", [b"", b"\x09\0\0", b"\x09\0\0\0\0\0\0\0[\x05", b"\x01\0\0\0\0\0\0\0\x01"]
-)
-def test_the_work_of_a_child_that_dies_is_done_again(tmp_path, monkeypatch, answers, last_words):
-    running(monkeypatch, f"{GREETS}{WAITS}out.write({last_words!r})")
+LAST_WORDS = {
+    "nothing": b"",
+    "the start of an answer": encoded([1])[:3],
+    "most of an answer": encoded([1])[:-2],
+    "a garbled answer": encoded(None)[:-1] + b"\x01",
+}
+
+
+@pytest.mark.parametrize("last_words", LAST_WORDS)
+def test_the_work_of_a_child_that_dies_is_done_again(tmp_path, patient, last_words):
+    patient.code = f"{GREETS}{WAITS}out.write({LAST_WORDS[last_words]!r})"
     put(listed_folder(tmp_path, FILES), {"k/40é.bin": "x"})
-    assert errors(tmp_path, jobs=2) == ["modified k/40é.bin"] and answers and not any(answers)
+    assert errors(tmp_path, jobs=2) == ["modified k/40é.bin"]
+    assert FILES.keys() <= set(patient.hashed_by_parent)
 
 
 @pytest.mark.parametrize("code", ["", "print('some other program')", "import time; time.sleep(600)", None])
-def test_a_child_that_does_not_start_is_not_waited_for(tmp_path, monkeypatch, started, code):
+def test_a_child_that_does_not_start_is_not_waited_for(tmp_path, monkeypatch, processes, code):
     if code is None:
         monkeypatch.setattr(sys, "executable", str(tmp_path / "absent/python"))
     else:
-        running(monkeypatch, code)
+        processes.code = code
     assert kernelsum.verify(listed_folder(tmp_path, FILES), jobs=3).files_verified == len(FILES)
 
 
@@ -118,22 +147,22 @@ def test_a_child_that_does_not_start_is_not_waited_for(tmp_path, monkeypatch, st
         (child, "__file__", os.path.join("app.zip", "child.py")),
     ],
 )
-def test_a_frozen_or_embedded_python_uses_threads(tmp_path, monkeypatch, started, owner, name, value):
+def test_a_frozen_or_embedded_python_uses_threads(tmp_path, monkeypatch, processes, owner, name, value):
     monkeypatch.setattr(owner, name, value, raising=False)
-    assert errors(listed_folder(tmp_path, FILES), jobs=2) == [] and not started
+    assert errors(listed_folder(tmp_path, FILES), jobs=2) == [] and not processes.started
 
 
 @pytest.mark.parametrize("reason", [ZeroDivisionError, KeyboardInterrupt])
-def test_the_callback_stops_a_run_that_only_waits_for_a_child(tmp_path, monkeypatch, answers, reason):
-    running(monkeypatch, f"{GREETS}{WAITS}time.sleep(600)")
-    waiting, dismiss = [], HashingChildren.dismiss
-    monkeypatch.setattr(
-        HashingChildren, "dismiss", lambda *args, **how: waiting.append(True) or dismiss(*args, **how)
-    )
+def test_the_callback_stops_a_run_that_only_waits_for_a_child(tmp_path, patient, reason):
+    patient.code = f"{GREETS}{WAITS}time.sleep(600)"
+    counts = []
 
-    def progress(*_):
-        if waiting:
+    def progress(stage, done, total):
+        # The count stands still once the parent has done its share.
+        counts.append(done)
+        if counts.count(done) > 3:
             raise reason
 
     with pytest.raises(reason):
         kernelsum.verify(listed_folder(tmp_path, FILES), jobs=2, progress=progress)
+    assert patient.asked.is_set()

@@ -27,7 +27,7 @@ def check(root, python=None, recorded=None, *, tree=None, skip=False, jobs=1, pr
 
 def problems(result):
     found = [f"{item.kind} {item.path}" for item in result.findings]
-    return found + [f"gap {gap.path}" for gap in result.gaps]
+    return found + [f"gap {gap.path}" for gap in result.uncovered]
 
 
 def modules(root, count, forged=()):

@@ -5,13 +5,15 @@ import sys
 import pytest
 
 import kernelsum
-from kernelsum.bytecode import compare, interpreters
+from kernelsum.bytecode import children, interpreters
 from tests.builders import TAG, compiled, put
 from tests.verification.bytecode_kit import CACHE, MINOR, VERSION, check, problems, program, ran, stand_in
 
 NAME = f"python{MINOR}"
 OTHER = f"{MINOR}.99"
-REAL = {tag: interpreters.offered(tag, None, ()) for tag in (f"cpython-3{minor}" for minor in range(7, 16))}
+REAL = {
+    tag: interpreters.find_pythons(tag, None, ()) for tag in (f"cpython-3{minor}" for minor in range(7, 16))
+}
 
 
 @pytest.fixture
@@ -46,15 +48,15 @@ def test_a_difference_under_the_right_release_fails(machine, target, recorded):
 
 def test_a_difference_under_another_release_is_a_gap(machine, target):
     result = check(target, recorded=OTHER)
-    (gap,) = result.gaps
-    assert (gap.kind, gap.group, result.findings, result.checked) == ("unverified", ".", [], 0)
-    assert VERSION in gap.why and OTHER in gap.why and result.source_of == {CACHE: "m.py"}
-    assert f"`--python '{target}/bin/python'`" in gap.remedy.advice and "trust" in gap.remedy
+    (gap,) = result.uncovered
+    assert (gap.kind_if_anchored, gap.group, result.findings, result.checked) == ("unverified", ".", [], 0)
+    assert VERSION in gap.message and OTHER in gap.message and result.source_of == {CACHE: "m.py"}
+    assert f"`--python '{target}/bin/python'`" in gap.remedy.advice and "trust" in gap.remedy.advice
 
 
 def test_a_name_that_would_end_the_command_is_left_out(machine, target):
-    (gap,) = check(target.rename(target.with_name("a`b")), recorded=OTHER).gaps
-    assert f"`--python {NAME}`" in gap.remedy.advice and OTHER in gap.remedy
+    (gap,) = check(target.rename(target.with_name("a`b")), recorded=OTHER).uncovered
+    assert f"`--python {NAME}`" in gap.remedy.advice and OTHER in gap.remedy.advice
 
 
 def test_a_body_that_is_no_code_fails_under_any_release(machine, target):
@@ -77,7 +79,7 @@ def test_any_release_on_offer_clears_a_cache(machine, target, folder, recorded):
 
 def test_nothing_is_sought_while_the_running_python_will_do(machine, target, monkeypatch):
     compiled(target / "m.py")
-    monkeypatch.delattr(interpreters, "offered")
+    monkeypatch.delattr(interpreters, "find_pythons")
     assert problems(check(target, recorded=OTHER)) == []
 
 
@@ -99,7 +101,7 @@ def test_a_given_python_that_does_not_start(machine, target, text):
 
 
 def test_candidates_that_will_not_do_are_passed_over(machine, target, monkeypatch):
-    monkeypatch.setattr(compare, "_SECONDS_TO_START", 2)
+    monkeypatch.setattr(children, "_SECONDS_TO_START", 2)
     installs = machine / ".pyenv/versions"
     put(installs, {f"a/bin/{NAME}": "not executable"})
     program(installs / "b/bin" / NAME, "#!/bin/sh\nexit 1")
@@ -112,14 +114,14 @@ def test_candidates_that_will_not_do_are_passed_over(machine, target, monkeypatc
 def test_all_that_cannot_be_judged_shares_one_reason(machine, target):
     for tag in ("cpython-399", "pypy310", "other-1"):
         foreign(target, tag)
-    gaps = check(target, recorded=OTHER).gaps
-    assert len(gaps) == 4 and len({gap[1:] for gap in gaps}) == 1
-    assert "bytecode of other-1 or PyPy 3.10 or Python 3.99, which" in gaps[0].why
+    gaps = check(target, recorded=OTHER).uncovered
+    assert len(gaps) == 4 and len({gap._replace(path="") for gap in gaps}) == 1
+    assert "bytecode of other-1 or PyPy 3.10 or Python 3.99, which" in gaps[0].message
 
 
 def test_the_right_tag_with_another_magic_number(machine, target):
     foreign(target, TAG)
-    (gap,) = check(target).gaps
+    (gap,) = check(target).uncovered
     assert f"`--python {NAME}`" in gap.remedy.advice
 
 
@@ -151,7 +153,7 @@ def test_a_link_in_another_venv_is_run_by_its_real_path(machine):
     base = stand_in(machine / "base/bin" / NAME)
     put(machine, {"pyvenv.cfg": "", "bin/other": ""})
     (machine / "bin" / NAME).symlink_to(base)
-    assert interpreters.offered(TAG, None, ()) == [str(base)]
+    assert interpreters.find_pythons(TAG, None, ()) == [str(base)]
 
 
 @pytest.mark.parametrize("tag", REAL)

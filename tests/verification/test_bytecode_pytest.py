@@ -37,8 +37,12 @@ def test_other_versions_are_one_gap(tmp_path):
     # What would be the size is already code in the older header.
     caches = {"7.0.0": data, "6.1.2": data[:12] + b"\xff" * 8}
     put(tmp_path, {f"__pycache__/m.{TAG}-pytest-{version}.pyc": data for version, data in caches.items()})
-    first, second = check(tmp_path).gaps
-    assert first[1:] == second[1:] and first.kind == "unverified" and "pytest 6.1.2 or 7.0.0" in first.why
+    first, second = check(tmp_path).uncovered
+    assert (
+        first._replace(path="") == second._replace(path="")
+        and first.kind_if_anchored == "unverified"
+        and "pytest 6.1.2 or 7.0.0" in first.message
+    )
 
 
 @pytest.mark.parametrize("place", ["target", "working folder", "relative"])

@@ -2,11 +2,12 @@ import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
 from kernelsum import bytecode
-from kernelsum.bytecode import compare, pairs
+from kernelsum.bytecode import caches, compare, pairs
 from kernelsum.system.threads import Stopped
 from kernelsum.trees.base import Node
 from kernelsum.trees.folder import FolderTree
@@ -39,15 +40,29 @@ ORDERS = {"as asked": list, "caches first": sorted, "sources first": lambda path
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("room", [None, 300, 12, 0])
-def test_any_order_in_any_room(tmp_path, monkeypatch, order, room):
+def test_any_order_takes_one_pass(tmp_path, order):
     modules(tmp_path, 12, forged=[7])
     compiled(tmp_path / "m3.py", optimize=1)
-    if room is not None:
-        monkeypatch.setattr(pairs, "_WAITING_BYTES", room)
-    result = check(tmp_path, tree=(tree := Stream(tmp_path, ORDERS[order])))
-    assert (problems(result), result.checked) == (SEVENTH, 13)
-    fits = room is None or order == "as asked" or (order, room) == ("sources first", 300)
+    tree = Stream(tmp_path, ORDERS[order])
+    result = check(tmp_path, tree=tree)
+    assert (problems(result), result.checked, tree.passes) == (SEVENTH, 13, 1)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("room", [300, 12, 0])
+def test_any_order_in_little_room(tmp_path, order, room):
+    modules(tmp_path, 12)
+    for number in range(12):
+        put(tmp_path, {f"m{number}.py": f"X = {number:x}"})
+    compiled(put(tmp_path, {"m3.py": "X = 3"}) / "m3.py", optimize=1)
+    names = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.pyc"))
+    tree = Stream(tmp_path, ORDERS[order])
+    read = list(pairs.read_pairs(tree, caches.find_caches(tree, names, (), ()), room))
+    assert sorted(pair.cache.path for pair in read) == names and len(names) == 13
+    for pair in read:
+        assert pair.data == (tmp_path / pair.cache.path).read_bytes()
+        assert pair.source == (tmp_path / pair.cache.source).read_bytes()
+    fits = order == "as asked" or (order, room) == ("sources first", 300)
     assert (tree.passes == 1) == fits
 
 
@@ -74,12 +89,13 @@ def test_a_file_that_the_tree_does_not_yield(root):
     assert problems(check(root, tree=Stream(root, lambda paths: paths[:1]))) == [f"unverified {CACHE}"]
 
 
-@pytest.mark.parametrize("text", ["#" * 600, f"X = 'ab' * 500, {'a' * 300!r}"], ids=["source", "cache"])
-def test_a_file_that_is_too_large(root, monkeypatch, text):
-    monkeypatch.setattr(pairs, "_FILE_BYTES", 500)
-    compiled(put(root, {"m.py": text}) / "m.py")
+@pytest.mark.parametrize("name", ["m.py", CACHE])
+def test_a_file_that_is_too_large(root, name):
+    # An unchecked hash keeps the cache loadable whatever the size of its source.
+    compiled(root / "m.py", mode="UNCHECKED_HASH")
+    os.truncate(root / name, (32 << 20) + 1)
     (found,) = check(root).findings
-    assert found.kind == "unverified" and "larger than" in found.message
+    assert found.kind == "unverified" and "larger than 32 MiB" in found.message
 
 
 def test_a_pyw_source(root):
@@ -123,17 +139,35 @@ def test_a_callback_that_raises_ends_the_children(root, tmp_path):
 
 
 def test_a_failure_on_a_thread_reaches_the_caller(root, monkeypatch):
-    monkeypatch.setattr(compare.Judge, "decide", lambda *_: 1 / 0)
+    monkeypatch.setattr(compare.CacheJudge, "decide", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         check(root)
 
 
-def test_where_no_thread_can_start(tmp_path, monkeypatch):
-    def refuse(_):
-        raise RuntimeError("can't start new thread")
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_where_too_few_threads_can_start(tmp_path, monkeypatch, allowed):
+    started, start = [], threading.Thread.start
 
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert problems(check(modules(tmp_path, 30, forged=[7]), jobs=2)) == SEVENTH
+    def start_or_refuse(thread):
+        if len(started) >= allowed:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_or_refuse)
+    result = check(modules(tmp_path, 30, forged=[7]), jobs=2)
+    assert (problems(result), result.checked) == (SEVENTH, 30)
+
+
+def test_after_the_main_thread_has_ended(root):
+    code = f"""import atexit, pathlib
+from tests.verification.bytecode_kit import check, problems
+atexit.register(lambda: print(*problems(check(pathlib.Path({str(root)!r})))))"""
+    repository = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", code], cwd=repository, capture_output=True, text=True)
+    if "at interpreter shutdown" in done.stderr:
+        pytest.skip("this Python starts no process while it shuts down")
+    assert done.stdout == f"bytecode {CACHE}\n"
 
 
 def test_skipping_only_counts(root, tmp_path):
@@ -145,7 +179,7 @@ def test_nothing_to_do_imports_and_consumes_nothing():
     code = f"""import sys, types, {bytecode.__name__} as bytecode
 request = bytecode.BytecodeRequest("no-such-python", None, (), False)
 bytecode.check(types.SimpleNamespace(store=""), [], None, request, None)
-assert not {{"subprocess", "{pairs.__name__}"}} & set(sys.modules)"""
+assert not {{"subprocess", "{caches.__name__}", "{pairs.__name__}"}} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True, env={"PATH": ""})
 
 

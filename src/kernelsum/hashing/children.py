@@ -1,6 +1,7 @@
-"""Child processes for long runs of small files, whose system calls threads cannot share for the GIL.
+"""Hash long runs of small files in child processes.
 
-A child only saves time. Whatever it does not answer for, the parent hashes itself.
+Threads cannot share that work, because they contend for the GIL between system calls. A child only saves
+time: the parent hashes every file that a child does not answer for.
 """
 
 import os
@@ -8,85 +9,93 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from io import BufferedIOBase
+from contextlib import contextmanager
 from typing import cast
 
 from kernelsum.hashing import child, small
 from kernelsum.hashing.small import Window
-from kernelsum.system import children
+from kernelsum.system.children import ChildProcess
 
 
-def command(use_lanes: bool) -> list[str] | None:
-    """None in a frozen or embedded interpreter, whose executable is some other program."""
-    is_python = os.path.basename(sys.executable or "").lower().startswith(("python", "pypy"))
-    script = getattr(child, "__file__", "")
-    if getattr(sys, "frozen", False) or not is_python or not os.path.isfile(script):
-        return None
-    modules = filter(None, (sys.modules["kernelsum"], small.lane_library() if use_lanes else None))
-    located = [word for module in modules for word in (module.__name__, str(module.__file__))]
-    return [sys.executable, *children.FLAGS, "-X", "utf8", script, *located]
+class HashingChild(ChildProcess):
+    """A process that runs `hashing/child.py`. Questions and answers are marshalled values."""
 
-
-class HashingChild:
-    def __init__(self, words: Sequence[str]) -> None:
-        self._process = children.start(words, getattr(subprocess, "CREATE_NO_WINDOW", 0))
-        self._questions = cast(BufferedIOBase, self._process.stdin)
-        self._answers = cast(BufferedIOBase, self._process.stdout)
+    def __init__(self, arguments: Sequence[str]) -> None:
+        no_window = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+        super().__init__(sys.executable, arguments, creationflags=no_window)
         self.is_ready = False
 
-    def greet(self) -> None:
+    def read_greeting(self) -> None:
+        """Wait until the child has started or died, and set `is_ready` accordingly."""
         self.is_ready = self._answers.read(len(child.READY)) == child.READY
 
     def ask(
-        self, lead: str, paths: list[str], algorithms: Sequence[str], use_lanes: bool
+        self, prefix: str, paths: list[str], algorithms: Sequence[str], use_lanes: bool
     ) -> list[Window] | None:
-        """What `windows.hash_small` gives for the places `lead + path`, or None if the child has died."""
+        """Have the child hash the files at `prefix + path`. Return None if the child has died."""
         try:
-            child.send(self._questions, (lead, paths, algorithms, use_lanes))
+            child.send(self._questions, (prefix, paths, algorithms, use_lanes))
             return cast(list[Window], child.receive(self._answers))
         except (OSError, EOFError, ValueError):
             return None
 
-    def kill(self) -> None:
-        """Any thread may call this."""
-        self._process.kill()
-
-    def close(self) -> None:
-        """Only for the thread that is using it, since closing a pipe waits for its reader."""
-        self.kill()
-        with suppress(OSError), self._process:
-            pass
-        self._process.wait()
-
 
 class HashingChildren:
-    """Up to `most` children, one for each thread that asks."""
+    """The children of one run: one for each thread that asks, up to a limit."""
 
-    def __init__(self, most: int, use_lanes: bool) -> None:
-        self._words, self._most = command(use_lanes), most
+    def __init__(self, limit: int, use_lanes: bool) -> None:
+        self._limit = limit
+        self._arguments = _child_arguments(use_lanes)
         self._lock = threading.Lock()
-        self._all: list[HashingChild] = []
+        self._started: list[HashingChild] = []
 
     @contextmanager
     def one(self) -> Iterator[HashingChild | None]:
-        """A child that is ready for questions, if one can be had."""
-        started = None
-        with self._lock, suppress(OSError, RuntimeError):
-            if self._words and len(self._all) < self._most:
-                self._all.append(started := HashingChild(self._words))
+        """Yield a child that is ready for questions, or None if none can be had. Close it afterwards."""
+        process = self._start_child()
+        if process is None:
+            yield None
+            return
         try:
-            if started:
-                started.greet()
-            yield started if started and started.is_ready else None
+            process.read_greeting()
+            yield process if process.is_ready else None
         finally:
-            if started:
-                started.close()
+            process.close()
+
+    def _start_child(self) -> HashingChild | None:
+        with self._lock:
+            if self._arguments is None or len(self._started) >= self._limit:
+                return None
+            try:
+                process = HashingChild(self._arguments)
+            except (OSError, RuntimeError):
+                return None
+            self._started.append(process)
+            return process
 
     def dismiss(self, *, busy_too: bool) -> None:
-        """Start no more, and end those that are still starting."""
+        """Start no more children, and kill those that are still starting. With `busy_too`, kill them all."""
         with self._lock:
-            self._most = 0
-        for each in self._all:
-            if busy_too or not each.is_ready:
-                each.kill()
+            self._limit = 0
+        for process in self._started:
+            if busy_too or not process.is_ready:
+                process.kill()
+
+
+def _child_arguments(use_lanes: bool) -> list[str] | None:
+    """Return the arguments that make this Python a hashing child, or None if it cannot be one.
+
+    The executable of a frozen or embedded interpreter is some other program.
+    """
+    is_python = os.path.basename(sys.executable or "").lower().startswith(("python", "pypy"))
+    script = getattr(child, "__file__", "")
+    if getattr(sys, "frozen", False) or not is_python or not os.path.isfile(script):
+        return None
+    modules = [sys.modules["kernelsum"]]
+    library = small.lane_library() if use_lanes else None
+    if library:
+        modules.append(library)
+    arguments = ["-X", "utf8", script]
+    for module in modules:
+        arguments += [module.__name__, str(module.__file__)]
+    return arguments

@@ -1,1 +1,1 @@
-"""The stages of a verification: load, plan, hash, compare, explain."""
+"""The stages of a verification. `pipeline.check` runs them in order."""

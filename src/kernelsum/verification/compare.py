@@ -1,4 +1,4 @@
-"""Compare what manifests claim of one file with what was found. No I/O."""
+"""Compare what manifests claim of a file with what was measured. Nothing here does I/O."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -11,26 +11,33 @@ from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Node
 
 
-def suspects(manifests: Sequence[PlacedManifest], hashed: Digests) -> set[str]:
-    """The listed paths that are not plainly intact."""
+def find_suspects(manifests: Sequence[PlacedManifest], hashed: Digests) -> set[str]:
+    """Return the listed paths that are not plainly intact, and so need `judge_file`.
+
+    A path is plainly intact if every entry for it has a strong digest that matches, and no wrong size.
+    """
     strong: dict[str | None, Mapping[str, bytes]] = {
-        name: column for name, column in hashed.by_algorithm.items() if name in STRONG
+        algorithm: by_path for algorithm, by_path in hashed.by_algorithm.items() if algorithm in STRONG
     }
     sizes = hashed.sizes
-    return {
-        path
-        for placed in manifests
-        for path, algorithm, digest, size, _ in placed.files
-        if digest is None
-        or algorithm not in strong
-        or strong[algorithm].get(path) != digest
-        or (size is not None and size != sizes[path])
-    }
+    suspects = set()
+    for placed in manifests:
+        # This runs for every entry, and unpacking is quicker than reading four attributes.
+        for path, algorithm, digest, size, _ in placed.files:
+            if (
+                digest is None
+                or algorithm not in strong
+                or strong[algorithm].get(path) != digest
+                or (size is not None and size != sizes[path])
+            ):
+                suspects.add(path)
+    return suspects
 
 
 def claims_on(
     manifests: Iterable[PlacedManifest], paths: Container[str] | None = None
 ) -> dict[str, list[Claim]]:
+    """Return the manifests' claims by path, for the given paths or else for all."""
     claims = defaultdict(list)
     for placed in manifests:
         for entry in placed.files:
@@ -39,62 +46,69 @@ def claims_on(
     return dict(claims)
 
 
-def agrees(entry: FileDigest, found: Hashed) -> bool:
-    same_digest = entry.digest is None or found.digests.get(entry.algorithm or "") == entry.digest
-    return same_digest and entry.size in (None, found.size)
+def agrees(entry: FileDigest, actual: Hashed) -> bool:
+    """Tell whether a file has the digest and the size of an entry, as far as the entry gives them."""
+    digest_agrees = entry.digest is None or actual.digests.get(entry.algorithm or "") == entry.digest
+    return digest_agrees and entry.size in (None, actual.size)
 
 
-def proves(entry: FileDigest, found: Hashed) -> bool:
-    return entry.algorithm in STRONG and agrees(entry, found)
+def proves(entry: FileDigest, actual: Hashed) -> bool:
+    """Tell whether an entry agrees with a file, with an algorithm that cannot be forged."""
+    return entry.algorithm in STRONG and agrees(entry, actual)
 
 
 def judge_file(
-    path: str, claims: Sequence[Claim], node: Node | None, found: Hashed | OSError | None
+    path: str, claims: Sequence[Claim], node: Node | None, actual: Hashed | OSError | None
 ) -> list[Finding]:
-    """What is wrong with a listed path, in order of precedence. Nothing means that it is verified."""
-    manifests = _manifests(claims)
+    """Return what is wrong with a listed path, in order of precedence. No findings means it is verified."""
     conflicts = _conflicts(path, claims)
     if node is Node.FAULTY:
+        # The tree has reported the fault already.
         return conflicts
-    if node in (None, Node.BROKEN_LINK) or isinstance(found, FileNotFoundError):
+    if node in (None, Node.BROKEN_LINK) or isinstance(actual, FileNotFoundError):
         return [*conflicts, _missing(path, claims, node)]
     if node is not Node.FILE:
-        return [*conflicts, Finding("unreadable", path, node.not_a_file(), manifests)]
-    if isinstance(found, OSError):
-        return [*conflicts, unreadable(path, found, manifests)]
-    assert found is not None
-    differing = [claim for claim in claims if not agrees(claim.entry, found)]
+        return [*conflicts, Finding("unreadable", path, node.not_a_file(), _labels(claims))]
+    if isinstance(actual, OSError):
+        return [*conflicts, unreadable(path, actual, _labels(claims))]
+    assert actual is not None
+    differing = [claim for claim in claims if not agrees(claim.entry, actual)]
     if conflicts and len(differing) < len(claims):
         # The file is one of the two that the manifest names, which the conflict already says.
         differing = [claim for claim in differing if claim.manifest not in conflicts[0].manifests]
     if differing:
-        return [*conflicts, _modified(path, differing, found)]
-    if conflicts or any(proves(claim.entry, found) for claim in claims):
+        return [*conflicts, _modified(path, differing, actual)]
+    if conflicts or any(proves(claim.entry, actual) for claim in claims):
         return conflicts
-    return [Finding("unverified", path, _why_unusable(claims), manifests)]
+    return [Finding("unverified", path, _why_unverified(claims), _labels(claims))]
 
 
-def judge_read(path: str, claims: Sequence[Claim], found: Hashed | OSError | None) -> list[Finding]:
-    """The same for bytes that a loader asked for."""
+def judge_read(path: str, claims: Sequence[Claim], actual: Hashed | OSError | None) -> list[Finding]:
+    """Return what is wrong with the bytes that a loader asked for."""
     if not claims:
         return [Finding("unlisted", path, "is not listed, so no manifest vouches for it")]
-    return judge_file(path, claims, Node.FILE, found)
+    return judge_file(path, claims, Node.FILE, actual)
 
 
 def omitted(path: str, manifest: str) -> Finding:
-    return Finding(
-        "unlisted", path, "is listed by another manifest, but this one must list it too", (manifest,)
-    )
+    """Report a path that another manifest lists, but the exhaustive `manifest` does not."""
+    message = "is listed by another manifest, but this one must list it too"
+    return Finding("unlisted", path, message, (manifest,))
 
 
-def _manifests(claims: Iterable[Claim]) -> tuple[str, ...]:
+def _labels(claims: Iterable[Claim]) -> tuple[str, ...]:
+    """Return the labels of the manifests that make the claims, without repeats."""
     return tuple(dict.fromkeys(claim.manifest for claim in claims))
 
 
 def _conflicts(path: str, claims: Sequence[Claim]) -> list[Finding]:
-    seen: dict[tuple[str, str | None], bytes] = {}
+    """Report the first manifest that gives a path two different digests of one algorithm."""
+    first_digests: dict[tuple[str, str | None], bytes] = {}
     for manifest, entry in claims:
-        if entry.digest and seen.setdefault((manifest, entry.algorithm), entry.digest) != entry.digest:
+        if not entry.digest:
+            continue
+        first_digest = first_digests.setdefault((manifest, entry.algorithm), entry.digest)
+        if first_digest != entry.digest:
             message = f"is listed twice with different {entry.algorithm} digests"
             return [Finding("conflict", path, message, (manifest,))]
     return []
@@ -102,35 +116,34 @@ def _conflicts(path: str, claims: Sequence[Claim]) -> list[Finding]:
 
 def _missing(path: str, claims: Sequence[Claim], node: Node | None) -> Finding:
     entry = next((claim.entry for claim in claims if claim.entry.digest), claims[0].entry)
-    broken = node is Node.BROKEN_LINK
-    return Finding(
-        "missing",
-        path,
-        "is a link that leads nowhere" if broken else "is listed but absent",
-        _manifests(claims),
-        expected=entry.spell(entry.digest),
-        cause="broken-link" if broken else None,
-    )
+    expected = entry.spell(entry.digest)
+    if node is Node.BROKEN_LINK:
+        message = "is a link that leads nowhere"
+        return Finding("missing", path, message, _labels(claims), expected=expected, cause="broken-link")
+    return Finding("missing", path, "is listed but absent", _labels(claims), expected=expected)
 
 
-def _modified(path: str, differing: Sequence[Claim], found: Hashed) -> Finding:
-    entry = min((claim.entry for claim in differing), key=lambda entry: entry.algorithm not in STRONG)
-    actual = found.digests.get(entry.algorithm or "")
-    message = f"does not have the listed {entry.algorithm} digest"
-    if entry.size not in (None, found.size):
-        message = f"has {found.size:,} bytes, and {entry.size:,} are listed"
+def _modified(path: str, differing: Sequence[Claim], actual: Hashed) -> Finding:
+    """Report a modified file. Quote the first entry with a strong digest, if there is one."""
+    entries = [claim.entry for claim in differing]
+    entry = next((entry for entry in entries if entry.algorithm in STRONG), entries[0])
+    if entry.size in (None, actual.size):
+        message = f"does not have the listed {entry.algorithm} digest"
+    else:
+        message = f"has {actual.size:,} bytes, and {entry.size:,} are listed"
     return Finding(
         "modified",
         path,
         message,
-        _manifests(differing),
+        _labels(differing),
         expected=entry.spell(entry.digest),
-        actual=entry.spell(actual),
+        actual=entry.spell(actual.digests.get(entry.algorithm or "")),
     )
 
 
-def _why_unusable(claims: Sequence[Claim]) -> str:
-    for _, entry in claims:
+def _why_unverified(claims: Sequence[Claim]) -> str:
+    for claim in claims:
+        entry = claim.entry
         if entry.digest:
             return f"is listed only with {entry.algorithm}, which can be forged"
         if entry.algorithm:

@@ -1,72 +1,78 @@
-"""Decide which digests to compute, and have the tree compute them."""
+"""Compute the digests of a target's listed files."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import filterfalse
 
-from kernelsum.core.digests import hash_chunks
-from kernelsum.hashing.engine import Engine, Measurements, Plan
+from kernelsum.core.digests import Hashed, hash_chunks
+from kernelsum.hashing.engine import Digests, Engine, Measurements, Plan
 from kernelsum.hashing.small import LANE_ALGORITHM, SMALL_BYTES, can_use_lanes
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Node, Tree
 from kernelsum.verification import compare
+from kernelsum.verification.catalog import Catalog
 
 
-def plan_digests(manifests: Iterable[PlacedManifest]) -> Plan:
-    """Every listed path, with the algorithms of its digests."""
-    wanted: dict[str, tuple[str, ...]] = {}
-    alone: dict[str | None, tuple[str, ...]] = {None: ()}
-    for placed in manifests:
-        for path, algorithm, digest, _, _ in placed.files:
-            needed = algorithm if digest else None
-            single = alone.get(needed)
-            if single is None:
-                single = alone[needed] = (str(needed),)
-            planned = wanted.setdefault(path, single)
-            if planned is not single and needed and needed not in planned:
-                wanted[path] = planned + single
-    return wanted
+def measure(target: Target, claimed: Catalog, nodes: Mapping[str, Node], engine: Engine) -> Measurements:
+    """Hash each listed regular file. A file that an earlier stage has read is not read again."""
+    plan = _files_to_read(target.tree, claimed.listed, nodes)
+    known: dict[str, Hashed] = {}
+    for path, data in claimed.contents.items():
+        if path in plan:
+            known[path] = hash_chunks((data,), plan.pop(path))
+    for path, result in target.hashed.items():
+        algorithms = plan.pop(path, None)
+        if algorithms:
+            known[path] = result
+    hashed, errors = target.tree.measure(plan, engine)
+    if known:
+        hashed = hashed.amended(known)
+    return Measurements(hashed, errors)
 
 
-def measure(
-    target: Target, wanted: Plan, contents: Mapping[str, bytes], nodes: Mapping[str, Node], engine: Engine
-) -> Measurements:
-    """Each regular file is read once. Those in `contents` have been read already."""
+def _files_to_read(tree: Tree, listed: Plan, nodes: Mapping[str, Node]) -> dict[str, tuple[str, ...]]:
+    """Return the regular files that must be read, with the algorithms that each needs."""
     regular = Node.FILE
-    if target.tree.container:
-        # Every member is read, listed or not: only then is its local header held to the directory.
-        files = {path: wanted.get(path, ()) for path, node in nodes.items() if node is regular}
-    else:
-        files = dict(wanted)
-        others = [path for path, node in nodes.items() if node is not regular]
-        for path in (*others, *filterfalse(nodes.__contains__, wanted)):
-            files.pop(path, None)
-    known = {path: hash_chunks((data,), files.pop(path)) for path, data in contents.items() if path in files}
-    known |= {path: found for path, found in target.hashed.items() if files.pop(path, None)}
-    hashed, errors = target.tree.measure(files, engine)
-    return Measurements(hashed.amended(known) if known else hashed, errors)
+    if tree.container:
+        # Every member is read, listed or not: only then is its local header compared with the directory.
+        return {path: listed.get(path, ()) for path, node in nodes.items() if node is regular}
+    # Nearly every listed path is a regular file, so it is quickest to copy them all and drop the rest.
+    plan = dict(listed)
+    irregular = [path for path, node in nodes.items() if node is not regular]
+    absent = filterfalse(nodes.__contains__, listed)
+    for path in (*irregular, *absent):
+        plan.pop(path, None)
+    return plan
 
 
 def confirm_mismatches(
     tree: Tree, manifests: Sequence[PlacedManifest], measured: Measurements, engine: Engine
 ) -> tuple[Measurements, set[str]]:
-    """The measurements, and the listed paths that are not plainly intact.
+    """Hash each mismatch again with hashlib, in case the SIMD hasher is wrong.
 
-    No difference is reported on the word of a lane: each file that may have had one goes to hashlib again.
+    Return the confirmed measurements, and the listed paths that are not plainly intact.
     """
-    hashed, errors = measured
-    suspects = compare.suspects(manifests, hashed)
-    if not (suspects and can_use_lanes(len(hashed))):
+    suspects = compare.find_suspects(manifests, measured.hashed)
+    if not suspects or not can_use_lanes(len(measured.hashed)):
         return measured, suspects
-    found = hashed.by_algorithm.get(LANE_ALGORITHM, {})
-    small = {path for path in suspects if path in found and hashed.sizes[path] < SMALL_BYTES}
-    differing = {
-        path: tuple(hashed[path].digests)
-        for path, claims in compare.claims_on(manifests if small else (), small).items()
-        if any(entry.algorithm == LANE_ALGORITHM and entry.digest != found[path] for _, entry in claims)
-    }
-    if not differing:
+    plan = _lane_mismatches(manifests, measured.hashed, suspects)
+    if not plan:
         return measured, suspects
-    again = tree.measure(differing, engine._replace(lanes=False))
-    hashed = hashed.amended(again.hashed, list(again.errors))
-    return Measurements(hashed, {**errors, **again.errors}), compare.suspects(manifests, hashed)
+    again = tree.measure(plan, engine._replace(lanes=False))
+    hashed = measured.hashed.amended(again.hashed, list(again.errors))
+    errors = {**measured.errors, **again.errors}
+    return Measurements(hashed, errors), compare.find_suspects(manifests, hashed)
+
+
+def _lane_mismatches(manifests: Sequence[PlacedManifest], hashed: Digests, suspects: Set[str]) -> Plan:
+    """Return the files whose mismatching digest may have come from the SIMD hasher."""
+    actual = hashed.by_algorithm.get(LANE_ALGORITHM, {})
+    small_files = {path for path in suspects if path in actual and hashed.sizes[path] < SMALL_BYTES}
+    if not small_files:
+        return {}
+    plan = {}
+    for path, claims in compare.claims_on(manifests, small_files).items():
+        expected = [claim.entry.digest for claim in claims if claim.entry.algorithm == LANE_ALGORITHM]
+        if any(digest != actual[path] for digest in expected):
+            plan[path] = tuple(hashed[path].digests)
+    return plan

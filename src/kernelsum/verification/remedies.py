@@ -7,11 +7,10 @@ from kernelsum.core import paths, shell
 from kernelsum.core.findings import Finding, FindingKind, fails
 from kernelsum.core.report import Repair, ReportedFinding, reported
 from kernelsum.core.shell import Remedy
-from kernelsum.targets.environments import layout
 from kernelsum.targets.target import Target
 from kernelsum.verification.catalog import Catalog
 
-# What a new copy of the package would mend.
+# The kinds of finding that a new copy of the package would mend.
 _DAMAGE: tuple[FindingKind, ...] = ("missing", "modified", "unreadable", "malformed")
 _NEW_COPY = "Download or build the package again."
 _ADVICE: dict[FindingKind, str] = {
@@ -27,65 +26,90 @@ _ADVICE: dict[FindingKind, str] = {
     "uncovered": "Check what is uncovered in another way, and then waive it.",
     "dirty": "Build it again from a clean checkout.",
 }
-_LEFTOVER = "Delete what pip left behind."
-_KEEP = "Keep the unlisted files until the damaged or absent manifest is mended, as it may list them."
+_DELETE_LEFTOVER = "Delete what pip left behind."
+_KEEP_UNLISTED = (
+    "Keep the unlisted files until the damaged or absent manifest is mended, as it may list them."
+)
 
 
 def prescribe(
     findings: Sequence[Finding], target: Target, claimed: Catalog, strict: bool
 ) -> tuple[list[ReportedFinding], list[Remedy]]:
-    """The findings with their remedies, and the steps for those that fail."""
-    failing = [item for item in findings if fails(item, strict)]
-    damage: dict[str, list[Finding]] = defaultdict(list)
-    for item in failing:
-        if item.kind in _DAMAGE and item.remedy is None:
-            for owner in {
-                claimed.package_of[label] for label in item.manifests if label in claimed.package_of
-            }:
-                damage[owner].append(item)
-    mends = {
-        owner: steps for owner, items in damage.items() if (steps := target.repair_steps({owner: items}))
-    }
-    remedies: dict[Finding, Sequence[Remedy]] = defaultdict(tuple)
-    for owner, steps in mends.items():
-        remedies |= {item: (*remedies[item], *steps) for item in damage[owner]}
-    is_in_doubt = any(_casts_doubt(item, claimed) for item in findings)
-    others = {item: _step(item, target, claimed, is_in_doubt) for item in failing if item not in remedies}
-    remedies |= {item: [step] for item, step in others.items()}
-    with_remedies = [reported(item, target.label, remedies.get(item, ())) for item in findings]
-    # One command mends several packages, and comes last, so that it restores whatever was removed too.
-    together = target.repair_steps({owner: damage[owner] for owner in mends}) if mends else ()
-    return with_remedies, [*others.values(), *together]
+    """Return the findings with their remedies, and the steps that would mend the failing ones."""
+    failing = [finding for finding in findings if fails(finding, strict)]
+    remedies: dict[Finding, list[Remedy]] = {}
+
+    # The target may know how to restore a damaged package, for example by reinstalling it.
+    restorable = {}
+    for package, damage in _damage_by_package(failing, claimed).items():
+        package_steps = target.repair_steps({package: damage})
+        if package_steps:
+            restorable[package] = damage
+            for finding in damage:
+                remedies.setdefault(finding, []).extend(package_steps)
+
+    has_unusable_manifest = any(_is_unusable_manifest(finding, claimed) for finding in findings)
+    steps = []
+    for finding in failing:
+        if finding not in remedies:
+            remedy = _remedy_for(finding, target, claimed, has_unusable_manifest)
+            remedies[finding] = [remedy]
+            steps.append(remedy)
+
+    # One command restores several packages. It comes last, so that it also restores whatever was removed.
+    if restorable:
+        steps += target.repair_steps(restorable)
+    return [reported(finding, target.label, remedies.get(finding, ())) for finding in findings], steps
 
 
-def _step(item: Finding, target: Target, claimed: Catalog, is_in_doubt: bool) -> Remedy:
-    if item.remedy:
-        return item.remedy
-    advice = _LEFTOVER if item.cause == "leftover" else _ADVICE.get(item.kind, _NEW_COPY)
-    if item.kind == "unlisted" and not item.cause:
-        if is_in_doubt:
-            return Remedy(_KEEP, ())
-        # Outside an installation it may well be someone's work, and one that is listed is some package's.
-        if not target.runtime or item.path in claimed.listed:
-            return Remedy(advice, ())
-    elif item.kind not in ("unlisted", "bytecode"):
-        return Remedy(advice, ())
-    # A cache under PYTHONPYCACHEPREFIX is named by its absolute path.
-    place = item.path if paths.is_absolute(item.path) else target.tree.locate(item.path)
-    return Remedy(advice, (shell.removal(place, is_folder=item.cause == "leftover"),) if place else ())
-
-
-def _casts_doubt(item: Finding, claimed: Catalog) -> bool:
-    """Whether a manifest is damaged, or a distribution has none."""
-    if item.path in claimed.package_of:
-        return item.kind in (*_DAMAGE, "unverified")
-    is_unchecked = item.kind in ("unverified", "uncovered") and not item.manifests
-    return is_unchecked and item.path.endswith(layout.INFO_SUFFIXES)
-
-
-def merged(steps: Iterable[Remedy]) -> tuple[Repair, ...]:
-    """Steps with the same advice are one step, with as few commands as will do."""
+def merge_steps(steps: Iterable[Remedy]) -> tuple[Repair, ...]:
+    """Join the steps that have the same advice into one, with as few commands as will do."""
     by_advice: dict[str, list[shell.Command]] = defaultdict(list)
     for step in steps:
         by_advice[step.advice] += step.commands
     return tuple(Repair(advice, shell.command_lines(commands)) for advice, commands in by_advice.items())
+
+
+def _damage_by_package(failing: Iterable[Finding], claimed: Catalog) -> dict[str, list[Finding]]:
+    """Group the findings that a new copy would mend by the label of their outermost manifest."""
+    damage: dict[str, list[Finding]] = defaultdict(list)
+    for finding in failing:
+        if finding.kind not in _DAMAGE or finding.remedy is not None:
+            continue
+        packages = {claimed.package_of[label] for label in finding.manifests if label in claimed.package_of}
+        for package in packages:
+            damage[package].append(finding)
+    return damage
+
+
+def _remedy_for(finding: Finding, target: Target, claimed: Catalog, has_unusable_manifest: bool) -> Remedy:
+    """Return the remedy for one finding. It has a command to delete the path only where that is safe."""
+    if finding.remedy:
+        return finding.remedy
+    is_leftover = finding.cause == "leftover"
+    advice = _DELETE_LEFTOVER if is_leftover else _ADVICE.get(finding.kind, _NEW_COPY)
+    if finding.kind not in ("unlisted", "bytecode"):
+        return Remedy(advice)
+    if finding.kind == "unlisted" and not finding.cause:
+        if has_unusable_manifest:
+            return Remedy(_KEEP_UNLISTED)
+        # Outside an installation the file may be someone's work, and a listed file belongs to some package.
+        if not target.runtime or finding.path in claimed.listed:
+            return Remedy(advice)
+    # A cache under PYTHONPYCACHEPREFIX is named by its absolute path.
+    location = finding.path if paths.is_absolute(finding.path) else target.tree.locate(finding.path)
+    if not location:
+        return Remedy(advice)
+    return Remedy(advice, (shell.removal(location, is_folder=is_leftover),))
+
+
+def _is_unusable_manifest(finding: Finding, claimed: Catalog) -> bool:
+    """Tell whether a finding says that a manifest is damaged, or that a distribution has none."""
+    if finding.path in claimed.package_of:
+        return finding.kind in (*_DAMAGE, "unverified")
+    if finding.kind not in ("unverified", "uncovered") or finding.manifests:
+        return False
+    # The rules for environments are slow to import, and most runs never get here.
+    from kernelsum.targets.environments import layout
+
+    return finding.path.endswith(layout.INFO_SUFFIXES)

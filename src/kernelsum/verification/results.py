@@ -1,4 +1,4 @@
-"""What is kept of a target once it has been checked and closed."""
+"""Keep what the report needs of each checked target, and join the targets into one report."""
 
 import posixpath
 from collections import defaultdict
@@ -31,132 +31,8 @@ from kernelsum.verification.catalog import Catalog
 from kernelsum.verification.judge import Judgement
 from kernelsum.verification.waivers import WaiverResult, Waivers
 
-
-class ListedFiles(NamedTuple):
-    """A target's listed files. `store` and `root` tell whether another target has the same ones."""
-
-    store: str
-    root: str
-    listed: Set[str]
-    unproven: Set[str]
-    hashed: Digests
-
-    def lists(self, real: str) -> bool:
-        """Whether a file on this machine is among them."""
-        return not self.store and paths.seen_from(self.root, real) in self.listed
-
-    def real(self, path: str) -> str:
-        return (
-            posixpath.normpath(posixpath.join(self.root, path))
-            if ".." in path
-            else posixpath.join(self.root, path)
-        )
-
-
-class TargetResult(NamedTuple):
-    summary: TargetSummary
-    manifests: Sequence[ManifestSummary]
-    findings: Sequence[ReportedFinding]
-    repairs: Sequence[Remedy]
-    files: ListedFiles
-    # By the label of each outermost manifest.
-    files_verified: Mapping[str, int]
-    may_be_empty: bool
-    bytecode: tuple[int, int]
-    rules_used: frozenset[str]
-    pins_used: frozenset[bytes]
-    # For each listed wheel, the trust that it has from its list.
-    wheel_trust: Mapping[str, Trust]
-
-    def passed_on(self, wheel: Target) -> Target:
-        trust = self.wheel_trust.get(wheel.found_at or "")
-        return (
-            wheel._replace(outermost=[p._replace(trust=trust) for p in wheel.outermost]) if trust else wheel
-        )
-
-
-def target_result(
-    target: Target,
-    claimed: Catalog,
-    judged: Judgement,
-    measured: Measurements,
-    compiled: BytecodeResult,
-    settled: WaiverResult,
-    settings: Settings,
-) -> TargetResult:
-    tree = target.tree
-    findings, repairs = remedies.prescribe(settled.findings, target, claimed, settings.strict)
-    failed = (item.path for item in findings if item.severity != "warning" and item.path in claimed.listed)
-    files = ListedFiles(
-        tree.store, tree.real(""), claimed.listed.keys(), {*judged.unproven, *failed}, measured.hashed
-    )
-    wheels = set(target.wheels()) & files.listed
-    digests = [measured.hashed[path].digests.get("sha256", b"") for path in wheels - files.unproven]
-    in_image = settings.image if tree.store else None
-    return TargetResult(
-        TargetSummary(target.label, in_image or tree.location, bool(tree.store)),
-        [_summary(target.label, placed, claimed.signers.get(placed.label)) for placed in claimed.manifests],
-        findings,
-        repairs,
-        files,
-        _verified_by_package(claimed, files),
-        target.may_be_empty,
-        (compiled.checked, compiled.skipped),
-        settled.rules_used,
-        claimed.pins_used.union(digests),
-        _wheel_trust(claimed, wheels, files.unproven),
-    )
-
-
-def _verified_by_package(claimed: Catalog, files: ListedFiles) -> dict[str, int]:
-    packages = set(claimed.package_of.values())
-    if len(packages) == 1:
-        return {packages.pop(): len(files.listed) - len(files.unproven)}
-    listed: dict[str, set[str]] = defaultdict(set)
-    for placed in claimed.manifests:
-        listed[claimed.package_of[placed.label]].update([entry[0] for entry in placed.files])
-    return {label: len(own.difference(files.unproven)) for label, own in listed.items()}
-
-
-def _wheel_trust(claimed: Catalog, wheels: Set[str], unproven: Set[str]) -> dict[str, Trust]:
-    """A listed wheel needs no trust of its own: it has its list's, or the list's target already fails."""
-    advisory = {placed.label for placed in claimed.manifests if placed.is_advisory}
-    found = {}
-    for path, claims in compare.claims_on(claimed.manifests if wheels else (), wheels).items():
-        signers = [
-            claimed.signers[c.manifest]
-            for c in claims
-            if c.manifest in claimed.signers and c.entry.algorithm in STRONG
-        ]
-        if signers:
-            found[path] = Trust(None if path in unproven else signers[0])
-        elif not any(c.manifest in advisory or c.manifest in claimed.signers for c in claims):
-            found[path] = Trust()
-    return found
-
-
-def _summary(label: str, placed: PlacedManifest, signer: str | None) -> ManifestSummary:
-    manifest = placed.manifest
-    name, version, backend, commit, *_ = manifest.provenance
-    return ManifestSummary(
-        target=label,
-        path=placed.label,
-        format=manifest.format,
-        entries=len(manifest.files),
-        authenticated=signer is not None,
-        authenticated_by=signer,
-        listed_by=placed.listed_by,
-        name=name,
-        version=version,
-        backend=backend,
-        commit=commit,
-        dirty=manifest.provenance.is_dirty,
-    )
-
-
-# The one report, from the outcomes of all targets.
-
-
+# A wheel with this trust is not authenticated by itself, and has no signer.
+_ANSWERED_FOR_BY_LIST = Trust()
 _NOTHING_VERIFIED = Finding(
     "unverified",
     ".",
@@ -165,80 +41,257 @@ _NOTHING_VERIFIED = Finding(
 )
 
 
+class ListedFiles(NamedTuple):
+    """A target's listed files. `store` and `root` tell whether another target has the same ones."""
+
+    store: str
+    root: str
+    listed: Set[str]
+    # The listed paths that were not verified.
+    unproven: Set[str]
+    hashed: Digests
+
+    @property
+    def verified_count(self) -> int:
+        return len(self.listed) - len(self.unproven)
+
+    def lists(self, real_path: str) -> bool:
+        """Tell whether a file on this machine is one of the listed files."""
+        return not self.store and paths.seen_from(self.root, real_path) in self.listed
+
+    def path_in_store(self, path: str) -> str:
+        """Return a name for a listed file that is the same in every target of its store."""
+        joined = posixpath.join(self.root, path)
+        return posixpath.normpath(joined) if ".." in path else joined
+
+
+class TargetResult(NamedTuple):
+    """What is kept of a target once it has been checked and closed."""
+
+    summary: TargetSummary
+    manifests: Sequence[ManifestSummary]
+    findings: Sequence[ReportedFinding]
+    repairs: Sequence[Remedy]
+    files: ListedFiles
+    # By the label of each outermost manifest.
+    files_verified: Mapping[str, int]
+    may_be_empty: bool
+    bytecode_checked: int
+    bytecode_skipped: int
+    waivers_used: frozenset[str]
+    pins_used: frozenset[bytes]
+    # For each listed wheel, the trust that it has from the manifest that lists it.
+    wheel_trust: Mapping[str, Trust]
+
+    def pass_trust_to(self, wheel: Target) -> Target:
+        """Return a wheel that was found in this target, with any trust that it has from being listed."""
+        trust = self.wheel_trust.get(wheel.found_at or "")
+        if trust is None:
+            return wheel
+        return wheel._replace(outermost=[placed._replace(trust=trust) for placed in wheel.outermost])
+
+
+class InputResult(NamedTuple):
+    """The results for the targets of one input that the user named."""
+
+    targets: Sequence[TargetResult]
+    # Why the input, or a part of it, could not be opened.
+    failure: KernelsumError | None = None
+
+
 class Run(NamedTuple):
+    """The outcome of a whole verification."""
+
     report: Report
-    # Why some of what was named could not be opened.
+    # Why some of the inputs could not be opened.
     failures: Sequence[KernelsumError]
     files: Sequence[ListedFiles]
 
 
-def gather(
-    groups: Sequence[Sequence[TargetResult]],
-    failures: Sequence[KernelsumError],
-    context: Context,
-    waivers: Waivers,
-) -> Run:
-    """A group is the targets that one named thing gave."""
-    outcomes = [outcome for group in groups for outcome in group]
+def summarise_target(
+    target: Target,
+    claimed: Catalog,
+    judged: Judgement,
+    measured: Measurements,
+    compiled: BytecodeResult,
+    waived: WaiverResult,
+    settings: Settings,
+) -> TargetResult:
+    """Add the remedies to a target's findings, and keep what the report needs from its stages."""
+    tree = target.tree
+    findings, repairs = remedies.prescribe(waived.findings, target, claimed, settings.strict)
+    # A file whose error was waived is still not verified.
+    unproven = set(judged.unproven)
+    for finding in findings:
+        if finding.severity != "warning" and finding.path in claimed.listed:
+            unproven.add(finding.path)
+    files = ListedFiles(tree.store, tree.real(""), claimed.listed.keys(), unproven, measured.hashed)
+    wheels = set(target.wheels()) & files.listed
+    # A verified wheel is not authenticated again, but a pin for it did match something.
+    wheel_digests = [measured.hashed[path].digests.get("sha256", b"") for path in wheels - unproven]
+    root = settings.image if tree.store and settings.image else tree.location
+    return TargetResult(
+        summary=TargetSummary(target.label, root, archive=bool(tree.store)),
+        manifests=[_summarise_manifest(placed, target, claimed) for placed in claimed.manifests],
+        findings=findings,
+        repairs=repairs,
+        files=files,
+        files_verified=_verified_by_package(claimed, files),
+        may_be_empty=target.may_be_empty,
+        bytecode_checked=compiled.checked,
+        bytecode_skipped=compiled.skipped,
+        waivers_used=waived.rules_used,
+        pins_used=claimed.pins_used.union(wheel_digests),
+        wheel_trust=_wheel_trust(claimed, wheels, unproven),
+    )
+
+
+def _summarise_manifest(placed: PlacedManifest, target: Target, claimed: Catalog) -> ManifestSummary:
+    provenance = placed.manifest.provenance
+    signer = claimed.signers.get(placed.label)
+    return ManifestSummary(
+        target=target.label,
+        path=placed.label,
+        format=placed.manifest.format,
+        entries=len(placed.manifest.files),
+        authenticated=signer is not None,
+        authenticated_by=signer,
+        listed_by=placed.listed_by,
+        name=provenance.name,
+        version=provenance.version,
+        backend=provenance.backend,
+        commit=provenance.commit,
+        dirty=provenance.is_dirty,
+    )
+
+
+def _verified_by_package(claimed: Catalog, files: ListedFiles) -> dict[str, int]:
+    packages = set(claimed.package_of.values())
+    if len(packages) == 1:
+        return {packages.pop(): files.verified_count}
+    listed_by_package: dict[str, set[str]] = defaultdict(set)
+    for placed in claimed.manifests:
+        package = claimed.package_of[placed.label]
+        listed_by_package[package].update([entry.path for entry in placed.files])
+    return {package: len(listed.difference(files.unproven)) for package, listed in listed_by_package.items()}
+
+
+def _wheel_trust(claimed: Catalog, wheels: Set[str], unproven: Set[str]) -> dict[str, Trust]:
+    """Return the trust that each wheel has from its list. A wheel left out must be authenticated itself."""
+    if not wheels:
+        return {}
+    advisory = {placed.label for placed in claimed.manifests if placed.is_advisory}
+    trust = {}
+    for path, claims in compare.claims_on(claimed.manifests, wheels).items():
+        signed = [claim for claim in claims if claim.manifest in claimed.signers]
+        signed_and_strong = [claim for claim in signed if claim.entry.algorithm in STRONG]
+        if signed_and_strong and path not in unproven:
+            trust[path] = Trust(signer=claimed.signers[signed_and_strong[0].manifest])
+        elif signed_and_strong:
+            # The wheel does not match its signed list, and the list's target reports that.
+            trust[path] = _ANSWERED_FOR_BY_LIST
+        elif not signed and not any(claim.manifest in advisory for claim in claims):
+            # Either no trust was asked for, or the list was refused and its target fails already.
+            trust[path] = _ANSWERED_FOR_BY_LIST
+    return trust
+
+
+def gather(inputs: Sequence[InputResult], context: Context, waivers: Waivers) -> Run:
+    """Join the results of all inputs into one report."""
     strict = context.settings.strict
-    findings = [item for group in groups for item in _findings(group)]
-    pins_used = {pin for outcome in outcomes for pin in outcome.pins_used}
-    unused = waivers.unused(rule for outcome in outcomes for rule in outcome.rules_used)
-    unused += [
-        Finding("unused", ".", f"the pin {pin.hex()} matched nothing", remedy=Remedy("Remove the pin."))
-        for pin in context.policy.pins
-        if pin not in pins_used
-    ]
-    # These belong to the run, not to any one target.
-    of_the_run = waivers.apply(unused).findings
-    findings += map(reported, of_the_run)
-    steps = [step for outcome in outcomes for step in outcome.repairs]
-    steps += [f.remedy for f in of_the_run if f.remedy and fails(f, strict)]
-    files = [outcome.files for outcome in outcomes]
-    verified, size = _totals(files)
+    results: list[TargetResult] = []
+    findings: list[ReportedFinding] = []
+    for input_result in inputs:
+        results += input_result.targets
+        findings += _input_findings(input_result.targets)
+    manifests: list[ManifestSummary] = []
+    steps: list[Remedy] = []
+    for result in results:
+        manifests += result.manifests
+        steps += result.repairs
+    for finding in _unused_options(results, context, waivers):
+        findings.append(reported(finding))
+        if finding.remedy and fails(finding, strict):
+            steps.append(finding.remedy)
+    files = [result.files for result in results]
+    files_verified, bytes_hashed = _totals(files)
     report = Report(
         schema_version=1,
-        ok=not any(fails(item, strict) for item in findings),
+        ok=not any(fails(finding, strict) for finding in findings),
         strict=strict,
-        files_verified=verified,
-        bytes_hashed=size,
-        bytecode_checked=sum(outcome.bytecode[0] for outcome in outcomes),
-        bytecode_skipped=sum(outcome.bytecode[1] for outcome in outcomes),
-        targets=tuple(outcome.summary for outcome in outcomes),
-        manifests=tuple(manifest for outcome in outcomes for manifest in outcome.manifests),
+        files_verified=files_verified,
+        bytes_hashed=bytes_hashed,
+        bytecode_checked=sum(result.bytecode_checked for result in results),
+        bytecode_skipped=sum(result.bytecode_skipped for result in results),
+        targets=tuple(result.summary for result in results),
+        manifests=tuple(manifests),
         findings=tuple(findings),
-        repairs=remedies.merged(steps),
+        repairs=remedies.merge_steps(steps),
     )
-    counts = {outcome.summary.target: outcome.files_verified for outcome in outcomes}
-    packages = tuple(
-        PackageSummary(target, manifest, status, counts[target].get(manifest, 0))
-        for target, manifest, status, *_ in package_verdicts(report)
-    )
-    return Run(replace(report, packages=packages), failures, files)
+    report = replace(report, packages=_summarise_packages(report, results))
+    failures = [input_result.failure for input_result in inputs if input_result.failure]
+    return Run(report, failures, files)
 
 
-def _findings(group: Sequence[TargetResult]) -> list[ReportedFinding]:
-    found = [item for outcome in group for item in outcome.findings]
-    has_passed_something = any(o.may_be_empty or len(o.files.listed) > len(o.files.unproven) for o in group)
-    if has_passed_something or any(item.severity == "error" for item in found):
-        return found
-    return [reported(_NOTHING_VERIFIED, group[0].summary.target), *found]
+def _input_findings(results: Sequence[TargetResult]) -> list[ReportedFinding]:
+    """Return the findings of one input. Add an error if the input would pass with no file verified."""
+    findings: list[ReportedFinding] = []
+    for result in results:
+        findings += result.findings
+    has_something_to_pass = any(result.may_be_empty or result.files.verified_count > 0 for result in results)
+    if has_something_to_pass or any(finding.severity == "error" for finding in findings):
+        return findings
+    return [reported(_NOTHING_VERIFIED, results[0].summary.target), *findings]
+
+
+def _unused_options(results: Sequence[TargetResult], context: Context, waivers: Waivers) -> Sequence[Finding]:
+    """Report the waivers and pins that matched nothing. These findings belong to no target."""
+    waivers_used: set[str] = set()
+    pins_used: set[bytes] = set()
+    for result in results:
+        waivers_used.update(result.waivers_used)
+        pins_used.update(result.pins_used)
+    findings = waivers.unused(waivers_used)
+    for pin in context.policy.pins:
+        if pin not in pins_used:
+            message = f"the pin {pin.hex()} matched nothing"
+            findings.append(Finding("unused", ".", message, remedy=Remedy("Remove the pin.")))
+    return waivers.apply(findings).findings
+
+
+def _summarise_packages(report: Report, results: Sequence[TargetResult]) -> tuple[PackageSummary, ...]:
+    counts_by_target = {result.summary.target: result.files_verified for result in results}
+    packages = []
+    for verdict in package_verdicts(report):
+        files_verified = counts_by_target[verdict.target].get(verdict.manifest, 0)
+        packages.append(PackageSummary(verdict.target, verdict.manifest, verdict.status, files_verified))
+    return tuple(packages)
 
 
 def _totals(targets: Sequence[ListedFiles]) -> tuple[int, int]:
-    """The files verified and the bytes hashed. Targets that overlap count a file once."""
-    by_store: dict[str, list[ListedFiles]] = defaultdict(list)
+    """Count the files verified and the bytes hashed. A file that several targets list counts once."""
+    targets_by_store: dict[str, list[ListedFiles]] = defaultdict(list)
     for files in targets:
-        by_store[files.store] += [files] if files.listed else []
-    verified = size = 0
-    for sharing in by_store.values():
-        if len(sharing) == 1:
-            verified += len(sharing[0].listed) - len(sharing[0].unproven)
-            size += sum(sharing[0].hashed.digested_sizes().values())
-        else:
-            verified += len({files.real(path) for files in sharing for path in files.listed - files.unproven})
-            sizes = {
-                f.real(path): count for f in sharing for path, count in f.hashed.digested_sizes().items()
-            }
-            size += sum(sizes.values())
-    return verified, size
+        if files.listed:
+            targets_by_store[files.store].append(files)
+    files_verified = 0
+    bytes_hashed = 0
+    for store_targets in targets_by_store.values():
+        count, size = _store_totals(store_targets)
+        files_verified += count
+        bytes_hashed += size
+    return files_verified, bytes_hashed
+
+
+def _store_totals(targets: Sequence[ListedFiles]) -> tuple[int, int]:
+    """Count the files verified and the bytes hashed in targets that share a store, and so may overlap."""
+    if len(targets) == 1:
+        files = targets[0]
+        return files.verified_count, sum(files.hashed.digested_sizes().values())
+    verified: set[str] = set()
+    sizes = {}
+    for files in targets:
+        verified.update(map(files.path_in_store, files.listed - files.unproven))
+        for path, size in files.hashed.digested_sizes().items():
+            sizes[files.path_in_store(path)] = size
+    return len(verified), sum(sizes.values())

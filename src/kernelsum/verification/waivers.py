@@ -1,4 +1,4 @@
-"""Waivers, and the rule that one fault is one error."""
+"""Apply the waivers of `--allow` to findings, and keep one error for each fault."""
 
 import re
 from collections import defaultdict
@@ -11,101 +11,148 @@ from kernelsum.core.findings import CAUSES, KINDS, Finding
 from kernelsum.core.shell import Remedy
 from kernelsum.errors import UsageError
 
+# Every name that a waiver may give. The kinds are in order of precedence.
 _RANKS = {name: rank for rank, name in enumerate((*KINDS, *CAUSES))}
-_LITERAL_START, _LITERAL_END = re.compile(r"[^*?[]*"), re.compile(r"[^*?\]]*\Z")
-_TELLING_CHARACTERS = 8
+_LITERAL_START = re.compile(r"[^*?[]*")
+_LITERAL_END = re.compile(r"[^*?\]]*\Z")
+# A literal of this length rules out nearly every path.
+_SELECTIVE_LENGTH = 8
+
+
+class _Waiver(NamedTuple):
+    """One parsed rule of `--allow`."""
+
+    # The rule as the user wrote it.
+    rule: str
+    # A kind or a cause.
+    name: str
+    glob: str
+
+    def covers(self, path: str) -> bool:
+        # Real names hold brackets, so a glob also matches the path that it spells.
+        return self.glob == path or fnmatchcase(path, self.glob)
 
 
 class WaiverResult(NamedTuple):
+    """Findings after the waivers were applied, and the rules that matched any of them."""
+
     findings: Sequence[Finding]
     rules_used: frozenset[str]
 
 
+# Waivers by their name and the length of a literal part of their glob, and then by that literal.
+_WaiversByLiteral = dict[tuple[str, int], dict[str, list[_Waiver]]]
+
+
 class Waivers:
+    """The waivers of a run. Making them raises UsageError for a rule that is not valid."""
+
     def __init__(self, rules: Iterable[str]) -> None:
-        self.rules = {rule: _parse(rule) for rule in rules}
-        # Each glob is filed under the longer of its literal ends, so a path meets few of them.
-        self._index: dict[tuple[str, int], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        # One whose ends say little is filed under its longest literal.
-        self._inner: dict[tuple[str, int], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for rule, (name, glob) in self.rules.items():
-            start, end = (str(re.findall(pattern, glob)[0]) for pattern in (_LITERAL_START, _LITERAL_END))
-            length = len(start) if len(start) >= len(end) else -len(end)
-            inner = max(re.split(r"[*?]", glob.partition("[")[0]), key=len)
-            if abs(length) < min(len(inner), _TELLING_CHARACTERS):
-                self._inner[name, len(inner)][inner].append(rule)
-            else:
-                self._index[name, length][start if length >= 0 else end].append(rule)
-
-    def matching(self, item: Finding) -> list[str]:
-        return [
-            rule
-            for rule in self._candidates(item.path, (item.kind, item.cause))
-            # Real names hold brackets, so a glob also matches the path that it spells.
-            if (glob := self.rules[rule][1]) == item.path or fnmatchcase(item.path, glob)
-        ]
-
-    def _candidates(self, path: str, names: Container[str | None]) -> Iterator[str]:
-        for (name, length), rules in self._index.items():
-            if name in names:
-                yield from rules.get(path[:length] if length >= 0 else path[length:], ())
-        for (name, length), rules in self._inner.items():
-            if name in names:
-                is_few = len(rules) < len(path)
-                pieces = rules if is_few else {path[at : at + length] for at in range(len(path))}
-                yield from (rule for piece in pieces if piece in path for rule in rules.get(piece, ()))
-
-    def unwaived_errors(self, findings: Iterable[Finding]) -> list[Finding]:
-        """The errors that are not waived."""
-        return [item for item in findings if item.severity == "error" and not self.matching(item)]
+        self._waivers = [_parse(rule) for rule in dict.fromkeys(rules)]
+        self._index = _GlobIndex(self._waivers)
 
     def apply(self, findings: Sequence[Finding]) -> WaiverResult:
-        """A target's findings in a stable order. A waived error never hides the next one on its path."""
-        settled, used = [], set()
-        failed: set[str] = set()
-        twins = _twins(self.unwaived_errors(item for item in findings if item.kind == "unsafe-path"))
-        for item in sorted(set(findings), key=_precedence):
-            if item.severity == "error" and item.path in failed:
+        """Sort a target's findings, mark the waived ones, and drop each error after a path's first.
+
+        A waived error never hides the next error on its path.
+        """
+        kept = []
+        rules_used: set[str] = set()
+        failed_paths: set[str] = set()
+        listed_absolutely = self._listed_absolutely(findings)
+        for finding in sorted(set(findings), key=_sort_key):
+            if finding.severity == "error" and finding.path in failed_paths:
                 continue
-            if item.kind == "unlisted" and twins and not twins.isdisjoint(_tails(item)):
+            is_unlisted = finding.kind == "unlisted"
+            if is_unlisted and listed_absolutely and not listed_absolutely.isdisjoint(_base_names(finding)):
                 continue
-            used.update(rules := self.matching(item))
-            if item.severity == "error" and not rules:
-                failed.add(item.path)
-            settled.append(item._replace(is_waived=True) if rules else item)
-        return WaiverResult(settled, frozenset(used))
+            rules = self.matching(finding)
+            if rules:
+                rules_used.update(rules)
+                finding = finding._replace(is_waived=True)
+            elif finding.severity == "error":
+                failed_paths.add(finding.path)
+            kept.append(finding)
+        return WaiverResult(kept, frozenset(rules_used))
 
-    def unused(self, used: Iterable[str]) -> list[Finding]:
-        left = self.rules.keys() - used
-        return [
-            Finding("unused", ".", f"the waiver {rule} matched nothing", remedy=Remedy("Remove the waiver."))
-            for rule, (name, _) in self.rules.items()
-            if rule in left and name != "unused"
-        ]
+    def matching(self, finding: Finding) -> list[str]:
+        """Return the rules that waive a finding, by its kind or by its cause."""
+        candidates = self._index.candidates(finding.path, (finding.kind, finding.cause))
+        return [waiver.rule for waiver in candidates if waiver.covers(finding.path)]
+
+    def unwaived_errors(self, findings: Iterable[Finding]) -> list[Finding]:
+        return [finding for finding in findings if finding.severity == "error" and not self.matching(finding)]
+
+    def unused(self, rules_used: Container[str]) -> list[Finding]:
+        """Report each waiver that matched nothing, except the waivers of `unused` itself."""
+        findings = []
+        for waiver in self._waivers:
+            if waiver.rule not in rules_used and waiver.name != "unused":
+                message = f"the waiver {waiver.rule} matched nothing"
+                findings.append(Finding("unused", ".", message, remedy=Remedy("Remove the waiver.")))
+        return findings
+
+    def _listed_absolutely(self, findings: Sequence[Finding]) -> set[tuple[str, str]]:
+        """Return the manifest and the base name of each entry that fails for having an absolute path.
+
+        Such an entry also leaves its file unlisted, which is the same fault and is not reported again.
+        """
+        unsafe = [finding for finding in findings if finding.kind == "unsafe-path"]
+        names: set[tuple[str, str]] = set()
+        for finding in self.unwaived_errors(unsafe):
+            if paths.is_absolute(finding.path):
+                names.update(_base_names(finding))
+        return names
 
 
-def _precedence(item: Finding) -> tuple[object, ...]:
-    # Of two findings of one kind, the one that compared digests says more.
-    return item.path, _RANKS[item.kind], item.expected is None, item.message, item.manifests
+class _GlobIndex:
+    """Waivers filed under a literal part of their globs, so that a path is matched against few of them."""
+
+    def __init__(self, waivers: Iterable[_Waiver]) -> None:
+        self._by_start: _WaiversByLiteral = defaultdict(dict)
+        self._by_end: _WaiversByLiteral = defaultdict(dict)
+        self._by_inner: _WaiversByLiteral = defaultdict(dict)
+        for waiver in waivers:
+            table, literal = self._choose_literal(waiver.glob)
+            table[waiver.name, len(literal)].setdefault(literal, []).append(waiver)
+
+    def _choose_literal(self, glob: str) -> tuple[_WaiversByLiteral, str]:
+        """Choose the longer literal end of a glob, or its longest literal if both ends say little."""
+        start = _LITERAL_START.findall(glob)[0]
+        end = _LITERAL_END.findall(glob)[0]
+        before_brackets = glob.partition("[")[0]
+        inner = max(re.split(r"[*?]", before_brackets), key=len)
+        if max(len(start), len(end)) < min(len(inner), _SELECTIVE_LENGTH):
+            return self._by_inner, inner
+        if len(start) >= len(end):
+            return self._by_start, start
+        return self._by_end, end
+
+    def candidates(self, path: str, names: Container[str | None]) -> Iterator[_Waiver]:
+        """Yield the waivers that have one of the names, and whose literal occurs in the path."""
+        for (name, length), by_literal in self._by_start.items():
+            if name in names:
+                yield from by_literal.get(path[:length], ())
+        for (name, length), by_literal in self._by_end.items():
+            if name in names:
+                yield from by_literal.get(path[-length:], ())
+        for (name, length), by_literal in self._by_inner.items():
+            if name not in names:
+                continue
+            # Try each literal or each substring of the path, whichever are fewer.
+            if len(by_literal) < len(path):
+                literals = {literal for literal in by_literal if literal in path}
+            else:
+                literals = {path[start : start + length] for start in range(len(path))}
+            for literal in literals:
+                yield from by_literal.get(literal, ())
 
 
-def _twins(unsafe: Iterable[Finding]) -> set[tuple[str, str]]:
-    """A list that was made with absolute names leaves each of its files unlisted too, for the same fault."""
-    return {
-        (label, paths.base_name(item.path))
-        for item in unsafe
-        if paths.is_absolute(item.path)
-        for label in item.manifests
-    }
-
-
-def _tails(item: Finding) -> list[tuple[str, str]]:
-    return [(label, paths.base_name(item.path)) for label in item.manifests]
-
-
-def _parse(rule: str) -> tuple[str, str]:
+def _parse(rule: str) -> _Waiver:
+    """Parse NAME or NAME:GLOB."""
     name, colon, glob = rule.partition(":")
     name = name.strip().lower()
+    glob = glob.strip()
     if name == "untrusted":
         raise UsageError("untrusted cannot be waived; leave out the pin, key, identity or lock instead")
     if name not in _RANKS:
@@ -113,6 +160,16 @@ def _parse(rule: str) -> tuple[str, str]:
         raise UsageError(
             f"--allow {rule!r} names no kind or cause; write NAME or NAME:GLOB, with one of {names}"
         )
-    if colon and not glob.strip():
+    if colon and not glob:
         raise UsageError(f"--allow {rule!r} has an empty glob; write {name} alone to waive every path")
-    return name, paths.from_native(glob.strip().removeprefix("./")) or "*"
+    return _Waiver(rule, name, paths.from_native(glob.removeprefix("./")) or "*")
+
+
+def _sort_key(finding: Finding) -> tuple[object, ...]:
+    # Of two findings of one kind, the one that compared digests says more, so it comes first.
+    return finding.path, _RANKS[finding.kind], finding.expected is None, finding.message, finding.manifests
+
+
+def _base_names(finding: Finding) -> list[tuple[str, str]]:
+    """Pair each manifest of a finding with the base name of the finding's path."""
+    return [(label, paths.base_name(finding.path)) for label in finding.manifests]
