@@ -1,4 +1,4 @@
-"""`python -m kernelsum`."""
+"""Run the command as `python -m kernelsum`."""
 
 import os
 import sys

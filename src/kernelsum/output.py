@@ -1,4 +1,8 @@
-"""`--output`: a report in a file, which destroys nothing and is never left to mislead."""
+"""Write the report to the file that `--output` names.
+
+Two rules apply. The report never replaces a file of value, and a run that does not finish leaves no earlier
+report behind.
+"""
 
 import os
 import re
@@ -15,78 +19,22 @@ from kernelsum.trees.folder import real_name
 from kernelsum.verification.results import Run
 
 _SAMPLE_BYTES = 1 << 16
-# How each format starts or ends.
-_REPORT = (
-    rb'(?m)\A\{\s*"schema_version": ?1,\s*"ok"|"driver": ?\{\s*"name": ?"kernelsum"'
-    rb'|<testsuites name="kernelsum"'
-    rb"|\A## kernelsum: |^(?:kernelsum: )?(?:OK|FAILED): .* verified, .* hashed.*\s*\Z"
+# How a report starts or ends in each format.
+_REPORT_PATTERN = (
+    rb'(?m)\A\{\s*"schema_version": ?1,\s*"ok"'  # JSON
+    rb'|"driver": ?\{\s*"name": ?"kernelsum"'  # SARIF
+    rb'|<testsuites name="kernelsum"'  # JUnit
+    rb"|\A## kernelsum: "  # Markdown
+    rb"|^(?:kernelsum: )?(?:OK|FAILED): .* verified, .* hashed.*\s*\Z"  # text and GitHub annotations
 )
 
 
 class WouldDestroyError(UsageError):
-    """The file that `--output` names is of value."""
+    """The file that `--output` names is of value, and is left as it is."""
 
-
-@contextmanager
-def never_stale(location: object) -> Iterator[None]:
-    """If the block does not finish, an earlier report there is removed: it might say that all is well."""
-    try:
-        yield
-    except BaseException as ending:
-        is_help = isinstance(ending, SystemExit) and not ending.code
-        if isinstance(location, str | os.PathLike) and not (is_help or isinstance(ending, WouldDestroyError)):
-            _discard(os.fspath(location))
-        raise
-
-
-def _discard(location: str) -> None:
-    with suppress(OSError, ValueError):
-        if not _is_a_stream(location) and re.search(_REPORT, _sample(location)):
-            try:
-                os.unlink(location)
-            except OSError:
-                os.truncate(location, 0)
-
-
-def refuse_to_destroy(settings: Settings) -> None:
-    """All that can be told before the run."""
-    location = settings.output
-    if location is None or _is_a_stream(location) or not os.path.isfile(location):
-        return
-    inputs = [*settings.targets, *settings.key, *settings.lock, CONFIG_FILE_NAME]
-    inputs += [
-        v
-        for v in (settings.manifest, settings.signature, settings.trusted_root, settings.config)
-        if isinstance(v, str)
-    ]
-    try:
-        if any(os.path.exists(given) and os.path.samefile(given, location) for given in inputs):
-            _refuse(location, "an input of this run")
-        if what := _worth(location, _sample(location)):
-            _refuse(location, what)
-    except OSError as error:
-        raise TargetError(f"cannot replace {location}: {reason(error)}") from None
-
-
-def _worth(location: str, sample: bytes) -> str | None:
-    from kernelsum.locks import is_lock
-
-    if not sample or re.search(_REPORT, sample):
-        return None
-    if b"\0" in sample or "\ufffd" in sample[:_SAMPLE_BYTES].decode(errors="replace")[:-1]:
-        return "an archive or another binary file"
-    if any(
-        location.endswith(end) and os.path.exists(location.removesuffix(end)) for end in SIGNATURE_SUFFIXES
-    ):
-        return "a signature"
-    with open(location, "rb") as file, suppress(LimitError):
-        data = file.read(limits.MANIFEST_BYTES)
-        manifest = formats.parse(data, location, formats.detect(data, ""))
-        if not any(formats.find([real_name(location)])) and not (
-            manifest and (manifest.has_digests or manifest.lacks_digest)
-        ):
-            return "a lock" if is_lock(formats.text_of(data)) else None
-    return "a manifest"
+    @classmethod
+    def because_it_is(cls, location: str, description: str) -> "WouldDestroyError":
+        return cls(f"--output {location} is {description}, and would be lost; name another file")
 
 
 def save(run: Run, settings: Settings) -> None:
@@ -94,13 +42,11 @@ def save(run: Run, settings: Settings) -> None:
     location = settings.output
     if location is None:
         return
-    names = {real_name(location), real_name(os.path.realpath(location))}
-    if any(files.lists(name) for files in run.files for name in names):
-        _refuse(location, "a file that a manifest lists")
+    _refuse_listed_file(location, run)
     data = reports.render(settings.format, run.report).encode()
     try:
         os.makedirs(os.path.dirname(location) or ".", exist_ok=True)
-        if _is_a_stream(location):
+        if _is_stream(location):
             with open(location, "ab") as file:
                 file.write(data)
             return
@@ -109,19 +55,101 @@ def save(run: Run, settings: Settings) -> None:
     replace_files({location: data})
 
 
-def _is_a_stream(location: str) -> bool:
-    """A device or a pipe is written to, never replaced."""
+def refuse_to_destroy(settings: Settings) -> None:
+    """Refuse an output file that is of value, as far as that can be told before the run."""
+    location = settings.output
+    if location is None or _is_stream(location) or not os.path.isfile(location):
+        return
+    try:
+        if _is_input(location, settings):
+            raise WouldDestroyError.because_it_is(location, "an input of this run")
+        description = _describe_valuable_file(location)
+    except OSError as error:
+        raise TargetError(f"cannot replace {location}: {reason(error)}") from None
+    if description:
+        raise WouldDestroyError.because_it_is(location, description)
+
+
+@contextmanager
+def never_stale(location: object) -> Iterator[None]:
+    """Remove an earlier report at `location` if the block does not finish. It might say that all is well.
+
+    `location` is the option as it was given, which may not be a path at all.
+    """
+    try:
+        yield
+    except WouldDestroyError:
+        raise
+    except BaseException as error:
+        printed_help = isinstance(error, SystemExit) and not error.code
+        if isinstance(location, str | os.PathLike) and not printed_help:
+            _remove_earlier_report(os.fspath(location))
+        raise
+
+
+def _remove_earlier_report(location: str) -> None:
+    """Remove a file if it is a report, or empty it if it cannot be removed."""
+    with suppress(OSError, ValueError):
+        if _is_stream(location) or not re.search(_REPORT_PATTERN, _read_start_and_end(location)):
+            return
+        try:
+            os.unlink(location)
+        except OSError:
+            os.truncate(location, 0)
+
+
+def _refuse_listed_file(location: str, run: Run) -> None:
+    """Refuse an output file that a manifest lists, under the given name or as the end of a link."""
+    names = {real_name(location), real_name(os.path.realpath(location))}
+    for files in run.files:
+        if any(files.lists(name) for name in names):
+            raise WouldDestroyError.because_it_is(location, "a file that a manifest lists")
+
+
+def _is_input(location: str, settings: Settings) -> bool:
+    """Tell whether the run was told to read this file."""
+    inputs = [*settings.targets, *settings.key, *settings.lock, CONFIG_FILE_NAME]
+    for value in (settings.manifest, settings.signature, settings.trusted_root, settings.config):
+        if isinstance(value, str):
+            inputs.append(value)
+    return any(os.path.exists(path) and os.path.samefile(path, location) for path in inputs)
+
+
+def _describe_valuable_file(location: str) -> str | None:
+    """Say what a file is if it must not be replaced. Return None if it may be."""
+    from kernelsum.locks import is_lock
+
+    sample = _read_start_and_end(location)
+    if not sample or re.search(_REPORT_PATTERN, sample):
+        return None
+    # The last character is dropped, because the sample may end in the middle of it.
+    start = sample[:_SAMPLE_BYTES].decode(errors="replace")[:-1]
+    if b"\0" in sample or "\ufffd" in start:
+        return "an archive or another binary file"
+    for suffix in SIGNATURE_SUFFIXES:
+        if location.endswith(suffix) and os.path.exists(location.removesuffix(suffix)):
+            return "a signature"
+    with open(location, "rb") as file:
+        data = file.read(limits.MANIFEST_BYTES)
+    try:
+        manifest = formats.parse(data, location, formats.detect(data, ""))
+        if any(formats.find([real_name(location)])):
+            return "a manifest"
+        if manifest and (manifest.has_digests or manifest.lacks_digest):
+            return "a manifest"
+        return "a lock" if is_lock(formats.text_of(data)) else None
+    except LimitError:
+        return "a manifest"
+
+
+def _is_stream(location: str) -> bool:
+    """Tell whether a location is a device or a pipe, which is written to and never replaced."""
     is_special = os.path.exists(location) and not os.path.isfile(location)
     return is_special or location.startswith(("/dev/std", "/dev/fd/"))
 
 
-def _sample(location: str) -> bytes:
-    """A file's start and its end."""
+def _read_start_and_end(location: str) -> bytes:
     with open(location, "rb") as file:
         start = file.read(_SAMPLE_BYTES)
         file.seek(max(len(start), os.path.getsize(location) - _SAMPLE_BYTES))
         return start + file.read()
-
-
-def _refuse(location: str, what: str) -> None:
-    raise WouldDestroyError(f"--output {location} is {what}, and would be lost; name another file")

@@ -39,20 +39,21 @@ def test_what_cannot_be_done_exits_2_with_the_cause(tmp_path, cli, monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "says"),
     [
-        {"strikt": True},
-        {"bytecode": "no"},
-        {"allow": 3},
-        {"manifest": ["a", "b"]},
-        {"pin": True},
-        {"format": "xml"},
-        {"ignore_missing": "no"},
-        {"commit": 7},
+        ({"strikt": True}, "unknown option 'strikt'"),
+        ({"verbose": True}, "unknown option 'verbose'"),
+        ({"bytecode": "no"}, "--bytecode takes one of check, skip"),
+        ({"allow": 3}, "a string or a path, not 3"),
+        ({"manifest": ["a", "b"]}, "a string or a path"),
+        ({"pin": True}, "a string or a path, not True"),
+        ({"format": "xml"}, "--format takes one of text"),
+        ({"ignore_missing": "no"}, "--ignore-missing takes True or False"),
+        ({"commit": 7}, "a string or a path, not 7"),
     ],
 )
-def test_wrong_keywords(options):
-    with pytest.raises(kernelsum.UsageError):
+def test_wrong_keywords(options, says):
+    with pytest.raises(kernelsum.UsageError, match=says):
         kernelsum.verify(FIXTURES / "cubins", **options)
 
 
@@ -102,6 +103,10 @@ def test_a_configured_environment_is_where_a_named_distribution_is_sought(tmp_pa
         ("[tool.kernelsum]\nzzz = 1", "the keys are"),
         ('[tool.kernelsum]\nstrict = "no"', "strict = 'no'"),
         ("[tool.kernelsum]\nallow = [1]", "allow = [1]"),
+        ("[tool.kernelsum]\njobs = true", "jobs = True: it must be a whole number"),
+        ("[tool.kernelsum]\nenv = ['a']", "env = ['a']: it must be a string"),
+        ("[tool.kernelsum]\ntargets = {a = 1}", "it must be a string or a list of strings"),
+        ("[tool.kernelsum]\nconfig = 'a'", "unknown key 'config'"),
         ('[tool.kernelsum]\ntargets = "."\npin = []', "--pin is empty"),
         ("[tool.kernelsum]\ntrusted-root = 'a'\ntrusted_root = 'b'", "twice"),
         ("[tool]\nkernelsum = 1", "not a table"),

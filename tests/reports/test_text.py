@@ -8,7 +8,7 @@ import kernelsum
 from kernelsum import reports
 from kernelsum.core.report import Repair, package_verdicts
 from kernelsum.reports.text import TextReport
-from kernelsum.reports.wording import plain, size, wrapped
+from kernelsum.reports.wording import format_size, plain, wrapped
 from tests.builders import FIXTURES, PROJECT
 from tests.reports.made import found, manifest, report, text
 
@@ -121,7 +121,7 @@ def test_the_summary_counts_bytecode():
 
 
 def test_sizes():
-    assert [size(n) for n in (1, 1500, 999_990, 2e12)] == ["1 byte", "1.5 kB", "1.0 MB", "2.0 TB"]
+    assert [format_size(n) for n in (1, 1500, 999_990, 2e12)] == ["1 byte", "1.5 kB", "1.0 MB", "2.0 TB"]
 
 
 @pytest.mark.parametrize("name", ["text", "json", "junit", "sarif", "github", "markdown"])
@@ -134,4 +134,4 @@ def test_a_pass_loads_no_other_format():
     script = "import sys; from kernelsum.cli import main; main(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", script, "verify", FIXTURES / "cubins"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert not {f"kernelsum.reports.{name}" for name in ("json_text", "markup", "locations")} & {*loaded}
+    assert not {f"kernelsum.reports.{name}" for name in ("json", "junit", "ci", "markdown")} & {*loaded}

@@ -1,53 +1,76 @@
-"""The `kernelsum` command: the only place that exits."""
+"""The `kernelsum` command: parse the arguments, run a subcommand, and turn errors into an exit status."""
 
 import argparse
 import gc
 import io
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from kernelsum import __version__, output
 from kernelsum.cli import authoring, terminal, verify
 from kernelsum.errors import KernelsumError, UsageError, reason
 from kernelsum.reports.wording import printable
 
-# A shell gives this plus the signal's number for a process that a signal ended.
-_SIGNALLED = 128
-_COMMANDS = {
-    "verify": (verify.SUMMARY, verify.EXAMPLES, verify.add_arguments, verify.run),
-    "show": (
-        authoring.SHOW_SUMMARY,
-        authoring.SHOW_EXAMPLES,
-        authoring.add_show_arguments,
-        authoring.run_show,
+# A shell reports this plus the signal's number for a process that a signal ended.
+_EXIT_SIGNAL_BASE = 128
+# argparse tries each new argument on a formatter. Without a width, that imports shutil and its compressors.
+_FIXED_WIDTH_FORMATTER = partial(argparse.HelpFormatter, width=80)
+
+
+class _Subcommand(NamedTuple):
+    """A subcommand's help and its two functions. `run` returns the exit status."""
+
+    summary: str
+    examples: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], int]
+
+
+_SUBCOMMANDS = {
+    "verify": _Subcommand(
+        summary="check packages against their manifests",
+        examples=verify.EXAMPLES,
+        add_arguments=verify.add_arguments,
+        run=verify.run,
     ),
-    "create": (
-        authoring.CREATE_SUMMARY,
-        authoring.CREATE_EXAMPLES,
-        authoring.add_create_arguments,
-        authoring.run_create,
+    "show": _Subcommand(
+        summary="print a manifest, or convert it to another format",
+        examples=authoring.SHOW_EXAMPLES,
+        add_arguments=authoring.add_show_arguments,
+        run=authoring.run_show,
     ),
-    "diff": (
-        authoring.DIFF_SUMMARY,
-        authoring.DIFF_EXAMPLES,
-        authoring.add_diff_arguments,
-        authoring.run_diff,
+    "create": _Subcommand(
+        summary="write a folder's manifest, or refresh the ones it has",
+        examples=authoring.CREATE_EXAMPLES,
+        add_arguments=authoring.add_create_arguments,
+        run=authoring.run_create,
+    ),
+    "diff": _Subcommand(
+        summary="compare what the manifests of two releases list",
+        examples=authoring.DIFF_EXAMPLES,
+        add_arguments=authoring.add_diff_arguments,
+        run=authoring.run_diff,
     ),
 }
-# argparse tries each argument on a formatter, which imports shutil and its compressors unless it has a width.
-_WHILE_BUILDING = partial(argparse.HelpFormatter, width=80)
 
 
 class _Terminated(BaseException):
-    """SIGTERM or SIGHUP, raised so that children, drafts and a stale report are cleared away."""
+    """SIGTERM or SIGHUP as an exception, so that children, drafts and a stale report are cleaned up."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
 
 
-class _Once(argparse.Action):
-    """argparse would keep the last of `--env A --env B`, and A would pass unchecked."""
+class _StoreOnce(argparse.Action):
+    """An action that refuses a second, different value.
+
+    argparse would keep the last of `--env A --env B`, and A would pass unchecked.
+    """
 
     def __call__(
         self,
@@ -61,93 +84,114 @@ class _Once(argparse.Action):
         setattr(parsed, self.dest, value)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
-    words = sys.argv[1:] if arguments is None else list(arguments)
-    try:
-        with output.never_stale(_report_named_in(words)):
-            parsed = _parse(words)
-            return int(parsed.run(parsed))
-    except KernelsumError as error:
-        terminal.complain(f"error: {error}")
-    except OSError as error:
-        terminal.complain(f"error: {reason(error)}" + (f": {error.filename}" if error.filename else ""))
-    except MemoryError:
-        terminal.complain("error: out of memory; raise the limit, or verify less at a time")
-    except KeyboardInterrupt:
-        terminal.complain("interrupted")
-        return _SIGNALLED + signal.SIGINT
-    except _Terminated as ending:
-        return _SIGNALLED + int(ending.args[0])
-    return terminal.COULD_NOT
-
-
 def run() -> NoReturn:
-    """The process's entry point."""
-    # A run builds many small objects and no cycles, so collecting would only cost time.
+    """Set up the process, run `main`, and exit. This is the entry point of the command."""
+    # A run builds many small objects and no cycles, so collecting garbage would only cost time.
     gc.disable()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    for name in ("SIGTERM", "SIGHUP"):
-        # One that is ignored, as under nohup, stays so.
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _terminate)
+    _handle_termination_signals()
     try:
         status = main()
     except Exception as error:
         # Python's own exit status would be 1, which says that the check was made.
-        terminal.complain(f"internal error: {error!r}; please report it with the command that you ran")
-        status = terminal.COULD_NOT
+        terminal.print_error(f"internal error: {error!r}; please report it with the command that you ran")
+        status = terminal.EXIT_ERROR
+    # Python collects once more as it exits, but skips frozen objects.
     gc.freeze()
     sys.exit(status)
 
 
-def _terminate(number: int, _: object) -> NoReturn:
-    raise _Terminated(number)
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return its exit status."""
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    try:
+        with output.never_stale(_find_output_option(words)):
+            parsed = _parse(words)
+            return int(parsed.run(parsed))
+    except KernelsumError as error:
+        terminal.print_error(f"error: {error}")
+    except OSError as error:
+        message = f"error: {reason(error)}"
+        if error.filename:
+            message += f": {error.filename}"
+        terminal.print_error(message)
+    except MemoryError:
+        terminal.print_error("error: out of memory; raise the limit, or verify less at a time")
+    except KeyboardInterrupt:
+        terminal.print_error("interrupted")
+        return _EXIT_SIGNAL_BASE + signal.SIGINT
+    except _Terminated as termination:
+        return _EXIT_SIGNAL_BASE + termination.signal_number
+    return terminal.EXIT_ERROR
 
 
-def _report_named_in(words: Sequence[str]) -> str | None:
-    """Found without the parser, since an earlier report must also go when the words do not parse."""
-    for word, following in pairwise([*words, ""]) if words[:1] == ["verify"] else ():
-        if word.partition("=")[0] == "--output":
-            return word.partition("=")[2] or following
+def _handle_termination_signals() -> None:
+    """Make SIGTERM and SIGHUP raise `_Terminated`. A signal that is ignored, as under nohup, stays so."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _raise_terminated)
+
+
+def _raise_terminated(signal_number: int, _frame: object) -> NoReturn:
+    raise _Terminated(signal_number)
+
+
+def _find_output_option(words: Sequence[str]) -> str | None:
+    """Return the value of `verify --output` without the parser.
+
+    An earlier report must be removed even when the arguments do not parse.
+    """
+    if not words or words[0] != "verify":
+        return None
+    for word, next_word in pairwise([*words, ""]):
+        flag, _, attached_value = word.partition("=")
+        if flag == "--output":
+            return attached_value or next_word
     return None
 
 
-def _parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = _parser(arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS)
-    parsed, rest = parser.parse_known_args(arguments)
-    # argparse stops taking targets at the first option.
-    if "targets" in parsed and not any(word.startswith("-") for word in rest):
-        parsed.targets += rest
-    elif rest:
-        parser.error(printable(f"unrecognized arguments: {' '.join(rest)}"))
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    subcommand_names = list(_SUBCOMMANDS)
+    if words and words[0] in _SUBCOMMANDS:
+        # Building the other subcommands would only slow the start.
+        subcommand_names = [words[0]]
+    parser = _build_parser(subcommand_names)
+    parsed, unparsed = parser.parse_known_args(words)
+    # argparse stops taking targets at the first option, and leaves the later ones unparsed.
+    if "targets" in parsed and not any(word.startswith("-") for word in unparsed):
+        parsed.targets += unparsed
+    elif unparsed:
+        parser.error(printable(f"unrecognized arguments: {' '.join(unparsed)}"))
     return parsed
 
 
-def _parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
+def _build_parser(subcommand_names: Iterable[str]) -> argparse.ArgumentParser:
+    """Build a parser for the named subcommands. Each parser gets its real formatter once it is complete."""
     parser = argparse.ArgumentParser(
         prog="kernelsum",
         description="Prove that a GPU-kernel package is exactly what its manifest says.",
         epilog="Exit status: 0 intact, 1 findings (diff: they differ), 2 could not do what was asked.",
-        formatter_class=_WHILE_BUILDING,
+        formatter_class=_FIXED_WIDTH_FORMATTER,
     )
     parser.add_argument("--version", action="version", version=f"kernelsum {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in names:
-        summary, examples, add_arguments, run_command = _COMMANDS[name]
-        command = commands.add_parser(
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in subcommand_names:
+        subcommand = _SUBCOMMANDS[name]
+        subparser = subparsers.add_parser(
             name,
-            help=summary,
-            description=f"{summary.capitalize()}.",
-            epilog="examples:\n  " + examples.replace("\n", "\n  "),
-            formatter_class=_WHILE_BUILDING,
+            help=subcommand.summary,
+            description=f"{subcommand.summary.capitalize()}.",
+            epilog="examples:\n  " + subcommand.examples.replace("\n", "\n  "),
+            formatter_class=_FIXED_WIDTH_FORMATTER,
             allow_abbrev=False,
         )
-        command.register("action", None, _Once)
-        add_arguments(command)
-        command.set_defaults(run=run_command)
-        command.formatter_class = argparse.RawDescriptionHelpFormatter
+        # This becomes the action of every argument that names no other.
+        subparser.register("action", None, _StoreOnce)
+        subcommand.add_arguments(subparser)
+        subparser.set_defaults(run=subcommand.run)
+        subparser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.formatter_class = argparse.HelpFormatter
     return parser

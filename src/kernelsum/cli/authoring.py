@@ -1,114 +1,90 @@
-"""`kernelsum create`."""
+"""The `kernelsum create`, `show` and `diff` commands.
+
+Each imports what it needs as it runs, because `kernelsum verify` loads this module too.
+"""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from kernelsum import formats
 from kernelsum.cli import terminal
 from kernelsum.errors import ManifestError
 from kernelsum.formats.text import decode_text
-from kernelsum.reports.wording import Line, count, named, printable
+from kernelsum.reports.wording import Line, count, indented, printable
 
-CREATE_SUMMARY = "write a folder's manifest, or refresh the ones it has"
+if TYPE_CHECKING:
+    from kernelsum.authoring.create import Written
+
 CREATE_EXAMPLES = """\
 kernelsum create cubins                      write cubins/checksums.txt
 kernelsum create build --update              after strip or patchelf
 kernelsum create .venv --output env.sums     a baseline of an environment"""
+SHOW_EXAMPLES = """\
+kernelsum show relu-1.0-py3-none-any.whl
+kernelsum show metadata.json --as checksums > SHA256SUMS"""
+DIFF_EXAMPLES = """\
+kernelsum diff relu-1.0-py3-none-any.whl relu-1.1-py3-none-any.whl
+kernelsum diff old/checksums.txt new --format markdown > notes.md"""
 
-_STYLES = {"changed": "yellow", "added": "green", "removed": "red"}
+_MAX_DROPPED_ROWS_NAMED = 5
 
 
 def add_create_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("folder", metavar="FOLDER", help="the folder that the manifest describes")
-    add(
+    parser.add_argument("folder", metavar="FOLDER", help="the folder that the manifest describes")
+    parser.add_argument(
         "--as",
         dest="format",
         choices=formats.WRITERS,
         help="the format (default: what the folder holds, else checksums)",
     )
-    add("--algorithm", metavar="ALG", help="sha256 (the default), sha512, or another that the format takes")
-    add(
+    parser.add_argument(
+        "--algorithm", metavar="ALG", help="sha256 (the default), sha512, or another that the format takes"
+    )
+    parser.add_argument(
         "--update",
         action="store_true",
         help="refresh the manifests that are there, as after strip or patchelf",
     )
-    add("--output", metavar="FILE", help="write it to FILE instead; for an environment, a baseline")
+    parser.add_argument(
+        "--output", metavar="FILE", help="write it to FILE instead; for an environment, a baseline"
+    )
 
 
 def run_create(arguments: Namespace) -> int:
+    """Write or refresh a folder's manifests, and say what changed."""
     from kernelsum.authoring.create import CreateOptions, create
 
-    with terminal.progress() as progress:
-        written = create(
-            CreateOptions(*(getattr(arguments, name) for name in CreateOptions._fields)), progress
-        )
-    lines: list[Line] = []
-    for manifest in written:
-        changes = (
-            [] if manifest.is_new else [(kind, path) for kind in _STYLES for path in getattr(manifest, kind)]
-        )
-        verb = "wrote" if manifest.is_new else "updated" if changes else "unchanged"
-        lines.append(
-            [(verb, "bold"), (f" {printable(manifest.location)} ({count(manifest.files, 'file')})", "")]
-        )
-        lines += [[(f"  {kind:8}", _STYLES[kind]), (printable(path), "")] for kind, path in changes]
-        lines += [
-            [("  stale   ", "bold red"), (f"{printable(signature)} no longer matches; sign again", "")]
-            for signature in manifest.stale_signatures
-        ]
-        if manifest.unrecorded:
-            lines.append(
-                [("  No record has a digest for these, so the baseline vouches for them as they are:", "")]
-            )
-            lines += [named(path, 4) for path in manifest.unrecorded]
-    terminal.show(lines)
-    return 0
-
-
-# `kernelsum diff`.
-
-
-DIFF_SUMMARY = "compare what the manifests of two releases list"
-DIFF_EXAMPLES = """\
-kernelsum diff relu-1.0-py3-none-any.whl relu-1.1-py3-none-any.whl
-kernelsum diff old/checksums.txt new --format markdown > notes.md"""
-
-
-def add_diff_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD", help="a folder, archive or manifest file")
-    parser.add_argument("new", metavar="NEW", help="the same, in any format")
-    parser.add_argument(
-        "--format", choices=("text", "json", "markdown"), default="text", help="JSON lists every path"
+    options = CreateOptions(
+        arguments.folder, arguments.format, arguments.algorithm, arguments.update, arguments.output
     )
-    parser.add_argument("-v", "--verbose", action="store_true", help="list every path in the text")
+    with terminal.progress() as progress:
+        written_manifests = create(options, progress)
+    lines: list[Line] = []
+    for written in written_manifests:
+        lines += _describe_written(written)
+    terminal.show(lines)
+    return terminal.EXIT_OK
 
 
-def run_diff(arguments: Namespace) -> int:
-    from kernelsum.authoring.diff import diff
-    from kernelsum.reports import diff as report
-
-    result = diff(arguments.old, arguments.new)
-    if arguments.format == "json":
-        terminal.write(report.as_json(result))
-    elif arguments.format == "markdown":
-        terminal.write(report.as_markdown(result, verbose=arguments.verbose))
+def _describe_written(written: "Written") -> Iterator[Line]:
+    """Yield the lines that say what `create` did to one manifest."""
+    changes: list[Line] = []
+    if written.is_new:
+        verb = "wrote"
     else:
-        terminal.show(report.as_text(result, terminal.width(), verbose=arguments.verbose))
-    if result.incomparable and not result.differs:
-        raise ManifestError(
-            f"the manifests share no strong algorithm for {result.incomparable[0]}; "
-            "check one side's files with `kernelsum verify NEW --manifest OLD`"
-        )
-    return 1 if result.differs else 0
-
-
-# `kernelsum show`.
-
-
-SHOW_SUMMARY = "print a manifest, or convert it to another format"
-SHOW_EXAMPLES = """\
-kernelsum show relu-1.0-py3-none-any.whl
-kernelsum show metadata.json --as checksums > SHA256SUMS"""
+        changes += ([("  changed ", "yellow"), (printable(path), "")] for path in written.changed)
+        changes += ([("  added   ", "green"), (printable(path), "")] for path in written.added)
+        changes += ([("  removed ", "red"), (printable(path), "")] for path in written.removed)
+        verb = "updated" if changes else "unchanged"
+    yield [(verb, "bold"), (f" {printable(written.location)} ({count(written.files, 'file')})", "")]
+    yield from changes
+    for signature in written.stale_signatures:
+        yield [("  stale   ", "bold red"), (f"{printable(signature)} no longer matches; sign again", "")]
+    if written.unrecorded:
+        yield [("  No record has a digest for these, so the baseline vouches for them as they are:", "")]
+        for path in written.unrecorded:
+            yield indented(path, 4)
 
 
 def add_show_arguments(parser: ArgumentParser) -> None:
@@ -121,24 +97,62 @@ def add_show_arguments(parser: ArgumentParser) -> None:
 
 
 def run_show(arguments: Namespace) -> int:
+    """Print a manifest for a person, as JSON, or converted to another format."""
     from kernelsum.authoring import convert
     from kernelsum.hashing.engine import Engine
-    from kernelsum.reports import manifest
+    from kernelsum.reports import manifest as manifest_report
     from kernelsum.system.threads import Meter
 
-    loaded = convert.load(arguments.manifest, Engine(1, Meter()))
+    manifest = convert.load(arguments.manifest, Engine(1, Meter()))
     if arguments.format is None:
-        terminal.show(manifest.as_text(loaded))
+        terminal.show(manifest_report.as_text(manifest))
     elif arguments.format == "json":
-        terminal.write(manifest.as_json(loaded))
+        terminal.write(manifest_report.as_json(manifest))
     else:
-        data, dropped = convert.convert(loaded, arguments.format)
-        if terminal.is_terminal():
-            terminal.show(named(line, 0) for line in decode_text(data).split("\n")[:-1])
-        else:
-            terminal.write(data)
-        if dropped:
-            terminal.complain(
-                f"warning: left out {count(len(dropped), 'row')} with no digest: {', '.join(dropped[:5])}"
-            )
-    return 0
+        data, dropped_paths = convert.convert(manifest, arguments.format)
+        _print_converted(data)
+        if dropped_paths:
+            rows = count(len(dropped_paths), "row")
+            examples = ", ".join(dropped_paths[:_MAX_DROPPED_ROWS_NAMED])
+            terminal.print_error(f"warning: left out {rows} with no digest: {examples}")
+    return terminal.EXIT_OK
+
+
+def _print_converted(data: bytes) -> None:
+    """Print a manifest's exact bytes, except on a terminal, where control characters are escaped."""
+    if terminal.is_terminal():
+        lines = decode_text(data).split("\n")[:-1]
+        terminal.show(indented(line, 0) for line in lines)
+    else:
+        terminal.write(data)
+
+
+def add_diff_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("old", metavar="OLD", help="a folder, archive or manifest file")
+    parser.add_argument("new", metavar="NEW", help="the same, in any format")
+    parser.add_argument(
+        "--format", choices=("text", "json", "markdown"), default="text", help="JSON lists every path"
+    )
+    parser.add_argument("-v", "--verbose", action="store_true", help="list every path in the text")
+
+
+def run_diff(arguments: Namespace) -> int:
+    """Print how the manifests of two releases differ, and return the exit status."""
+    from kernelsum.authoring.diff import diff
+    from kernelsum.reports import diff as diff_report
+
+    result = diff(arguments.old, arguments.new)
+    if arguments.format == "json":
+        terminal.write(diff_report.as_json(result))
+    elif arguments.format == "markdown":
+        terminal.write(diff_report.as_markdown(result, verbose=arguments.verbose))
+    else:
+        terminal.show(diff_report.as_text(result, terminal.width(), verbose=arguments.verbose))
+    if result.differs:
+        return terminal.EXIT_FINDINGS
+    if result.incomparable:
+        raise ManifestError(
+            f"the manifests share no strong algorithm for {result.incomparable[0]}; "
+            "check one side's files with `kernelsum verify NEW --manifest OLD`"
+        )
+    return terminal.EXIT_OK

@@ -1,4 +1,4 @@
-"""Where findings are, for the formats that point at a file."""
+"""The two formats that point a CI system at files: GitHub Actions annotations, and SARIF 2.1.0."""
 
 import os
 import re
@@ -10,67 +10,17 @@ from kernelsum.core.findings import FindingKind, fails
 from kernelsum.core.report import Report, ReportedFinding
 from kernelsum.reports import wording
 from kernelsum.reports.json import json_text
-from kernelsum.reports.wording import count, printable, unwaived
+from kernelsum.reports.wording import count, printable
 
-
-class Locations:
-    """Relative to the working folder if they are under it. An archive or image stands for its members."""
-
-    def __init__(self, report: Report) -> None:
-        self._here = os.path.join(os.getcwd(), "")
-        self._roots = {item.target: (os.path.abspath(item.root), item.archive) for item in report.targets}
-
-    def of(self, item: ReportedFinding) -> str:
-        root, is_archive = self._roots.get(item.target, (self._here, True))
-        # An unsafe path is a manifest's claim, and could point anywhere.
-        is_whole = is_archive or item.kind == "unsafe-path"
-        location = root if is_whole else os.path.normpath(os.path.join(root, item.path))
-        if location + os.sep == self._here:
-            return "."
-        return location.removeprefix(self._here).replace(os.sep, "/") or "."
-
-
-# GitHub Actions annotations.
-
-
-# A step shows this many errors and as many warnings, and drops the rest without a word.
-_MOST_OF_A_LEVEL = 10
-
-
-def render_github(report: Report) -> str:
-    locations, findings = Locations(report), unwaived(report.findings)
-    lines = [
-        printable(f"kernelsum: {manifest.target}: {manifest.path}: {wording.authentication([manifest])}")
-        for manifest in report.manifests
-    ]
-    lines += _annotations("error", [item for item in findings if fails(item, report.strict)], locations)
-    lines += _annotations("warning", [item for item in findings if not fails(item, report.strict)], locations)
-    lines.append(f"kernelsum: {wording.outcome(report)}: {wording.tally(report)}")
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _annotations(level: str, findings: Sequence[ReportedFinding], locations: Locations) -> Iterator[str]:
-    for number, item in enumerate(findings[:_MOST_OF_A_LEVEL], 1):
-        place = _data(locations.of(item)).replace(":", "%3A").replace(",", "%2C")
-        message = _data(wording.with_remedy(item))
-        if number == _MOST_OF_A_LEVEL < len(findings):
-            rest = count(len(findings) - number, f"more {level}")
-            message += f"%0AGitHub has no room for {rest}. {wording.JSON_HAS_ALL}"
-        yield f"::{level} file={place},title=kernelsum {item.kind}::{message}"
-
-
-def _data(text: str) -> str:
-    return printable(text).replace("%", "%25").replace("::", ":\\x3a")
-
-
-# SARIF 2.1.0, with the kind of a finding as its rule.
-
-
-# GitHub rejects the whole of a run that has more.
-_MOST_RESULTS = 25_000
-# With the backslashes before it, which would otherwise undo its escape.
+# A step shows this many errors and as many warnings, and silently drops the rest.
+_MAX_ANNOTATIONS_PER_LEVEL = 10
+# GitHub rejects the whole of a SARIF run that has more.
+_MAX_SARIF_RESULTS = 25_000
+_SARIF_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+# A bracket with the backslashes before it, which would otherwise undo its escape.
 _BRACKET = re.compile(r"(?<!\\)(\\*)([\[\]])")
-_RULES: dict[FindingKind, str] = {
+# Each kind of finding is one SARIF rule.
+_RULE_DESCRIPTIONS: dict[FindingKind, str] = {
     "malformed": "A manifest cannot be parsed, or lists nothing",
     "untrusted": "A manifest or archive fails the pin, signature or commit that was asked for",
     "unlocked": "An installed distribution matches no wheel in the lock",
@@ -89,63 +39,132 @@ _RULES: dict[FindingKind, str] = {
 }
 
 
+class _Locator:
+    """The places on disk that the findings of one report point at."""
+
+    def __init__(self, report: Report) -> None:
+        # It ends with a separator.
+        self._working_folder = os.path.join(os.getcwd(), "")
+        self._roots = {
+            target.target: (os.path.abspath(target.root), target.archive) for target in report.targets
+        }
+
+    def locate(self, finding: ReportedFinding) -> str:
+        """Return a finding's file, relative to the working folder if the file is under it."""
+        location = self._absolute_location(finding)
+        if location + os.sep == self._working_folder:
+            return "."
+        return location.removeprefix(self._working_folder).replace(os.sep, "/") or "."
+
+    def _absolute_location(self, finding: ReportedFinding) -> str:
+        if finding.target not in self._roots:
+            return self._working_folder
+        root, is_archive = self._roots[finding.target]
+        # An archive or image stands for its members. An unsafe path could point anywhere.
+        if is_archive or finding.kind == "unsafe-path":
+            return root
+        return os.path.normpath(os.path.join(root, finding.path))
+
+
+def render_github(report: Report) -> str:
+    """Return the lines for a GitHub Actions log: the manifests, the annotations and a summary."""
+    lines = []
+    for manifest in report.manifests:
+        authentication = wording.describe_authentication([manifest])
+        lines.append(printable(f"kernelsum: {manifest.target}: {manifest.path}: {authentication}"))
+    locator = _Locator(report)
+    findings = wording.errors_then_warnings(report.findings)
+    failing = [finding for finding in findings if fails(finding, report.strict)]
+    passing = [finding for finding in findings if not fails(finding, report.strict)]
+    lines += _annotations("error", failing, locator)
+    lines += _annotations("warning", passing, locator)
+    lines.append(f"kernelsum: {wording.verdict_word(report)}: {wording.totals(report)}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _annotations(level: str, findings: Sequence[ReportedFinding], locator: _Locator) -> Iterator[str]:
+    """Yield as many annotations as GitHub shows. The last one says how many were left out."""
+    shown = findings[:_MAX_ANNOTATIONS_PER_LEVEL]
+    left_out = len(findings) - len(shown)
+    for number, finding in enumerate(shown, 1):
+        file = _escape_annotation_property(locator.locate(finding))
+        message = _escape_annotation_text(wording.describe_with_remedy(finding))
+        if left_out and number == len(shown):
+            rest = count(left_out, f"more {level}")
+            message += f"%0AGitHub has no room for {rest}. {wording.SEE_JSON_REPORT}"
+        yield f"::{level} file={file},title=kernelsum {finding.kind}::{message}"
+
+
+def _escape_annotation_text(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("::", ":\\x3a")
+
+
+def _escape_annotation_property(text: str) -> str:
+    return _escape_annotation_text(text).replace(":", "%3A").replace(",", "%2C")
+
+
 def render_sarif(report: Report) -> str:
-    locations = Locations(report)
+    """Return a SARIF log with one run."""
+    locator = _Locator(report)
     # Code scanning ignores `suppressions`, so a waived finding would become an open alert.
-    findings = unwaived(report.findings)
-    shown = findings[:_MOST_RESULTS]
-    waived, excess = len(report.findings) - len(findings), len(findings) - len(shown)
-    rules = [{"id": kind, "shortDescription": {"text": text}} for kind, text in _RULES.items()]
+    findings = wording.errors_then_warnings(report.findings)
+    shown = findings[:_MAX_SARIF_RESULTS]
+    waived = len(report.findings) - len(findings)
+    over_limit = len(findings) - len(shown)
+    rules = [{"id": kind, "shortDescription": {"text": text}} for kind, text in _RULE_DESCRIPTIONS.items()]
+    notifications = _omission_notifications(waived, over_limit)
     run = {
         "tool": {"driver": {"name": "kernelsum", "version": __version__, "rules": rules}},
-        "invocations": [
-            {"executionSuccessful": True, "toolExecutionNotifications": _notices(waived, excess)}
-        ],
-        "results": [_result(item, locations.of(item), report.strict) for item in shown],
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
+        "results": [_sarif_result(finding, locator.locate(finding), report.strict) for finding in shown],
         "properties": {
             "ok": report.ok,
-            "leftOut": {"waived": waived, "overLimit": excess},
+            "leftOut": {"waived": waived, "overLimit": over_limit},
             "manifests": [vars(manifest) for manifest in report.manifests],
         },
     }
-    schema = "https://json.schemastore.org/sarif-2.1.0.json"
-    return json_text({"$schema": schema, "version": "2.1.0", "runs": [run]})
+    return json_text({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
-def _notices(waived: int, excess: int) -> list[dict[str, object]]:
-    omissions = [
-        (waived, "note", count(waived, "waived finding")),
-        (excess, "warning", f"{count(excess, 'finding')} past GitHub's limit of {_MOST_RESULTS:,}"),
-    ]
+def _omission_notifications(waived: int, over_limit: int) -> list[dict[str, object]]:
+    """Say how many findings the SARIF log leaves out, and why."""
+    omissions = []
+    if waived:
+        omissions.append(("note", count(waived, "waived finding")))
+    if over_limit:
+        excess = count(over_limit, "finding")
+        omissions.append(("warning", f"{excess} past GitHub's limit of {_MAX_SARIF_RESULTS:,}"))
     return [
-        {"level": level, "message": {"text": f"This report leaves out {what}. {wording.JSON_HAS_ALL}"}}
-        for number, level, what in omissions
-        if number
+        {"level": level, "message": {"text": f"This report leaves out {omitted}. {wording.SEE_JSON_REPORT}"}}
+        for level, omitted in omissions
     ]
 
 
-def _result(item: ReportedFinding, location: str, strict: bool) -> dict[str, object]:
+def _sarif_result(finding: ReportedFinding, location: str, strict: bool) -> dict[str, object]:
+    physical_location = {"artifactLocation": {"uri": _to_uri(location)}, "region": {"startLine": 1}}
     return {
-        "ruleId": item.kind,
-        "level": "error" if fails(item, strict) else "warning",
-        "message": {"text": _literal(wording.with_remedy(item))},
-        "locations": [
-            {"physicalLocation": {"artifactLocation": {"uri": _uri(location)}, "region": {"startLine": 1}}}
-        ],
-        "properties": {"target": item.target, "path": item.path, "cause": item.cause},
+        "ruleId": finding.kind,
+        "level": "error" if fails(finding, strict) else "warning",
+        "message": {"text": _escape_sarif_message(wording.describe_with_remedy(finding))},
+        "locations": [{"physicalLocation": physical_location}],
+        "properties": {"target": finding.target, "path": finding.path, "cause": finding.cause},
     }
 
 
-def _literal(text: str) -> str:
-    """Viewers read braces in a message as a placeholder, and brackets as a link."""
+def _escape_sarif_message(text: str) -> str:
+    """Escape braces and brackets. Viewers would read them as a placeholder and as a link."""
     text = printable(text).replace("{", "{{").replace("}", "}}")
-    return _BRACKET.sub(r"\1\1\\\2", text) if "[" in text or "]" in text else text
+    if "[" in text or "]" in text:
+        text = _BRACKET.sub(r"\1\1\\\2", text)
+    return text
 
 
-def _uri(location: str) -> str:
+def _to_uri(location: str) -> str:
     try:
         quoted = quote(os.fsencode(location))
     except UnicodeEncodeError:
         # A manifest can name a file that no disk could hold.
         quoted = quote(printable(location))
-    return f"file:///{quoted.lstrip('/')}" if os.path.isabs(location) else quoted
+    if os.path.isabs(location):
+        return f"file:///{quoted.lstrip('/')}"
+    return quoted

@@ -1,16 +1,21 @@
-"""A diff, summarised for a person in text or Markdown, or complete in JSON."""
+"""The output of `kernelsum diff`: a summary in text or Markdown, or every path in JSON."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from kernelsum.core import paths
 from kernelsum.core.report import Diff, Move
 from kernelsum.reports.json import json_text
-from kernelsum.reports.markdown import code
-from kernelsum.reports.wording import Line, count, named, printable
+from kernelsum.reports.markdown import code_span
+from kernelsum.reports.wording import Line, count, indented, printable
 
-_STYLES = {
+# A path that was added, removed or changed, or a file that has a new path.
+_Difference = str | Move
+
+# The kinds of difference, in the order in which they are shown. Each is a field of `Diff`.
+_STYLE_BY_KIND = {
     "added": "green",
     "removed": "red",
     "changed": "yellow",
@@ -18,89 +23,123 @@ _STYLES = {
     "rebuilt": "magenta",
     "incomparable": "red",
 }
-# Up to this many differences are all listed. Beyond it, each kind is summarised in a few lines.
-_ALL_LISTED = 20
-_SAMPLE = 2
-_SUFFIXES = 4
+# Up to this many differences are all listed. Beyond it, each kind is summarised by suffix and by folder.
+_MAX_LISTED = 20
+_MAX_FOLDERS = 2
+_MAX_SUFFIXES = 4
+_MIN_FOLDER_WIDTH = 20
 _CAVEAT = "Manifests were compared, not files."
 
 
+class _FolderSummary(NamedTuple):
+    """The folders with the most differences and their counts, and a phrase for any other folders."""
+
+    fullest: list[tuple[str, int]]
+    remainder: str | None
+
+
 def as_json(diff: Diff) -> str:
-    moves = {
-        name: [{"from": m.old, "to": m.new} for m in getattr(diff, name)] for name in ("moved", "rebuilt")
-    }
-    return json_text({"schema_version": 1, **vars(diff), **moves})
+    """Return a diff as JSON, with every path."""
+    document = {"schema_version": 1, **vars(diff)}
+    document["moved"] = [{"from": move.old, "to": move.new} for move in diff.moved]
+    document["rebuilt"] = [{"from": move.old, "to": move.new} for move in diff.rebuilt]
+    return json_text(document)
 
 
 def as_text(diff: Diff, width: int, *, verbose: bool = False) -> Iterator[Line]:
-    kinds, complete = _kinds(diff, verbose)
-    for name, items in kinds.items():
-        heading = (f"{len(items):,} {name}", f"bold {_STYLES[name]}")
-        if complete:
+    """Yield a diff as lines for a terminal, ending with the verdict."""
+    by_kind = _group_by_kind(diff)
+    lists_all = verbose or _is_short(by_kind)
+    for kind, differences in by_kind.items():
+        heading = (f"{len(differences):,} {kind}", f"bold {_STYLE_BY_KIND[kind]}")
+        if lists_all:
             yield [heading]
-            yield from (named(_describe(item, str), 2) for item in items)
+            for difference in differences:
+                yield indented(_describe(difference, str), 2)
         else:
-            yield [heading, (printable(f": {_by_suffix(items, str)}"), "")]
-            yield from _folder_lines(items, width)
+            yield [heading, (printable(f": {_summarise_suffixes(differences, str)}"), "")]
+            yield from _folder_lines(_summarise_folders(differences), width)
     yield [(_CAVEAT, "dim")]
-    hint = "" if complete else " (--verbose lists every path)"
+    hint = "" if lists_all else " (--verbose lists every path)"
     yield [(_verdict(diff), "bold"), (f": {count(diff.unchanged, 'file')} unchanged", ""), (hint, "dim")]
 
 
 def as_markdown(diff: Diff, verbose: bool = False) -> str:
-    """Release notes."""
-    kinds, complete = _kinds(diff, verbose)
+    """Return a diff as Markdown for release notes."""
+    by_kind = _group_by_kind(diff)
+    lists_all = verbose or _is_short(by_kind)
     lines = [f"**{_verdict(diff).capitalize()}**: {count(diff.unchanged, 'file')} unchanged. {_CAVEAT}"]
-    for name, items in kinds.items():
-        lines += ["", f"### {len(items):,} {name}", ""]
-        if complete:
-            lines += [f"- {_describe(item, code)}" for item in items]
+    for kind, differences in by_kind.items():
+        lines += ["", f"### {len(differences):,} {kind}", ""]
+        if lists_all:
+            lines += [f"- {_describe(difference, code_span)}" for difference in differences]
         else:
-            folders, others = _by_folder(items)
-            lines += [f"By suffix: {_by_suffix(items, code)}.", ""]
-            lines += [f"- {number:,} in {code(folder)}" for folder, number in folders]
-            lines += [f"- {others}"] if others else []
+            lines += [f"By suffix: {_summarise_suffixes(differences, code_span)}.", ""]
+            folders = _summarise_folders(differences)
+            lines += [f"- {number:,} in {code_span(folder)}" for folder, number in folders.fullest]
+            if folders.remainder:
+                lines.append(f"- {folders.remainder}")
     return "\n".join(lines) + "\n"
 
 
-def _kinds(diff: Diff, verbose: bool) -> tuple[dict[str, Sequence[str | Move]], bool]:
-    """The kinds of difference that there are, and whether to list every path."""
-    kinds = {name: getattr(diff, name) for name in _STYLES if getattr(diff, name)}
-    return kinds, verbose or sum(map(len, kinds.values())) <= _ALL_LISTED
+def _group_by_kind(diff: Diff) -> dict[str, Sequence[_Difference]]:
+    """Return the differences of each kind that has any."""
+    return {kind: getattr(diff, kind) for kind in _STYLE_BY_KIND if getattr(diff, kind)}
+
+
+def _is_short(by_kind: Mapping[str, Sequence[_Difference]]) -> bool:
+    return sum(map(len, by_kind.values())) <= _MAX_LISTED
 
 
 def _verdict(diff: Diff) -> str:
-    return "different" if diff.differs else "identical" if diff.identical else "not comparable"
+    if diff.differs:
+        return "different"
+    if diff.identical:
+        return "identical"
+    return "not comparable"
 
 
-def _describe(item: str | Move, quote: Callable[[str], str]) -> str:
-    return quote(item) if isinstance(item, str) else f"{quote(item.old)} -> {quote(item.new)}"
+def _describe(difference: _Difference, quote: Callable[[str], str]) -> str:
+    if isinstance(difference, str):
+        return quote(difference)
+    return f"{quote(difference.old)} -> {quote(difference.new)}"
 
 
-def _new_path(item: str | Move) -> str:
-    return item if isinstance(item, str) else item.new
+def _latest_path(difference: _Difference) -> str:
+    return difference if isinstance(difference, str) else difference.new
 
 
-def _by_suffix(items: Sequence[str | Move], quote: Callable[[str], str]) -> str:
-    common = Counter(os.path.splitext(_new_path(item))[1] for item in items).most_common(_SUFFIXES)
-    parts = [f"{number:,} {quote(suffix) if suffix else 'without a suffix'}" for suffix, number in common]
-    rest = len(items) - sum(number for _, number in common)
-    return ", ".join(parts + ([f"{rest:,} other"] if rest else []))
+def _summarise_suffixes(differences: Sequence[_Difference], quote: Callable[[str], str]) -> str:
+    """Count the commonest suffixes, as in "30 .so, 2 other"."""
+    suffixes = Counter(os.path.splitext(_latest_path(difference))[1] for difference in differences)
+    parts = []
+    uncounted = len(differences)
+    for suffix, number in suffixes.most_common(_MAX_SUFFIXES):
+        name = quote(suffix) if suffix else "without a suffix"
+        parts.append(f"{number:,} {name}")
+        uncounted -= number
+    if uncounted:
+        parts.append(f"{uncounted:,} other")
+    return ", ".join(parts)
 
 
-def _by_folder(items: Sequence[str | Move]) -> tuple[list[tuple[str, int]], str]:
-    """The fullest folders with their counts, and a phrase for the others if there are any."""
-    folders = Counter(f"{paths.parent(_new_path(item)) or '.'}/" for item in items)
-    others = len(folders) - _SAMPLE
-    return folders.most_common(_SAMPLE), f"the rest in {count(others, 'more folder')}" if others > 0 else ""
+def _summarise_folders(differences: Sequence[_Difference]) -> _FolderSummary:
+    folders = Counter(f"{paths.parent(_latest_path(difference)) or '.'}/" for difference in differences)
+    remainder = None
+    if len(folders) > _MAX_FOLDERS:
+        remainder = f"the rest in {count(len(folders) - _MAX_FOLDERS, 'more folder')}"
+    return _FolderSummary(folders.most_common(_MAX_FOLDERS), remainder)
 
 
-def _folder_lines(items: Sequence[str | Move], width: int) -> Iterator[Line]:
-    folders, others = _by_folder(items)
-    for folder, number in folders:
-        lead = f"  {number:>6,} in "
-        name, room = printable(folder), max(width - len(lead), 20)
-        # This is a summary, and the end of a folder's path says the most.
-        yield [(lead, "dim"), (name if len(name) <= room else f"...{name[3 - room :]}", "")]
-    if others:
-        yield named(others, 9, "dim")
+def _folder_lines(folders: _FolderSummary, width: int) -> Iterator[Line]:
+    for folder, number in folders.fullest:
+        prefix = f"  {number:>6,} in "
+        name = printable(folder)
+        room = max(width - len(prefix), _MIN_FOLDER_WIDTH)
+        if len(name) > room:
+            # This is only a summary, and the end of a folder's path says the most.
+            kept = room - len("...")
+            name = f"...{name[-kept:]}"
+        yield [(prefix, "dim"), (name, "")]
+    if folders.remainder:
+        yield indented(folders.remainder, 9, "dim")

@@ -1,4 +1,4 @@
-"""One manifest, for a person or as JSON."""
+"""The output of `kernelsum show`: one manifest, for a person or as JSON."""
 
 from collections.abc import Iterator
 
@@ -6,32 +6,43 @@ from kernelsum.core.manifest import Manifest
 from kernelsum.reports.json import json_text
 from kernelsum.reports.wording import Line, count, printable
 
-_DETAILS = ("name", "version", "backend", "commit")
-
 
 def as_json(manifest: Manifest) -> str:
+    """Return a manifest's provenance and entries as JSON, with every digest in hex."""
     files = [
-        {"path": path, "algorithm": algorithm, "digest": digest.hex() if digest else None, "size": size}
-        for path, algorithm, digest, size, _ in manifest.files
+        {
+            "path": entry.path,
+            "algorithm": entry.algorithm,
+            "digest": entry.digest.hex() if entry.digest else None,
+            "size": entry.size,
+        }
+        for entry in manifest.files
     ]
-    details = {name: getattr(manifest.provenance, name) for name in _DETAILS}
-    return json_text(
-        {"format": manifest.format, **details, "dirty": manifest.provenance.is_dirty, "files": files}
-    )
+    is_dirty = manifest.provenance.is_dirty
+    return json_text({"format": manifest.format, **_details(manifest), "dirty": is_dirty, "files": files})
 
 
 def as_text(manifest: Manifest) -> Iterator[Line]:
-    spelt = [entry.spell(entry.digest) or "no digest" for entry in manifest.files]
-    width = max(map(len, spelt), default=0)
-    for digest, entry in zip(spelt, manifest.files, strict=True):
+    """Yield a line for each entry, and then a summary."""
+    digests = [entry.spell(entry.digest) or "no digest" for entry in manifest.files]
+    width = max(map(len, digests), default=0)
+    for digest, entry in zip(digests, manifest.files, strict=True):
         yield [(f"{digest:{width}}  ", "dim"), (printable(entry.path), "")]
-    algorithms = sorted({entry.algorithm for entry in manifest.files if entry.algorithm})
-    details = [f"{name} {value}" for name in _DETAILS if (value := getattr(manifest.provenance, name))]
-    facts = [
-        count(len(manifest.files), "file"),
-        *algorithms,
-        *details,
-        *(["dirty"] if manifest.provenance.is_dirty else []),
-    ]
+    facts = [count(len(manifest.files), "file")]
+    facts += sorted({entry.algorithm for entry in manifest.files if entry.algorithm})
+    facts += [f"{name} {value}" for name, value in _details(manifest).items() if value]
+    if manifest.provenance.is_dirty:
+        facts.append("dirty")
     yield []
     yield [(manifest.format, "bold"), (printable(f": {', '.join(facts)}"), "")]
+
+
+def _details(manifest: Manifest) -> dict[str, str | None]:
+    """Return what a manifest says of its package, by the name that is shown."""
+    provenance = manifest.provenance
+    return {
+        "name": provenance.name,
+        "version": provenance.version,
+        "backend": provenance.backend,
+        "commit": provenance.commit,
+    }

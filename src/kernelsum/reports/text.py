@@ -1,287 +1,240 @@
-"""A group of like findings in the text report."""
+"""The report for a person: packages, findings in groups, how to repair them, and one summary line."""
 
 import sys
-from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from kernelsum.core import paths
 from kernelsum.core.findings import fails
-from kernelsum.core.report import (
-    ManifestSummary,
-    PackageStatus,
-    PackageVerdict,
-    Repair,
-    Report,
-    ReportedFinding,
-    package_verdicts,
-)
+from kernelsum.core.report import PackageVerdict, Repair, Report, ReportedFinding, package_verdicts
 from kernelsum.reports import wording
-from kernelsum.reports.wording import WIDTH, Line, count, more, named, plain, wrapped
+from kernelsum.reports.text_packages import fold_packages, folded_lines, package_rows
+from kernelsum.reports.wording import DEFAULT_WIDTH, Line, count, indented, omission_line, plain, wrapped
 
-_STYLES = {"error": "bold red", "warning": "bold yellow", "waived": "bold cyan"}
-# A larger group is cut to its first few paths.
-_WHOLE_GROUP = {"error": 10, "warning": 5, "waived": 3}
-_SAMPLE = 3
-_LONG_FOLDER = 24
-
-
-def group_lines(group: Sequence[ReportedFinding], width: int, verbose: bool) -> Iterator[Line]:
-    first = group[0]
-    yield named(wording.heading(group), 2, _STYLES[first.severity])
-    names = [item.path for item in group]
-    one_message = len(group) > 1 and "." not in names and len({item.message for item in group}) == 1
-    if one_message:
-        yield from wrapped(f"each {first.message}", 2, width)
-    if folder := _long_folder(names):
-        yield [("  under ", "dim"), *named(folder, 0, "bold")]
-    if first.kind in ("missing", "modified") and len({item.manifests for item in group}) == 1:
-        for path in first.manifests:
-            place = (
-                f"{path.removeprefix(folder)} in that folder" if folder and path.startswith(folder) else path
-            )
-            yield named(f"listed in {place}", 2, "dim")
-    shown = group if verbose or len(group) <= _WHOLE_GROUP[first.severity] else group[:_SAMPLE]
-    for item in shown:
-        if item.path == ".":
-            yield from wrapped(item.message, 4, width)
-        else:
-            yield named(item.path.removeprefix(folder), 4, "bold")
-            if not one_message:
-                yield from wrapped(item.message, 6, width)
-        if item.kind == "modified" and item.expected and item.expected != item.actual:
-            yield [("      expected ", "dim"), (item.expected, "")]
-            yield [
-                ("      actual   ", "dim"),
-                (item.actual or "withheld: the file lies outside the target", ""),
-            ]
-    if len(shown) < len(group):
-        yield more(len(group) - len(shown), "path", 4)
-
-
-def _long_folder(names: Sequence[str]) -> str:
-    """The folder that several names share, with its slash, or "" if it is short enough to repeat."""
-    # What the first and the last in order share, all share.
-    first, last = min(names).rstrip("/"), max(names)
-    folder = next((above for above in paths.ancestors(first) if paths.is_under(last, above)), "")
-    return f"{folder}/" if len(names) > 1 and len(folder) >= _LONG_FOLDER else ""
-
-
-# Packages in the text report: a row for each manifest, or one line for many.
-
-
-_STATUS_STYLES: dict[PackageStatus, str] = {"failed": "bold red", "waived": "cyan", "intact": "green"}
-_STATUS_WIDTH = len("intact  ")
-# What follows a status starts in this column, and what continues a row a little further in.
-_MARGIN = 2 + _STATUS_WIDTH
-_CONTINUED = _MARGIN + 2
-_MOST_NESTED = 5
-
-
-def rows(packages: Sequence[PackageVerdict], width: int, verbose: bool) -> Iterator[Line]:
-    """Only a package has a status: its nested manifests follow it without one."""
-    listed = [
-        package.manifests if verbose or len(package.manifests) - 1 <= _MOST_NESTED else package.manifests[:1]
-        for package in packages
-    ]
-    every = [manifest for manifests in listed for manifest in manifests]
-    format_width = max((len(manifest.format) for manifest in every), default=0)
-    files_width = max((len(count(manifest.entries, "file")) for manifest in every), default=0)
-    for package, manifests in zip(packages, listed, strict=True):
-        lead = _lead(package.status, 2)
-        if not manifests:
-            yield [*lead, ("no manifest", "")]
-        for manifest in manifests:
-            columns = f"{manifest.format:{format_width}}  {count(manifest.entries, 'file'):>{files_width}}  "
-            yield from _row([*lead, (columns, "")], manifest, width)
-            lead = [(" " * _MARGIN, "")]
-        if nested := package.manifests[len(manifests) :]:
-            yield from wrapped(_summary(f"with {len(nested):,} nested manifests", nested), _MARGIN, width)
-
-
-def fold(
-    packages: Sequence[PackageVerdict], detailed: Container[str], strict: bool
-) -> tuple[list[PackageVerdict], list[list[PackageVerdict]]]:
-    """The packages that keep their rows, and the others by status. `detailed` targets show their findings."""
-    sizes = Counter(package.target for package in packages)
-    folds: dict[PackageStatus, list[PackageVerdict]] = {status: [] for status in wording.STATUS}
-    for package in packages:
-        stands_for_target = sizes[package.target] == 1 and package.target in detailed
-        if not stands_for_target and not any(fails(item, strict) for item in package.findings):
-            folds[package.status].append(package)
-    # Folding one package would lose its name and save nothing.
-    several = [alike for alike in folds.values() if len(alike) > 1]
-    gone = {(package.target, package.manifest) for alike in several for package in alike}
-    return [package for package in packages if (package.target, package.manifest) not in gone], several
-
-
-def folded(packages: Sequence[PackageVerdict], indent: int, width: int) -> Iterator[Line]:
-    """Packages that share a status."""
-    status, targets = packages[0].status, len({package.target for package in packages})
-    subject = count(len(packages), "package") + (f" in {targets:,} targets" if targets > 1 else "")
-    outermost = [manifest for package in packages for manifest in package.manifests[:1]]
-    margin = indent + _STATUS_WIDTH
-    first, *rest = wrapped(_summary(subject, outermost), margin, width)
-    yield [*_lead(status, indent), first[-1]]
-    yield from rest
-    if status == "failed":
-        yield from wrapped("a finding that belongs to no package fails them all", margin, width, "dim")
-
-
-def _lead(status: PackageStatus, indent: int) -> Line:
-    return [*named(wording.STATUS[status], indent, _STATUS_STYLES[status]), ("  ", "")]
-
-
-def _summary(subject: str, manifests: Sequence[ManifestSummary]) -> str:
-    files = count(sum(manifest.entries for manifest in manifests), "file")
-    return f"{subject}, {files}, {wording.authentication(manifests)}"
-
-
-def _row(start: Line, manifest: ManifestSummary, width: int) -> Iterator[Line]:
-    row = [*start, ("authenticated", "green") if manifest.authenticated else ("not authenticated", "dim")]
-    title = wording.title(manifest)
-    whole = [*row, *named(title, 2)]
-    if sum(len(text) for text, _ in whole) <= width:
-        yield whole
-    else:
-        yield row
-        yield named(title, _CONTINUED)
-    if manifest.authenticated_by and manifest.listed_by:
-        yield named(f"through {manifest.listed_by}", _CONTINUED, "dim")
-    elif manifest.authenticated_by:
-        yield from wrapped(f"by {manifest.authenticated_by}", _CONTINUED, width, "dim")
-
-
-# The report for a person: packages, findings in groups, how to repair them, and one summary line.
-
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "waived": "bold cyan"}
 
 # With the summary and a prompt, this many lines fill a terminal of 24.
-_SCREENFUL = 21
+_SCREEN_LINES = 21
 # How many of each are shown without --verbose.
-_STEPS = 8
-_REMEDIES = 3
-_PASSING_TARGETS = 2
+_MAX_REPAIR_STEPS = 8
+_MAX_REMEDIES = 3
+_MAX_PASSING_TARGETS = 2
+# A group of findings that is larger than this is cut to its first few.
+_MAX_UNCUT_GROUP = {"error": 10, "warning": 5, "waived": 3}
+_CUT_GROUP_SIZE = 3
 # A full list of more findings is searched rather than read, and wrapping would take most of its time.
-_MOST_WRAPPED = 1000
+_MAX_FINDINGS_TO_WRAP = 1000
+# A folder this long is printed once for its group, and not in each path.
+_LONG_FOLDER_LENGTH = 24
 
 
 def render(report: Report) -> str:
-    """With every finding, as the other formats have."""
+    """Return the text report with every finding, as the other formats have."""
     return plain(TextReport(verbose=True).report(report))
 
 
 class TextReport:
-    """Lays a report out in `width` columns. Unless `verbose`, what is long is folded or cut, and says so."""
+    """The layout of a report in `width` columns. Unless `verbose`, it folds or cuts what is long."""
 
-    def __init__(self, width: int = WIDTH, *, verbose: bool = False) -> None:
+    def __init__(self, width: int = DEFAULT_WIDTH, *, verbose: bool = False) -> None:
         self._width = width
         self._verbose = verbose
 
     def report(self, report: Report, seconds: float | None = None) -> Iterator[Line]:
-        """The whole run, ending with its summary line."""
-        packages, findings = package_verdicts(report), wording.by_target(report.findings)
-        details = {
-            label: list(self._findings(report, items, advise=True)) for label, items in findings.items()
-        }
-        whole = self._targets(report, packages, details)
-        if self._verbose:
-            yield from whole
-        elif len(screen := list(islice(whole, _SCREENFUL + 1))) <= _SCREENFUL:
-            yield from screen
-        else:
-            yield from self._shortened(report, packages, findings, details)
-        yield from self._repairs(report.repairs)
-        time = "" if seconds is None else f", {seconds:.2f} s"
+        """Yield the lines for a whole run, ending with its summary."""
+        yield from self._body(report)
+        yield from self._repair_lines(report.repairs)
+        totals = wording.totals(report)
+        if seconds is not None:
+            totals += f", {seconds:.2f} s"
         style = "bold green" if report.ok else "bold red"
-        yield [(wording.outcome(report), style), (f": {wording.tally(report)}{time}", "")]
+        yield [(wording.verdict_word(report), style), (f": {totals}", "")]
 
     def package(self, report: Report, verdict: PackageVerdict) -> Iterator[Line]:
-        """One package of the report, with its own findings, those that it shares, and their remedies."""
+        """Yield the lines for one package: its own findings, those that it shares, and their remedies."""
         findings = [*verdict.findings, *verdict.shared]
-        yield from self._target(verdict.target, [verdict])
-        yield from self._findings(report, findings, advise=False)
-        failing_first = sorted(findings, key=lambda item: not fails(item, report.strict))
-        yield from self._repairs([Repair(remedy, ()) for remedy in wording.remedies(failing_first)])
+        yield from self._target_heading(verdict.target, [verdict])
+        yield from self._finding_lines(report, findings, with_remedies=False)
+        failing_first = sorted(findings, key=lambda finding: not fails(finding, report.strict))
+        steps = [Repair(remedy, ()) for remedy in wording.distinct_remedies(failing_first)]
+        yield from self._repair_lines(steps)
 
-    def _shortened(
-        self,
-        report: Report,
-        packages: Sequence[PackageVerdict],
-        findings: Mapping[str, Sequence[ReportedFinding]],
-        details: Mapping[str, Sequence[Line]],
-    ) -> Iterator[Line]:
-        """What fails stays in full. The rest folds."""
-        passing = [
-            label
-            for label, items in findings.items()
-            if label and not any(fails(item, report.strict) for item in items)
-        ]
-        hidden = set(passing[_PASSING_TARGETS:])
-        details = {label: lines for label, lines in details.items() if label not in hidden}
-        kept, folds = fold(packages, details.keys(), report.strict)
-        # The folded lines of several targets stand at the margin, under none of them.
-        one_target = len(report.targets) == 1
-        summary = [line for alike in folds for line in folded(alike, 2 if one_target else 0, self._width)]
-        if one_target:
-            yield from self._targets(report, kept, details, summary)
+    def _body(self, report: Report) -> Iterator[Line]:
+        """Yield the targets and their findings, folded if they would not fit on a screen."""
+        packages = package_verdicts(report)
+        findings_by_target = wording.group_by_target(report.findings)
+        lines_by_target = {
+            label: list(self._finding_lines(report, findings, with_remedies=True))
+            for label, findings in findings_by_target.items()
+        }
+        unfolded = self._target_sections(report, packages, lines_by_target)
+        if self._verbose:
+            yield from unfolded
             return
-        yield from self._targets(report, kept, details)
-        if hidden:
-            what = " and ".join(wording.severities([item for label in hidden for item in findings[label]]))
-            text = f"... and {what} in {count(len(hidden), 'more target')} (--verbose lists all)"
-            yield from (*wrapped(text, 0, self._width, "dim"), [])
-        if summary:
-            yield from (*summary, [])
+        first_lines = list(islice(unfolded, _SCREEN_LINES + 1))
+        if len(first_lines) <= _SCREEN_LINES:
+            yield from first_lines
+        else:
+            yield from self._folded_body(report, packages, findings_by_target, lines_by_target)
 
-    def _targets(
+    def _folded_body(
         self,
         report: Report,
         packages: Sequence[PackageVerdict],
-        details: Mapping[str, Sequence[Line]],
-        summary: Sequence[Line] = (),
+        findings_by_target: Mapping[str, Sequence[ReportedFinding]],
+        lines_by_target: Mapping[str, Sequence[Line]],
     ) -> Iterator[Line]:
-        """Each target that has something to show, and then the findings on the run as a whole."""
-        of_target: dict[str, list[PackageVerdict]] = {item.target: [] for item in report.targets}
+        """Yield what fails in full, and a summary of the rest."""
+        hidden = _targets_to_hide(findings_by_target, report.strict)
+        shown_lines = {label: lines for label, lines in lines_by_target.items() if label not in hidden}
+        folding = fold_packages(packages, shown_lines.keys(), report.strict)
+        # The folded lines of several targets stand at the margin, under none of them.
+        has_one_target = len(report.targets) == 1
+        indent = 2 if has_one_target else 0
+        folded: list[Line] = []
+        for group in folding.groups:
+            folded += folded_lines(group, indent, self._width)
+        if has_one_target:
+            yield from self._target_sections(report, folding.kept, shown_lines, folded)
+            return
+        yield from self._target_sections(report, folding.kept, shown_lines)
+        if hidden:
+            hidden_findings = [finding for finding in report.findings if finding.target in hidden]
+            counts = " and ".join(wording.severity_counts(hidden_findings))
+            text = f"... and {counts} in {count(len(hidden), 'more target')} (--verbose lists all)"
+            yield from wrapped(text, 0, self._width, "dim")
+            yield []
+        if folded:
+            yield from folded
+            yield []
+
+    def _target_sections(
+        self,
+        report: Report,
+        packages: Sequence[PackageVerdict],
+        lines_by_target: Mapping[str, Sequence[Line]],
+        folded: Sequence[Line] = (),
+    ) -> Iterator[Line]:
+        """Yield each target that has something to show, and then the findings on the run as a whole."""
+        packages_by_target: dict[str, list[PackageVerdict]] = {target.target: [] for target in report.targets}
         for package in packages:
-            of_target[package.target].append(package)
-        for label in dict.fromkeys([*of_target, *details]):
-            if label and (of_target.get(label) or label in details or summary):
-                yield from self._target(label, of_target.get(label, ()), summary)
-            yield from details.get(label, ())
+            packages_by_target[package.target].append(package)
+        for label in dict.fromkeys([*packages_by_target, *lines_by_target]):
+            target_packages = packages_by_target.get(label, ())
+            if label and (target_packages or label in lines_by_target or folded):
+                yield from self._target_heading(label, target_packages, folded)
+            yield from lines_by_target.get(label, ())
 
-    def _target(
-        self, label: str, packages: Sequence[PackageVerdict], summary: Sequence[Line] = ()
+    def _target_heading(
+        self, label: str, packages: Sequence[PackageVerdict], folded: Sequence[Line] = ()
     ) -> Iterator[Line]:
-        yield named(label, 0, "bold underline")
-        yield from rows(packages, self._width, self._verbose)
-        yield from summary
-        if packages or summary:
+        """Yield a target's label and its packages."""
+        yield indented(label, 0, "bold underline")
+        yield from package_rows(packages, self._width, self._verbose)
+        yield from folded
+        if packages or folded:
             yield []
 
-    def _findings(
-        self, report: Report, findings: Sequence[ReportedFinding], *, advise: bool
+    def _finding_lines(
+        self, report: Report, findings: Sequence[ReportedFinding], *, with_remedies: bool
     ) -> Iterator[Line]:
-        width = sys.maxsize if self._verbose and len(report.findings) > _MOST_WRAPPED else self._width
-        for group in wording.grouped(findings):
-            yield from group_lines(group, width, self._verbose)
+        width = self._width
+        if self._verbose and len(report.findings) > _MAX_FINDINGS_TO_WRAP:
+            width = sys.maxsize
+        for group in wording.group_alike(findings):
+            yield from self._group_lines(group, width)
             # The remedies of errors are gathered under "To repair".
-            if advise and group[0].severity == "warning":
-                remedies = wording.remedies(group)
-                shown = remedies if self._verbose else remedies[:_REMEDIES]
-                for remedy in shown:
-                    yield from wrapped(remedy, 2, width)
-                if len(shown) < len(remedies):
-                    yield more(len(remedies) - len(shown), "suggestion", 2)
+            if with_remedies and group[0].severity == "warning":
+                yield from self._remedy_lines(group, width)
             yield []
 
-    def _repairs(self, steps: Sequence[Repair]) -> Iterator[Line]:
+    def _group_lines(self, group: Sequence[ReportedFinding], width: int) -> Iterator[Line]:
+        """Yield a group of like findings. What they all share is said once, at the top."""
+        first = group[0]
+        yield indented(wording.group_heading(group), 2, _SEVERITY_STYLES[first.severity])
+        has_shared_message = _has_shared_message(group)
+        if has_shared_message:
+            yield from wrapped(f"each {first.message}", 2, width)
+        folder = _long_shared_folder([finding.path for finding in group])
+        if folder:
+            yield [("  under ", "dim"), *indented(folder, 0, "bold")]
+        yield from _listed_in_lines(group, folder)
+
+        shown = group
+        if not self._verbose and len(group) > _MAX_UNCUT_GROUP[first.severity]:
+            shown = group[:_CUT_GROUP_SIZE]
+        for finding in shown:
+            if finding.path == ".":
+                yield from wrapped(finding.message, 4, width)
+            else:
+                yield indented(finding.path.removeprefix(folder), 4, "bold")
+                if not has_shared_message:
+                    yield from wrapped(finding.message, 6, width)
+            if finding.kind == "modified" and finding.expected and finding.expected != finding.actual:
+                actual = finding.actual or "withheld: the file lies outside the target"
+                yield [("      expected ", "dim"), (finding.expected, "")]
+                yield [("      actual   ", "dim"), (actual, "")]
+        if len(shown) < len(group):
+            yield omission_line(len(group) - len(shown), "path", 4)
+
+    def _remedy_lines(self, group: Sequence[ReportedFinding], width: int) -> Iterator[Line]:
+        remedies = wording.distinct_remedies(group)
+        shown = remedies if self._verbose else remedies[:_MAX_REMEDIES]
+        for remedy in shown:
+            yield from wrapped(remedy, 2, width)
+        if len(shown) < len(remedies):
+            yield omission_line(len(remedies) - len(shown), "suggestion", 2)
+
+    def _repair_lines(self, steps: Sequence[Repair]) -> Iterator[Line]:
         if not steps:
             return
-        yield named("To repair", 0, "bold underline")
-        shown = steps if self._verbose else steps[:_STEPS]
+        yield indented("To repair", 0, "bold underline")
+        shown = steps if self._verbose else steps[:_MAX_REPAIR_STEPS]
         for step in shown:
             yield from wrapped(step.advice, 2, self._width)
-            yield from (named(command, 4, "bold") for command in step.commands)
+            for command in step.commands:
+                yield indented(command, 4, "bold")
         if len(shown) < len(steps):
-            yield more(len(steps) - len(shown), "step", 2)
+            yield omission_line(len(steps) - len(shown), "step", 2)
         yield []
+
+
+def _targets_to_hide(findings_by_target: Mapping[str, Sequence[ReportedFinding]], strict: bool) -> set[str]:
+    """Return the labels of the targets that have findings and still pass, except for the first few."""
+    passing = []
+    for label, findings in findings_by_target.items():
+        if label and not any(fails(finding, strict) for finding in findings):
+            passing.append(label)
+    return set(passing[_MAX_PASSING_TARGETS:])
+
+
+def _has_shared_message(group: Sequence[ReportedFinding]) -> bool:
+    """Tell whether several findings say the same of their paths. One on a whole target has no path."""
+    if len(group) == 1 or "." in [finding.path for finding in group]:
+        return False
+    return len({finding.message for finding in group}) == 1
+
+
+def _long_shared_folder(file_paths: Sequence[str]) -> str:
+    """Return the folder that several paths share, with its slash, or "" if it is short enough to repeat."""
+    if len(file_paths) == 1:
+        return ""
+    # A folder that holds the first and the last path in sorted order holds them all.
+    first = min(file_paths).rstrip("/")
+    last = max(file_paths)
+    folder = next((ancestor for ancestor in paths.ancestors(first) if paths.is_under(last, ancestor)), "")
+    if len(folder) < _LONG_FOLDER_LENGTH:
+        return ""
+    return f"{folder}/"
+
+
+def _listed_in_lines(group: Sequence[ReportedFinding], folder: str) -> Iterator[Line]:
+    """Name the manifests that list a group of missing or modified files, if the same ones list them all."""
+    first = group[0]
+    if first.kind not in ("missing", "modified") or len({finding.manifests for finding in group}) > 1:
+        return
+    for manifest_path in first.manifests:
+        place = manifest_path
+        if folder and manifest_path.startswith(folder):
+            place = f"{manifest_path.removeprefix(folder)} in that folder"
+        yield indented(f"listed in {place}", 2, "dim")
