@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    # `core` imports this module, so this import must never run. tests/test_architecture.py allows it.
     from kernelsum.core.report import ReportedFinding
 
 
@@ -38,5 +39,5 @@ class IntegrityError(KernelsumError):
 
 
 def reason(error: BaseException) -> str:
-    """Why a call failed, without the errno and path that OSError adds."""
+    """Say why a call failed, without the errno and path that OSError adds."""
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kernelsum.system import threads
+from kernelsum.system import quota, threads
 from tests.builders import put
 
 V2 = "cgroup2 cgroup2 rw"
@@ -33,16 +33,16 @@ def v1(limit, folder=""):
 def test_quotas(tmp_path, group, root, system, files, cores):
     mount = put(tmp_path / "control groups", files).as_posix().replace(" ", "\\040")
     mounts = f"odd\n1 0 8:1 / / rw - ext4 /dev/sda rw\n2 1 0:9 {root} {mount} rw shared:1 - {system}\n"
-    assert threads.cpu_quota(str(put(tmp_path, {"cgroup": f"{group}\n", "mountinfo": mounts}))) == cores
+    assert quota.cpu_quota(str(put(tmp_path, {"cgroup": f"{group}\n", "mountinfo": mounts}))) == cores
 
 
 def test_a_system_without_control_groups(tmp_path):
-    assert threads.cpu_quota(str(tmp_path)) is None
+    assert quota.cpu_quota(str(tmp_path)) is None
 
 
 @pytest.mark.parametrize(("cores", "limit", "jobs"), [(64, 4, 4), (2, 4, 2), (8, None, 8), (64, None, 16)])
 def test_default_jobs(monkeypatch, cores, limit, jobs):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
     monkeypatch.setattr(threads, "cpu_quota", lambda: limit)
-    monkeypatch.setattr(threads, "_quota", threads._quota.__wrapped__)
+    monkeypatch.setattr(threads, "_cached_cpu_quota", threads._cached_cpu_quota.__wrapped__)
     assert threads.default_jobs() == jobs

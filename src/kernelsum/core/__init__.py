@@ -1,1 +1,1 @@
-"""Values and rules that every part shares. Only the standard library, and no I/O."""
+"""Values and rules that every part shares. They need only the standard library, and do no I/O."""

@@ -1,4 +1,4 @@
-"""What a check reports: findings, and the gaps that become findings."""
+"""What a check reports: findings, their kinds, and their causes."""
 
 import re
 from typing import Literal, NamedTuple, Protocol, get_args
@@ -38,16 +38,23 @@ Cause = Literal[
     "not-executable",
     "leftover",
 ]
+# The error that an `uncovered` finding becomes in an anchored run.
+AnchoredKind = Literal["unlisted", "unverified"]
+# Reasons for which an unchecked path stays a warning in an anchored run.
+AllowedReason = Literal["link-to-verified", "conda-link", "other-repository"]
 
 KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
 CAUSES: tuple[Cause, ...] = get_args(Cause)
-_WARNINGS = frozenset(get_args(WarningKind))
+_WARNING_KINDS = frozenset(get_args(WarningKind))
 
-
-# Reasons for which an unchecked path stays a warning in an anchored run.
-AllowedReason = Literal["link-to-verified", "conda-link", "other-repository"]
-# The error that an `uncovered` finding becomes in an anchored run.
-AnchoredKind = Literal["unlisted", "unverified"]
+# How much of a file's start `recognise_lookalike` needs.
+LOOKALIKE_HEAD_BYTES = 1024
+_LFS_POINTER = re.compile(
+    rb"version https://git-lfs\.github\.com/spec/v1\s.*?oid sha256:(?P<sha256>[0-9a-f]{64})", re.S
+)
+_HTML_PAGE = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype\s+html|html|head|body)\b", re.I
+)
 
 
 class Finding(NamedTuple):
@@ -55,9 +62,9 @@ class Finding(NamedTuple):
 
     kind: FindingKind
     path: str
-    # What completes a sentence that starts with the path.
+    # The rest of a sentence that starts with the path.
     message: str
-    # The labels of the manifests that it concerns.
+    # The labels of the manifests that the finding concerns.
     manifests: tuple[str, ...] = ()
     expected: str | None = None
     actual: str | None = None
@@ -74,7 +81,36 @@ class Finding(NamedTuple):
     def severity(self) -> Severity:
         if self.is_waived:
             return "waived"
-        return "warning" if self.kind in _WARNINGS else "error"
+        if self.kind in _WARNING_KINDS:
+            return "warning"
+        return "error"
+
+
+class Lookalike(NamedTuple):
+    """A file that a failed download left in place of the real one: a Git LFS pointer or an HTML page."""
+
+    cause: Cause
+    # The rest of a sentence that starts with the file's name.
+    fault: str
+    # A whole sentence.
+    remedy: str
+
+    def __str__(self) -> str:
+        """Join the fault and the remedy, as the rest of one sentence without its full stop."""
+        advice = self.remedy[0].lower() + self.remedy[1:].removesuffix(".")
+        return f"{self.fault}; {advice}"
+
+
+class _HasSeverity(Protocol):
+    """A finding in either of its forms."""
+
+    @property
+    def severity(self) -> Severity: ...
+
+
+def fails(finding: _HasSeverity, strict: bool) -> bool:
+    """Tell whether a finding fails the run."""
+    return finding.severity == "error" or (strict and finding.severity == "warning")
 
 
 def uncovered(
@@ -105,43 +141,29 @@ def unreadable(path: str, error: OSError, manifests: tuple[str, ...] = ()) -> Fi
     return Finding("unreadable", path, f"cannot be read: {reason(error)}", manifests)
 
 
-class _HasSeverity(Protocol):
-    @property
-    def severity(self) -> Severity: ...
-
-
-def fails(finding: _HasSeverity, strict: bool) -> bool:
-    """Tell whether a finding fails the run."""
-    return finding.severity == "error" or (strict and finding.severity == "warning")
-
-
-LOOKALIKE_HEAD_BYTES = 1024
-
-_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\s.*?oid sha256:([0-9a-f]{64})", re.S)
-_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype\s+html|html|head|body)\b", re.I)
-
-
-class Lookalike(NamedTuple):
-    cause: Cause
-    # What completes a sentence that starts with the file's name.
-    fault: str
-    remedy: str
-
-    def __str__(self) -> str:
-        return f"{self.fault}; {self.remedy[0].lower()}{self.remedy[1:-1]}"
-
-
 def recognise_lookalike(data: bytes, sha256: bytes | None = None) -> Lookalike | None:
-    """`sha256` is the digest that the file should have had."""
+    """Recognise a Git LFS pointer or an HTML page from the start of a file.
+
+    `sha256` is the digest that the file should have had. It shows whether a pointer leads to the right bytes.
+    """
     head = data[:LOOKALIKE_HEAD_BYTES]
-    if pointer := _POINTER.match(head):
-        if sha256 is None or pointer[1].decode() == sha256.hex():
+    pointer = _LFS_POINTER.match(head)
+    if pointer:
+        if sha256 is None or pointer["sha256"].decode() == sha256.hex():
             return Lookalike(
-                "lfs-pointer", "is a Git LFS pointer", "Fetch the real files with `git lfs pull`."
+                cause="lfs-pointer",
+                fault="is a Git LFS pointer",
+                remedy="Fetch the real files with `git lfs pull`.",
             )
-        remedy = "Check out the right revision, since pulling will not help."
-        return Lookalike("lfs-pointer", "is a Git LFS pointer to other bytes than those listed", remedy)
-    if _PAGE.match(head):
-        fault = "is an HTML page, such as an error or login page"
-        return Lookalike("html-page", fault, "Download the raw file again.")
+        return Lookalike(
+            cause="lfs-pointer",
+            fault="is a Git LFS pointer to other bytes than those listed",
+            remedy="Check out the right revision, since pulling will not help.",
+        )
+    if _HTML_PAGE.match(head):
+        return Lookalike(
+            cause="html-page",
+            fault="is an HTML page, such as an error or login page",
+            remedy="Download the raw file again.",
+        )
     return None

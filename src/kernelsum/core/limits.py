@@ -11,8 +11,9 @@ SIGNATURE_BYTES = 4 << 20
 ZIP_DIRECTORY_BYTES = 512 << 20
 # The history that an xz, LZMA or zstd stream may ask its decompressor to hold.
 WINDOW_BYTES = 128 << 20
-# One tar member's headers, with its long names, attributes and sparse map; then all members' names and maps.
+# One tar member's headers, with its long names, attributes and sparse map.
 TAR_HEADER_BYTES = 1 << 20
+# The names and sparse maps of all members together.
 ALL_NAMES_BYTES = 256 << 20
 TAR_PADDING_BYTES = 64 << 20
 # An archive inside an image has no file of its own to seek in, so it is held in memory.
@@ -24,5 +25,6 @@ IMAGE_LAYERS = 512
 
 
 def check_entries(count: int) -> None:
+    """Raise LimitError if there are more entries than kernelsum will handle."""
     if count > ENTRIES:
         raise LimitError(f"more than {ENTRIES:,} entries, which is the limit; split the package")

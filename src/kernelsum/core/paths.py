@@ -1,4 +1,7 @@
-"""Paths inside a tree: POSIX strings, with "" for the tree's root."""
+"""Paths inside a tree: POSIX strings, with "" for the tree's root.
+
+Paths are spelt in UTF-8 whatever the locale, so that a listed name means the same bytes everywhere.
+"""
 
 import os
 import posixpath
@@ -7,18 +10,37 @@ import sys
 from bisect import bisect_left
 from collections.abc import Container, Iterator, Sequence
 
-_REDUNDANT = re.compile(r"/\.{0,2}/")
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
-# Paths are spelt in UTF-8 whatever the locale, so that a listed name means the same bytes everywhere.
 NATIVE_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
+CACHE_FOLDER = "__pycache__"
+
+# An empty, "." or ".." part, between two slashes.
+_REDUNDANT_PART = re.compile(r"/\.{0,2}/")
+# A leading slash, or a Windows drive.
+_ABSOLUTE_START = re.compile(r"/|[A-Za-z]:/")
+# FOLDER/__pycache__/NAME.TAG.pyc. After the tag may come pytest's version or an optimisation level.
+_BYTECODE_CACHE = re.compile(
+    r"(?P<folder>(?:.*/)?)__pycache__/(?P<name>[^/]+?)\.(?P<tag>(?!opt-)[a-z]+-?\d+)"
+    r"(?:(?P<pytest>-pytest-[\w.+]+)|\.opt-(?P<level>\d{1,3}))?\.pyc",
+    re.S | re.A,
+)
+# numba's .nbi and .nbc files, and a .pyc file that has an import hook's name for its optimisation level.
+_TOOL_CACHE = re.compile(
+    r"(?:.*/)?__pycache__/[^/]+\.(?:nb[ic]|opt-(?P<hook>[A-Za-z]{1,40})\w*\.pyc)", re.S | re.A
+)
 
 
 def from_native(name: str) -> str:
-    return name if NATIVE_IS_UTF8 else os.fsencode(name).decode("utf-8", "surrogateescape")
+    """Turn a name that the operating system gave into a path."""
+    if NATIVE_IS_UTF8:
+        return name
+    return os.fsencode(name).decode("utf-8", "surrogateescape")
 
 
 def to_native(path: str) -> str:
-    return path if NATIVE_IS_UTF8 else os.fsdecode(path.encode("utf-8", "surrogateescape"))
+    """Turn a path into the name to give to the operating system."""
+    if NATIVE_IS_UTF8:
+        return path
+    return os.fsdecode(path.encode("utf-8", "surrogateescape"))
 
 
 def join(folder: str, name: str) -> str:
@@ -34,18 +56,19 @@ def base_name(path: str) -> str:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """The folders above a path, nearest first, ending with the root."""
+    """Yield the folders above a path, nearest first, ending with the root."""
     while path:
         path = parent(path)
         yield path
 
 
 def is_under(path: str, folder: str) -> bool:
+    """Tell whether a path lies below a folder, at any depth. Every path lies below the root."""
     return not folder or path.startswith(f"{folder}/")
 
 
 def enclosing(path: str, folders: Container[str]) -> str | None:
-    """The nearest of the folders that is the path or lies above it."""
+    """Return the nearest of the folders that is the path itself or lies above the path."""
     while path not in folders:
         if not path:
             return None
@@ -53,84 +76,90 @@ def enclosing(path: str, folders: Container[str]) -> str | None:
     return path
 
 
-def under(ordered: Sequence[str], folder: str) -> Sequence[str]:
-    """Those of some sorted paths that lie under a folder."""
+def under(sorted_paths: Sequence[str], folder: str) -> Sequence[str]:
+    """Return the paths that lie below a folder, by binary search."""
+    if not folder:
+        return sorted_paths
+    start = bisect_left(sorted_paths, f"{folder}/")
     # "0" is the character after "/".
-    return (
-        ordered[bisect_left(ordered, f"{folder}/") : bisect_left(ordered, f"{folder}0")]
-        if folder
-        else ordered
-    )
+    end = bisect_left(sorted_paths, f"{folder}0")
+    return sorted_paths[start:end]
 
 
 def depth(folder: str) -> int:
-    return folder.count("/") + bool(folder)
+    """Count the parts of a folder's path. The root has none."""
+    if not folder:
+        return 0
+    return folder.count("/") + 1
 
 
 def relative(path: str, folder: str) -> str:
-    """A path that is under a folder, as seen from that folder."""
+    """Remove a folder from the start of a path that lies below that folder."""
     return path[len(folder) + 1 :] if folder else path
 
 
 def seen_from(folder: str, real: str) -> str:
-    """One absolute POSIX path, relative to another."""
+    """Return the way from a folder to a path, with `..` parts where needed. Both are absolute."""
     return posixpath.relpath(f"/{real}", f"/{folder}")
 
 
-def as_asked(name: str) -> str:
-    """The path that a loader means by a name that is not listed as it stands."""
+def normalise_name(name: str) -> str:
+    """Return the path that a library caller means by a name such as `./a.so` or `lib\\a.so`."""
     return posixpath.normpath(name.replace("\\", "/"))
 
 
 def is_normal(path: str) -> bool:
-    """Whether it is relative and has no empty, `.` or `..` part."""
-    return _REDUNDANT.search(f"/{path}/") is None
+    """Tell whether a path is relative and has no empty, `.` or `..` part."""
+    return _REDUNDANT_PART.search(f"/{path}/") is None
 
 
 def is_absolute(path: str) -> bool:
-    return _ABSOLUTE.match(path) is not None
+    """Tell whether a path is absolute on POSIX or on Windows."""
+    return _ABSOLUTE_START.match(path) is not None
 
 
 def escapes(path: str) -> bool:
-    """Whether a normalised path could name something outside the folder it is resolved against."""
+    """Tell whether a normalised path could name something outside the folder that it is resolved against."""
     return path == ".." or path.startswith("../") or is_absolute(path) or "\0" in path
 
 
 def locked_by(path: str) -> str | None:
-    """X, for a lock file that is named X.lock."""
-    return path[:-5] if path.endswith(".lock") else None
-
-
-# Which paths are Python's bytecode caches.
-
-
-CACHE_FOLDER = "__pycache__"
-
-_CACHE = re.compile(
-    r"(?P<folder>(?:.*/)?)__pycache__/(?P<name>[^/]+?)\.(?P<tag>(?!opt-)[a-z]+-?\d+)"
-    r"(?:(?P<pytest>-pytest-[\w.+]+)|\.opt-(?P<level>\d{1,3}))?\.pyc",
-    re.S | re.A,
-)
-_OF_A_TOOL = re.compile(
-    r"(?:.*/)?__pycache__/[^/]+\.(?:nb[ic]|opt-(?P<hook>[A-Za-z]{1,40})\w*\.pyc)", re.S | re.A
-)
-
-
-def match_cache(path: str) -> re.Match[str] | None:
-    """Only `__pycache__/NAME.TAG[.opt-N].pyc` is a cache: Python imports any other .pyc as it stands."""
-    return _CACHE.fullmatch(path) if path.endswith(".pyc") else None
-
-
-def source_of_cache(path: str) -> str | None:
-    cache = match_cache(path)
-    return f"{cache['folder']}{cache['name']}.py" if cache else None
-
-
-def tool_of_cache(path: str) -> str | None:
-    """The tool whose own cache this is: numba, or an import hook such as typeguard. Python never loads it."""
-    found = _OF_A_TOOL.fullmatch(path) if CACHE_FOLDER in path else None
-    return found and (found["hook"] or "numba")
+    """Return X for a lock file that is named X.lock, and None for any other path."""
+    if path.endswith(".lock"):
+        return path.removesuffix(".lock")
+    return None
 
 
 def is_cache_folder(path: str) -> bool:
     return base_name(path) == CACHE_FOLDER
+
+
+def match_cache(path: str) -> re.Match[str] | None:
+    """Split the path of a bytecode cache into the groups `folder`, `name`, `tag`, `pytest` and `level`.
+
+    Only `__pycache__/NAME.TAG[.opt-N].pyc` is a cache. Python imports any other .pyc file without a source.
+    """
+    if not path.endswith(".pyc"):
+        return None
+    return _BYTECODE_CACHE.fullmatch(path)
+
+
+def source_of_cache(path: str) -> str | None:
+    """Return the path of a bytecode cache's source file, or None if the path is no cache."""
+    cache = match_cache(path)
+    if cache is None:
+        return None
+    return f"{cache['folder']}{cache['name']}.py"
+
+
+def tool_of_cache(path: str) -> str | None:
+    """Name the tool that keeps a cache at this path: numba, or an import hook such as typeguard.
+
+    Python itself never loads such a cache.
+    """
+    if CACHE_FOLDER not in path:
+        return None
+    cache = _TOOL_CACHE.fullmatch(path)
+    if cache is None:
+        return None
+    return cache["hook"] or "numba"

@@ -1,7 +1,7 @@
-"""The results of a run, as plain frozen types.
+"""The results of a run as plain frozen types, and the verdict on each package.
 
-The public pydantic models in `model` inherit their fields from these. They are kept apart because
-importing pydantic takes longer than verifying a typical kernel, so the command never does.
+The public pydantic models in `model` inherit their fields from these types. They are kept apart because
+importing pydantic takes longer than verifying a typical kernel, and the command can do without it.
 """
 
 from collections import defaultdict
@@ -14,6 +14,14 @@ from kernelsum.core.manifest import Format
 from kernelsum.core.shell import Remedy, sentence
 
 PackageStatus = Literal["intact", "waived", "failed"]
+# A target's label, and the path of a manifest in that target.
+_ManifestKey = tuple[str, str]
+
+# The name that a verdict gives to the manifest of a target that has none.
+NO_MANIFEST = "."
+# The target of a finding that concerns the run as a whole.
+_WHOLE_RUN = ""
+_WORST_FIRST: tuple[PackageStatus, ...] = ("failed", "waived", "intact")
 
 
 @dataclass(frozen=True)
@@ -30,24 +38,6 @@ class ReportedFinding:
     cause: Cause | None
     message: str
     remedy: str | None = None
-
-
-def reported(finding: Finding, target: str = "", remedies: Sequence[Remedy] = ()) -> ReportedFinding:
-    """Put a finding in its form for the report. `remedies`, if there are any, replace the finding's own."""
-    if not remedies and finding.remedy:
-        remedies = [finding.remedy]
-    return ReportedFinding(
-        target,
-        finding.path,
-        finding.kind,
-        finding.severity,
-        finding.manifests,
-        finding.expected,
-        finding.actual,
-        finding.cause,
-        finding.message,
-        " ".join(map(sentence, remedies)) or None,
-    )
 
 
 @dataclass(frozen=True)
@@ -136,70 +126,114 @@ class Diff:
 
     @property
     def differs(self) -> bool:
+        """Tell whether any file is known to differ."""
         return bool(self.added or self.removed or self.changed or self.moved or self.rebuilt)
 
     @property
     def identical(self) -> bool:
+        """Tell whether every file is known to be the same."""
         return not self.differs and not self.incomparable
 
 
-# The one verdict of each package, which every report and the plugin use.
-
-
-# What stands for the manifest of a target that has none.
-NO_MANIFEST = "."
-
-_WORST_FIRST: tuple[PackageStatus, ...] = ("failed", "waived", "intact")
-
-
 class PackageVerdict(NamedTuple):
-    """A package is an outermost manifest with all that it vouches for."""
+    """The status of a package: an outermost manifest with all that it vouches for."""
 
     target: str
     manifest: str
     status: PackageStatus
-    # The outermost comes first.
+    # The outermost manifest comes first.
     manifests: Sequence[ManifestSummary]
     findings: Sequence[ReportedFinding]
-    # What belongs to no package counts against every package of its target, so that no selection
-    # of them can pass while it stands. They all share this one sequence.
+    # The findings that belong to no package. They count against every package of their target, so that
+    # no selection of packages can pass in spite of them. Those packages all share this one sequence.
     shared: Sequence[ReportedFinding]
 
 
+def reported(finding: Finding, target: str = "", remedies: Sequence[Remedy] = ()) -> ReportedFinding:
+    """Put a finding in its form for the report. `remedies`, if there are any, replace the finding's own."""
+    if not remedies and finding.remedy:
+        remedies = [finding.remedy]
+    return ReportedFinding(
+        target,
+        finding.path,
+        finding.kind,
+        finding.severity,
+        finding.manifests,
+        finding.expected,
+        finding.actual,
+        finding.cause,
+        finding.message,
+        " ".join(map(sentence, remedies)) or None,
+    )
+
+
 def package_verdicts(report: Report) -> list[PackageVerdict]:
-    """In the order of the report's targets and manifests."""
-    outermost: dict[tuple[str, str], str] = {}
-    packages: dict[str, dict[str, list[ManifestSummary]]] = {item.target: {} for item in report.targets}
-    for manifest in report.manifests:
-        label = manifest.target
-        owner = outermost.get((label, manifest.listed_by or ""), manifest.path)
-        outermost[label, manifest.path] = owner
-        packages[label].setdefault(owner, []).append(manifest)
-    own: dict[tuple[str, str], list[ReportedFinding]] = defaultdict(list)
-    unowned: dict[str, list[ReportedFinding]] = defaultdict(list)
-    for item in report.findings:
-        owners = {outermost[key] for path in item.manifests if (key := (item.target, path)) in outermost}
-        for owner in owners:
-            own[item.target, owner].append(item)
+    """Give each package its verdict, in the order of the report's targets and manifests.
+
+    Every report format and the pytest plugin use these verdicts, so they cannot disagree.
+    """
+    packages = _Packages(report)
+    verdicts = []
+    for target, manifests_by_package in packages.manifests.items():
+        shared = (*packages.shared_findings[target], *packages.shared_findings[_WHOLE_RUN])
+        shared_status = _status_of(shared, report.strict)
+        if not manifests_by_package:
+            manifests_by_package = {NO_MANIFEST: []}
+        for outermost, manifests in manifests_by_package.items():
+            findings = packages.findings[target, outermost]
+            status = min(_status_of(findings, report.strict), shared_status, key=_WORST_FIRST.index)
+            verdicts.append(PackageVerdict(target, outermost, status, manifests, findings, shared))
+    return verdicts
+
+
+class _Packages:
+    """A report's manifests and findings, grouped by package. A package goes by its outermost manifest."""
+
+    def __init__(self, report: Report) -> None:
+        # By target, and then by package.
+        self.manifests: dict[str, dict[str, list[ManifestSummary]]] = {
+            summary.target: {} for summary in report.targets
+        }
+        self.findings: dict[_ManifestKey, list[ReportedFinding]] = defaultdict(list)
+        # The findings that belong to no package, by target.
+        self.shared_findings: dict[str, list[ReportedFinding]] = defaultdict(list)
+        self._outermost: dict[_ManifestKey, str] = {}
+        for manifest in report.manifests:
+            self._add_manifest(manifest)
+        for finding in report.findings:
+            self._add_finding(finding)
+
+    def _add_manifest(self, manifest: ManifestSummary) -> None:
+        """Put a manifest in the package of the manifest that lists it, which a report gives earlier."""
+        target = manifest.target
+        outermost = self._outermost.get((target, manifest.listed_by or ""), manifest.path)
+        self._outermost[target, manifest.path] = outermost
+        self.manifests[target].setdefault(outermost, []).append(manifest)
+
+    def _add_finding(self, finding: ReportedFinding) -> None:
+        """Give a finding to every package whose manifests it names, or else to its whole target."""
+        target = finding.target
+        packages = set()
+        for manifest in finding.manifests:
+            outermost = self._outermost.get((target, manifest))
+            if outermost is not None:
+                packages.add(outermost)
+        for outermost in packages:
+            self.findings[target, outermost].append(finding)
+        if packages:
+            return
         # A waived note on the run as a whole says nothing of any package.
-        if not owners and (item.target or item.severity != "waived"):
-            unowned[item.target].append(item)
-    found = []
-    for label, of_target in packages.items():
-        shared = (*unowned[label], *unowned[""])
-        at_best = _status(shared, report.strict)
-        for owner, manifests in (of_target or {NO_MANIFEST: []}).items():
-            findings = own[label, owner]
-            status = min(_status(findings, report.strict), at_best, key=_WORST_FIRST.index)
-            found.append(PackageVerdict(label, owner, status, manifests, findings, shared))
-    return found
+        if target == _WHOLE_RUN and finding.severity == "waived":
+            return
+        self.shared_findings[target].append(finding)
 
 
-def _status(findings: Iterable[ReportedFinding], strict: bool) -> PackageStatus:
+def _status_of(findings: Iterable[ReportedFinding], strict: bool) -> PackageStatus:
+    """Return the status of a package that has these findings."""
     status: PackageStatus = "intact"
-    for item in findings:
-        if fails(item, strict):
+    for finding in findings:
+        if fails(finding, strict):
             return "failed"
-        if item.severity == "waived":
+        if finding.severity == "waived":
             status = "waived"
     return status

@@ -1,12 +1,23 @@
-"""Commands for people to paste, in which a name from the target can only ever be a name."""
+"""Remedies, and the shell commands in them.
+
+People paste these commands, and the target under test chooses the file names in them. Quoting must
+therefore make sure that a name can only ever be a name.
+"""
 
 import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_PLAIN = re.compile(r"[\w@%+=:,./-]+", re.A)
-_NAMES_IN_A_COMMAND = 200
+_NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+", re.A)
+# What a Windows shell would act on even inside double quotes.
+_UNSAFE_ON_WINDOWS = r'["%$`!]|[^\S ]'
+# A backtick would end the command in a remedy's sentence. Reports escape "::" and "##", since they start
+# a command in the log of a CI job.
+_UNSAFE_IN_A_REPORT = ("`", "::", "##")
+# Surrogates that stand for no byte. No file name has one, but a manifest can.
+_SURROGATE_WITHOUT_A_BYTE = "[\ud800-\udc7f\udd00-\udfff]"
+_MAX_OPERANDS_PER_LINE = 200
 
 
 class Command(NamedTuple):
@@ -24,59 +35,35 @@ class Remedy(NamedTuple):
     commands: tuple[Command, ...] = ()
 
 
-def quote(word: str) -> str:
-    if _PLAIN.fullmatch(word):
-        return word
-    if os.name == "nt":
-        return '"' + re.sub(r'["%$`!]|[^\S ]', "?", word) + '"'
-    # A backtick would end the command in a remedy, and reports escape what cannot be printed.
-    if word.isprintable() and not any(mark in word for mark in ("`", "::", "##")):
-        return "'" + word.replace("'", "'\\''") + "'"
-    raw = word.encode("utf-8", "surrogateescape" if _is_a_name(word) else "replace")
-    return (
-        "$'" + "".join(chr(b) if _PLAIN.match(chr(b)) and b != ord(":") else f"\\x{b:02x}" for b in raw) + "'"
-    )
-
-
-def _is_a_name(word: str) -> bool:
-    """A manifest can hold surrogates that stand for no byte."""
-    return not re.search("[\ud800-\udc7f\udd00-\udfff]", word)
-
-
 def command(*words: str) -> Command:
     """Make a command that is printed on its own."""
     return Command(words)
 
 
 def removal(location: str, *, is_folder: bool = False) -> Command:
-    """Make the command that deletes a file or folder. The location is absolute, so it is no option."""
+    """Make the command that deletes a file or folder.
+
+    The location must be absolute, so that it cannot be taken for an option.
+    """
     if os.name == "nt":
         words: tuple[str, ...] = ("rmdir", "/s", "/q") if is_folder else ("del",)
     else:
         words = ("rm", "-rf") if is_folder else ("rm", "-f")
-    return Command(words, (location,))
+    return Command(words, operands=(location,))
 
 
 def move(old: str, new: str, *, needs_folder: bool) -> tuple[Command, ...]:
     """Make the commands that move a file, and first create its new folder if that is needed."""
-    make_folder = ("mkdir",) if os.name == "nt" else ("mkdir", "-p")
-    rename = command("move" if os.name == "nt" else "mv", old, new)
+    folder = os.path.dirname(new)
+    if os.name == "nt":
+        make_folder = command("mkdir", folder)
+        rename = command("move", old, new)
+    else:
+        make_folder = command("mkdir", "-p", folder)
+        rename = command("mv", old, new)
     if needs_folder:
-        return command(*make_folder, os.path.dirname(new)), rename
+        return make_folder, rename
     return (rename,)
-
-
-def command_lines(commands: Iterable[Command]) -> tuple[str, ...]:
-    """Quote commands for the shell. Drop repeats, and join commands that differ only in their operands."""
-    operands_by_words: dict[tuple[str, ...], list[str]] = {}
-    for words, operands in dict.fromkeys(commands):
-        operands_by_words.setdefault(words, []).extend(operands)
-    lines = []
-    for words, names in operands_by_words.items():
-        for start in range(0, max(len(names), 1), _NAMES_IN_A_COMMAND):
-            arguments = [*words, *names[start : start + _NAMES_IN_A_COMMAND]]
-            lines.append(" ".join(map(quote, arguments)))
-    return tuple(lines)
 
 
 def sentence(remedy: Remedy) -> str:
@@ -85,3 +72,46 @@ def sentence(remedy: Remedy) -> str:
         return remedy.advice
     commands = ", then ".join(f"`{line}`" for line in command_lines(remedy.commands))
     return f"{remedy.advice} Run {commands}."
+
+
+def command_lines(commands: Iterable[Command]) -> tuple[str, ...]:
+    """Quote commands for the shell. Drop repeats, and join commands that differ only in their operands."""
+    operands_by_words: dict[tuple[str, ...], list[str]] = {}
+    for words, operands in dict.fromkeys(commands):
+        operands_by_words.setdefault(words, []).extend(operands)
+
+    lines = []
+    for words, all_operands in operands_by_words.items():
+        # A command without operands still gets one line.
+        for start in range(0, max(len(all_operands), 1), _MAX_OPERANDS_PER_LINE):
+            arguments = [*words, *all_operands[start : start + _MAX_OPERANDS_PER_LINE]]
+            lines.append(" ".join(map(quote, arguments)))
+    return tuple(lines)
+
+
+def quote(word: str) -> str:
+    """Quote one argument, so that it survives both a report and the shell."""
+    if _NEEDS_NO_QUOTES.fullmatch(word):
+        return word
+    if os.name == "nt":
+        return '"' + re.sub(_UNSAFE_ON_WINDOWS, "?", word) + '"'
+    # Reports also escape what cannot be printed, which would change a name inside plain quotes.
+    if word.isprintable() and not any(mark in word for mark in _UNSAFE_IN_A_REPORT):
+        return "'" + word.replace("'", "'\\''") + "'"
+    return _quote_as_bytes(word)
+
+
+def _quote_as_bytes(word: str) -> str:
+    """Quote an argument as `$'...'`, with every byte that is not plainly safe written in hex."""
+    if re.search(_SURROGATE_WITHOUT_A_BYTE, word):
+        encoded = word.encode("utf-8", "replace")
+    else:
+        encoded = word.encode("utf-8", "surrogateescape")
+    pieces = []
+    for byte in encoded:
+        character = chr(byte)
+        if _NEEDS_NO_QUOTES.match(character) and character != ":":
+            pieces.append(character)
+        else:
+            pieces.append(f"\\x{byte:02x}")
+    return "$'" + "".join(pieces) + "'"

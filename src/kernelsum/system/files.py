@@ -1,4 +1,4 @@
-"""Replace files so that a failure, a signal or a second writer leaves nothing half-written."""
+"""Write files so that a failure, a signal or a second writer leaves nothing half-written."""
 
 import os
 import re
@@ -10,86 +10,114 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from kernelsum.errors import TargetError, reason
 
-_DRAFT = re.compile(r"(?:.*/)?\.kernelsum-[0-9a-f]{12}", re.S)
-
-
-def is_temporary_file(path: str) -> bool:
-    """Only a process that was killed outright leaves one."""
-    return ".kernelsum-" in path and _DRAFT.fullmatch(path) is not None
+_TEMPORARY_PREFIX = ".kernelsum-"
+_TEMPORARY_PATH = re.compile(r"(?:.*/)?\.kernelsum-[0-9a-f]{12}", re.S)
+_SECONDS_BETWEEN_LOCK_ATTEMPTS = 0.05
 
 
 def replace_files(contents: Mapping[str, bytes]) -> None:
-    """Every file is on disk before the first is renamed. A link is replaced, never written through."""
-    drafts: dict[str, str] = {}
+    """Give several files new contents together.
+
+    Each is first written to a temporary file beside it, and all of those are on disk before the first is
+    renamed. A link is therefore replaced, and never written through.
+    """
+    temporary_files: dict[str, str] = {}
     location = ""
-    with _termination_deferred():
+    with _defer_termination():
         try:
             for location, data in contents.items():
-                drafts[location] = os.path.join(
-                    os.path.dirname(location), f".kernelsum-{os.urandom(6).hex()}"
-                )
-                with open(drafts[location], "xb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                with suppress(FileNotFoundError):
-                    os.chmod(drafts[location], stat.S_IMODE(os.stat(location).st_mode))
-            for location, draft in drafts.items():
-                os.replace(draft, location)
+                name = _TEMPORARY_PREFIX + os.urandom(6).hex()
+                temporary = os.path.join(os.path.dirname(location), name)
+                temporary_files[location] = temporary
+                _write_to_disk(temporary, data)
+                _copy_permissions(location, temporary)
+            for location, temporary in temporary_files.items():
+                os.replace(temporary, location)
         except OSError as error:
             raise TargetError(f"cannot write {location}: {reason(error)}") from None
         finally:
-            for draft in drafts.values():
+            for temporary in temporary_files.values():
                 with suppress(OSError):
-                    os.unlink(draft)
+                    os.unlink(temporary)
+
+
+def is_temporary_file(path: str) -> bool:
+    """Tell whether `replace_files` made this file. Only a process that was killed outright leaves one."""
+    return _TEMPORARY_PREFIX in path and _TEMPORARY_PATH.fullmatch(path) is not None
+
+
+def _write_to_disk(location: str, data: bytes) -> None:
+    """Create a file, and wait until its bytes are on the disk."""
+    with open(location, "xb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _copy_permissions(source: str, destination: str) -> None:
+    """Give a file the permissions of the file that it will replace, if there is one."""
+    with suppress(FileNotFoundError):
+        os.chmod(destination, stat.S_IMODE(os.stat(source).st_mode))
 
 
 @contextmanager
-def _termination_deferred() -> Iterator[None]:
-    """The mask is this thread's own, so the host's handlers stay as they are."""
+def _defer_termination() -> Iterator[None]:
+    """Hold back SIGTERM and SIGHUP until the block ends.
+
+    Only this thread's signal mask changes, so a program that uses the library keeps its handlers.
+    """
     with ExitStack() as stack:
         if sys.platform != "win32":
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
-            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+            previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, previous_mask)
         yield
 
 
-# Take turns with other processes, without leaving a lock file in the folder.
-
-
 if sys.platform == "win32":
-    import msvcrt
-    import tempfile
-    import time
-
-    from kernelsum.core import digests
 
     @contextmanager
     def lock_folder(folder: str) -> Iterator[None]:
-        """Windows cannot lock a folder, so a file that is named after it stands in."""
-        name = digests.compute("sha256", os.fsencode(os.path.normcase(os.path.realpath(folder)))).hex()
-        with open(os.path.join(tempfile.gettempdir(), f"kernelsum-{name[:16]}.lock"), "ab") as file:
+        """Take turns at a folder with other processes, without leaving a lock file in it.
+
+        Windows cannot lock a folder, so a temporary file that is named after the folder is locked instead.
+        """
+        import msvcrt
+        import tempfile
+        import time
+
+        from kernelsum.core import digests
+
+        real_folder = os.path.normcase(os.path.realpath(folder))
+        digest = digests.compute("sha256", os.fsencode(real_folder)).hex()
+        lock_file = os.path.join(tempfile.gettempdir(), f"kernelsum-{digest[:16]}.lock")
+        with open(lock_file, "ab") as file:
             while True:
                 try:
                     msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
                     break
                 except PermissionError:
-                    time.sleep(0.05)
+                    time.sleep(_SECONDS_BETWEEN_LOCK_ATTEMPTS)
             yield
 
 else:
-    import fcntl
 
     @contextmanager
     def lock_folder(folder: str) -> Iterator[None]:
-        """The folders above are locked as shared, so that a run on one of them waits too."""
-        chain = [os.path.realpath(folder)]
-        while (above := os.path.dirname(chain[0])) != chain[0]:
-            chain.insert(0, above)
+        """Take turns at a folder with other processes, without leaving a lock file in it.
+
+        The folders above it get a shared lock, so that a run on one of those waits too.
+        """
+        import fcntl
+        from pathlib import PurePath
+
+        real_folder = PurePath(os.path.realpath(folder))
+        locks = [(parent, fcntl.LOCK_SH) for parent in reversed(real_folder.parents)]
+        locks.append((real_folder, fcntl.LOCK_EX))
         with ExitStack() as stack:
-            for place in chain:
+            for location, mode in locks:
                 # Some network file systems lock no folder, and a folder above may not be readable.
                 with suppress(OSError):
-                    stack.callback(os.close, descriptor := os.open(place, os.O_RDONLY))
-                    fcntl.flock(descriptor, fcntl.LOCK_EX if place == chain[-1] else fcntl.LOCK_SH)
+                    descriptor = os.open(location, os.O_RDONLY)
+                    stack.callback(os.close, descriptor)
+                    fcntl.flock(descriptor, mode)
             yield
