@@ -1,4 +1,4 @@
-"""Load one manifest whole, and write it in another format."""
+"""Load one manifest without losing any part of it, and write it in another format."""
 
 from contextlib import closing
 
@@ -13,34 +13,44 @@ from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.folder import FolderTree
 
 
-def require_parsed(placed: PlacedManifest, where: str) -> None:
-    """Refuse a manifest of which some part would be lost."""
-    if placed.failure:
-        raise ManifestError(f"{where} {placed.failure.message}")
-    if placed.manifest.problem:
-        raise ManifestError(f"{where} {findings.recognise_lookalike(placed.data) or placed.manifest.problem}")
-
-
-def require_complete(placed: PlacedManifest, where: str) -> Manifest:
-    require_parsed(placed, where)
-    if placed.manifest.lacks_digest:
-        raise ManifestError(f"{where} has no digest; build it again with a current kernel-builder")
-    return placed.manifest
-
-
 def load(location: str, engine: Engine) -> Manifest:
-    placed, home = named.load(FolderTree, location, engine)
-    with closing(home):
+    """Load a manifest file, or the manifest of a folder or archive."""
+    placed, tree = named.load(FolderTree, location, engine)
+    with closing(tree):
         return require_complete(placed, location)
 
 
-def convert(manifest: Manifest, name: Format) -> tuple[bytes, list[str]]:
-    """The manifest in that format, and the paths that it cannot hold for want of a digest."""
-    if unknown := next((entry for entry in manifest.files if entry.algorithm and not entry.digest), None):
-        raise ManifestError(f"{unknown.path} has a digest of the unknown algorithm {unknown.algorithm!r}")
-    if name == "record":
-        return formats.write(name, manifest.files), []
-    kept = [entry for entry in manifest.files if entry.digest]
-    names = {entry.path for entry in kept}
-    dropped = [e.path for e in manifest.files if e.path not in names and record.root_of(e.path) is None]
-    return formats.write(name, kept), dropped
+def convert(manifest: Manifest, format_name: Format) -> tuple[bytes, list[str]]:
+    """Write a manifest in a format. Return its bytes, and the paths left out for want of a digest."""
+    for entry in manifest.files:
+        if entry.algorithm and not entry.digest:
+            raise ManifestError(f"{entry.path} has a digest of the unknown algorithm {entry.algorithm!r}")
+    # Only a RECORD can list a file without a digest.
+    if format_name == "record":
+        return formats.write(format_name, manifest.files), []
+
+    kept_entries = [entry for entry in manifest.files if entry.digest]
+    kept_paths = {entry.path for entry in kept_entries}
+    dropped_paths = []
+    for entry in manifest.files:
+        # A RECORD's row for itself never has a digest, so leaving that out loses nothing.
+        if entry.path not in kept_paths and record.root_of(entry.path) is None:
+            dropped_paths.append(entry.path)
+    return formats.write(format_name, kept_entries), dropped_paths
+
+
+def require_parsed(placed: PlacedManifest, label: str) -> None:
+    """Refuse a manifest that is unreadable or partly malformed. `label` names it in the error."""
+    if placed.failure:
+        raise ManifestError(f"{label} {placed.failure.message}")
+    if placed.manifest.problem:
+        problem = findings.recognise_lookalike(placed.data) or placed.manifest.problem
+        raise ManifestError(f"{label} {problem}")
+
+
+def require_complete(placed: PlacedManifest, label: str) -> Manifest:
+    """Return a manifest that passes `require_parsed`, unless it is kernel metadata without digests."""
+    require_parsed(placed, label)
+    if placed.manifest.lacks_digest:
+        raise ManifestError(f"{label} has no digest; build it again with a current kernel-builder")
+    return placed.manifest

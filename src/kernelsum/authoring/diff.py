@@ -1,4 +1,4 @@
-"""Compare what the manifests of two targets list. No payload is read."""
+"""Compare what the manifests of two releases list. No other file is read."""
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -6,6 +6,7 @@ from contextlib import closing
 
 from kernelsum.authoring.convert import require_complete
 from kernelsum.core import digests, paths
+from kernelsum.core.manifest import FileDigest
 from kernelsum.core.report import Diff, Move
 from kernelsum.errors import ManifestError, TargetError
 from kernelsum.formats import record
@@ -17,66 +18,84 @@ from kernelsum.verification import pipeline
 from kernelsum.verification.catalog import catalog
 from kernelsum.verification.compare import claims_on
 
-# Each path's digests, by algorithm.
-Files = dict[str, dict[str, bytes]]
+# One file's digests, by algorithm.
+_Digests = dict[str, bytes]
+# The files of a release, by path.
+_Release = dict[str, _Digests]
 
 
 def diff(old_location: str, new_location: str) -> Diff:
+    """Compare two releases, each of which is a folder, an archive or a manifest file."""
     context = pipeline.context_of(Settings())
-    return compare(_listed(old_location, context), _listed(new_location, context))
+    old = _read_release(old_location, context)
+    new = _read_release(new_location, context)
+    return _compare(old, new)
 
 
-def _targets(location: str, context: Context) -> Sequence[Target]:
-    """A manifest file stands for itself alone: the other release's may lie right beside it."""
-    path = named.look_up(FolderTree, location)
-    if path.is_folder or path.is_archive:
-        return classify.classify(FolderTree, location, context)
-    return [Target(location, path.folder, [named.read(path)], only_listed(path.folder))]
-
-
-def _listed(location: str, context: Context) -> Files:
-    files: Files = {}
-    for target in _targets(location, context):
+def _read_release(location: str, context: Context) -> _Release:
+    """Collect the files that the manifests at a location list."""
+    release: _Release = {}
+    for target in _find_targets(location, context):
         with closing(target.tree):
             claimed = catalog(target, context.policy)
         for placed in claimed.manifests:
             require_complete(placed, f"{placed.label} of {location}")
             if placed.unsafe:
                 raise ManifestError(f"{placed.label} of {location} lists the unsafe path {placed.unsafe[0]}")
-        claims = claims_on(claimed.manifests)
-        for path in claimed.never_shipped(claims):
-            del claims[path]
-        for path, own in claims.items():
-            for _, (_, algorithm, digest, _, _) in own:
-                if algorithm and digest:
-                    # Two digests for one path are joined, so that they equal neither one alone.
-                    known = files.setdefault(path, {}).setdefault(algorithm, digest)
-                    if digest not in known:
-                        files[path][algorithm] = min(known, digest) + max(known, digest)
-                elif not record.needs_no_digest(path):
-                    files.setdefault(path, {})
-    if not files:
+        claims_by_path = claims_on(claimed.manifests)
+        for path in claimed.never_shipped(claims_by_path):
+            del claims_by_path[path]
+        for path, claims in claims_by_path.items():
+            for claim in claims:
+                _add_entry(release, path, claim.entry)
+    if not release:
         raise TargetError(f"{location} holds no manifest that lists a file")
-    return files
+    return release
 
 
-def compare(old: Files, new: Files) -> Diff:
-    changed, incomparable, unchanged = [], [], 0
+def _find_targets(location: str, context: Context) -> Sequence[Target]:
+    """Return the targets at a location.
+
+    A manifest file stands for itself alone, because the other release's manifest may lie right beside it.
+    """
+    named_path = named.look_up(FolderTree, location)
+    if named_path.is_folder or named_path.is_archive:
+        return classify.classify(FolderTree, location, context)
+    placed = named.read(named_path)
+    return [Target(location, named_path.folder, [placed], only_listed(named_path.folder))]
+
+
+def _add_entry(release: _Release, path: str, entry: FileDigest) -> None:
+    """Add what one manifest entry says of a file to a release."""
+    if entry.algorithm and entry.digest:
+        file_digests = release.setdefault(path, {})
+        earlier = file_digests.setdefault(entry.algorithm, entry.digest)
+        # Digests that contradict each other are joined, so that the result equals neither of them.
+        if entry.digest not in earlier:
+            file_digests[entry.algorithm] = b"".join(sorted([earlier, entry.digest]))
+    elif not record.needs_no_digest(path):
+        release.setdefault(path, {})
+
+
+def _compare(old: _Release, new: _Release) -> Diff:
+    changed = []
+    incomparable = []
+    unchanged = 0
     for path in sorted(old.keys() & new.keys()):
-        same = _same(old[path], new[path])
-        if same is None:
-            incomparable.append(path)
-        elif same:
+        if _are_different(old[path], new[path]):
+            changed.append(path)
+        elif old[path].keys() & new[path].keys() & digests.STRONG:
             unchanged += 1
         else:
-            changed.append(path)
-    removed = dict(sorted((path, old[path]) for path in old.keys() - new.keys()))
-    added = dict(sorted((path, new[path]) for path in new.keys() - old.keys()))
-    moved = _pair(removed, added, lambda path, found: [(paths.base_name(path), d) for d in _content(found)])
-    moved += _pair(removed, added, lambda _, found: _content(found))
-    rebuilt = _pair(
-        removed, added, lambda path, _: [paths.base_name(path)], lambda a, b: _same(a, b) is False
-    )
+            # Only a strong algorithm can show that a file is unchanged.
+            incomparable.append(path)
+
+    removed = {path: old[path] for path in sorted(old.keys() - new.keys())}
+    added = {path: new[path] for path in sorted(new.keys() - old.keys())}
+    # Each step takes its pairs out of `removed` and `added`, so the surest kind of match comes first.
+    moved = _take_pairs(removed, added, _keys_by_name_and_content)
+    moved += _take_pairs(removed, added, _keys_by_content)
+    rebuilt = _take_pairs(removed, added, _keys_by_name, must_differ=True)
     return Diff(
         added=tuple(added),
         removed=tuple(removed),
@@ -88,39 +107,55 @@ def compare(old: Files, new: Files) -> Diff:
     )
 
 
-def _same(old: dict[str, bytes], new: dict[str, bytes]) -> bool | None:
-    """None when the digests cannot tell."""
-    shared = old.keys() & new.keys()
-    if any(old[name] != new[name] for name in shared):
-        return False
-    return True if shared & digests.STRONG else None
+def _are_different(old: _Digests, new: _Digests) -> bool:
+    """Tell whether an algorithm that both sides have shows two files to differ."""
+    return any(old[algorithm] != new[algorithm] for algorithm in old.keys() & new.keys())
 
 
-def _content(found: dict[str, bytes]) -> list[bytes]:
-    """All empty files are alike, so they say nothing of a move."""
+def _take_pairs(
+    removed: _Release,
+    added: _Release,
+    keys_of: Callable[[str, _Digests], Iterable[Hashable]],
+    *,
+    must_differ: bool = False,
+) -> list[Move]:
+    """Pair removed files with added files that share a key, in path order, and delete the pairs from both."""
+    added_by_key: dict[Hashable, deque[str]] = {}
+    for new_path, new_digests in added.items():
+        for key in keys_of(new_path, new_digests):
+            added_by_key.setdefault(key, deque()).append(new_path)
+
+    pairs = []
+    for old_path, old_digests in list(removed.items()):
+        for key in keys_of(old_path, old_digests):
+            candidates = added_by_key.get(key)
+            # A file can have several keys, so a candidate may have been paired under another.
+            while candidates and candidates[0] not in added:
+                candidates.popleft()
+            if not candidates:
+                continue
+            if must_differ and not _are_different(old_digests, added[candidates[0]]):
+                continue
+            new_path = candidates.popleft()
+            pairs.append(Move(old_path, new_path))
+            del removed[old_path]
+            del added[new_path]
+            break
+    return pairs
+
+
+def _keys_by_name(path: str, file_digests: _Digests) -> list[str]:
+    return [paths.base_name(path)]
+
+
+def _keys_by_content(path: str, file_digests: _Digests) -> list[bytes]:
+    """Return a file's strong digests. An empty file gets none, since all empty files are alike."""
     return [
-        digest for name, digest in found.items() if name in digests.STRONG and digest not in digests.EMPTY
+        digest
+        for algorithm, digest in file_digests.items()
+        if algorithm in digests.STRONG and digest not in digests.EMPTY
     ]
 
 
-def _pair(
-    removed: Files,
-    added: Files,
-    keys: Callable[[str, dict[str, bytes]], Iterable[Hashable]],
-    fits: Callable[[dict[str, bytes], dict[str, bytes]], bool] = lambda old, new: True,
-) -> list[Move]:
-    """Take out the pairs that share a key, in path order."""
-    waiting: dict[Hashable, deque[str]] = {}
-    for path, found in added.items():
-        for key in keys(path, found):
-            waiting.setdefault(key, deque()).append(path)
-    moves = []
-    for path, found in list(removed.items()):
-        for candidates in filter(None, map(waiting.get, keys(path, found))):
-            while candidates and candidates[0] not in added:
-                candidates.popleft()
-            if candidates and fits(found, added[candidates[0]]):
-                moves.append(Move(path, candidates[0]))
-                del removed[path], added[candidates.popleft()]
-                break
-    return moves
+def _keys_by_name_and_content(path: str, file_digests: _Digests) -> list[tuple[str, bytes]]:
+    return [(paths.base_name(path), digest) for digest in _keys_by_content(path, file_digests)]

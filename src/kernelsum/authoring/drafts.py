@@ -1,9 +1,13 @@
-"""Which manifests `create` writes."""
+"""Decide which manifests `create` writes, which files each one lists, and the order of writing.
+
+A format either describes a release, and then lists every file below its root, or is a loose list, such as
+a checksums file, which may leave files to other manifests.
+"""
 
 import json
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
@@ -17,143 +21,280 @@ from kernelsum.targets import combined
 from kernelsum.targets.manifests import PlacedManifest, ending_with, place_under_root, read_candidates
 from kernelsum.trees.base import Node, Tree
 
-_BACKENDS = {
+# The word in a folder's name that shows each backend, as in torch28-cxx11-cu128-x86_64-linux.
+_BACKEND_PATTERNS = {
     "cuda": r"cu(?:da|\d+)",
     "rocm": r"rocm\d*",
     "metal": "metal",
     "xpu": r"xpu\d*",
     "webgpu": "webgpu",
 }
+# The place in the order of writing of a file that `create` does not write: before every manifest.
+_ALREADY_WRITTEN = -1
 
 
 class Draft(NamedTuple):
+    """A manifest that is about to be written."""
+
+    # The manifest as it is now. A new one is blank.
     placed: PlacedManifest
     is_new: bool = False
-    # The paths, in the tree, that it is to list.
+    # The paths in the tree that the manifest is to list.
     files: frozenset[str] = frozenset()
 
+    @property
+    def is_loose_list(self) -> bool:
+        return not self.placed.manifest.rules.describes_a_release
 
-def choose(tree: Tree, held: combined.FolderContents, name: Format | None, update: bool) -> list[Draft]:
-    nodes = held.inventory.nodes
-    chosen = _existing(tree, nodes, held.packages) if update else []
-    outer = {placed.label for placed in held.packages}
-    there = {placed.manifest.format for placed, *_ in chosen if not placed.root or placed.label in outer}
-    if not chosen or (name and name not in there):
-        at_top = [placed for placed in held.packages if not placed.root]
-        chosen.append(new(tree, name or _usual_format(tree, at_top)))
-        _require_room(tree, chosen[-1].placed, () if update else at_top, update)
-    return chosen
+    def with_files(self, files: Set[str]) -> "Draft":
+        return Draft(self.placed, self.is_new, frozenset(files))
 
 
-def _existing(tree: Tree, nodes: Mapping[str, Node], outermost: Sequence[PlacedManifest]) -> list[Draft]:
-    """The outermost manifests, and the nested ones that list files. Any other is data, and is left alone."""
-    if max(Counter(p.root for p in outermost if p.manifest.format == "record").values(), default=0) > 1:
+def choose_manifests(
+    tree: Tree, contents: combined.FolderContents, format_name: Format | None, update: bool
+) -> list[Draft]:
+    """Choose the manifests to write in a folder: with `update` the existing ones, and a new one if needed."""
+    drafts = []
+    if update:
+        drafts = _find_existing(tree, contents.inventory.nodes, contents.packages)
+    if not _needs_new_manifest(drafts, contents.packages, format_name):
+        return drafts
+
+    top_manifests = [placed for placed in contents.packages if not placed.root]
+    draft = new_draft(tree, format_name or _default_format(tree, top_manifests))
+    _require_unused_path(tree, draft.placed, update)
+    if not update:
+        _require_no_outer_manifest(draft.placed, top_manifests)
+    return [*drafts, draft]
+
+
+def new_draft(tree: Tree, format_name: Format, location: str | None = None) -> Draft:
+    """Start a blank manifest, to be written at `location` or else at its usual path in the tree."""
+    data = b""
+    if format_name == "kernel-builder":
+        data = _minimal_metadata(paths.base_name(tree.real("")))
+    if location:
+        label, path = location, None
+    else:
+        label = path = _usual_path(tree, format_name)
+    return Draft(PlacedManifest(label, path, "", data, formats.blank(format_name)), is_new=True)
+
+
+def assign_files(tree: Tree, drafts: Sequence[Draft], files: Set[str]) -> list[Draft]:
+    """Give each draft the files that it is to list. Return the drafts in order of writing, innermost first.
+
+    A manifest can list another only if that other is written first, since it needs the other's digest.
+    """
+    manifest_paths = {draft.placed.path for draft in drafts if draft.placed.path}
+    ordered_drafts = sorted(drafts, key=lambda draft: _writing_order(draft, manifest_paths))
+    assignment = _FileAssignment(tree, ordered_drafts, files, manifest_paths)
+    assigned = []
+    for position, draft in enumerate(ordered_drafts):
+        kept = assignment.files_to_keep(draft, position)
+        added = assignment.take_new_files(draft, position)
+        assigned.append(draft.with_files(kept | added))
+    return assigned
+
+
+class _FileAssignment:
+    """The files of a tree, while they are handed to the drafts in order of writing.
+
+    A position is a draft's index in that order.
+    """
+
+    def __init__(
+        self, tree: Tree, drafts: Sequence[Draft], files: Set[str], manifest_paths: Set[str]
+    ) -> None:
+        self._present = {*files, *manifest_paths}
+        self._sorted_paths = sorted(self._present)
+        # The files that no manifest lists so far.
+        self._unlisted = set(self._present)
+        # The position of each manifest's own file, and of its signatures.
+        self._positions: dict[str, int] = {}
+        self._loose_positions_by_root: dict[str, list[int]] = defaultdict(list)
+        for position, draft in enumerate(drafts):
+            self._unlisted.difference_update(entry.path for entry in draft.placed.files)
+            for path in draft.placed.own_files():
+                self._positions[path] = position
+            if draft.is_loose_list:
+                self._loose_positions_by_root[draft.placed.root].append(position)
+        self._empty_locks = self._find_empty_locks(tree, files)
+
+    def files_to_keep(self, draft: Draft, position: int) -> set[str]:
+        """Return the files that a manifest lists already, and that are still there."""
+        still_present = [entry.path for entry in draft.placed.files if entry.path in self._present]
+        return self._written_before(position, still_present)
+
+    def take_new_files(self, draft: Draft, position: int) -> set[str]:
+        """Return the files that a manifest must list whether or not it did, and note them as listed."""
+        candidates = paths.under(self._sorted_paths, draft.placed.root)
+        if not draft.is_loose_list:
+            files = _without_caches(self._written_before(position, candidates))
+            self._unlisted -= files
+            return files
+
+        # An existing loose list may leave files to another manifest, so it takes only those that have none.
+        if not draft.is_new:
+            candidates = [path for path in candidates if path in self._unlisted]
+        # Loose lists with the same root, such as SHA256SUMS and SHA512SUMS, are peers. None starts to list
+        # another, and all get the same new files, so those count as listed only after the last peer.
+        peer_positions = self._loose_positions_by_root[draft.placed.root]
+        files = _without_caches(self._written_before(peer_positions[0], candidates))
+        files -= self._empty_locks
+        if position == peer_positions[-1]:
+            self._unlisted -= files
+        return files
+
+    def _written_before(self, position: int, candidates: Sequence[str]) -> set[str]:
+        """Leave out the manifest at a position, every later one, and their signatures."""
+        return {path for path in candidates if self._positions.get(path, _ALREADY_WRITTEN) < position}
+
+    def _find_empty_locks(self, tree: Tree, files: Set[str]) -> set[str]:
+        """Find each empty file X.lock that belongs to a file X. Downloaders leave these behind."""
+        locks = []
+        for path in files:
+            locked_path = paths.locked_by(path)
+            if locked_path in self._present or locked_path in self._positions:
+                locks.append(path)
+        return {path for path, status in tree.status(locks).items() if not status.size}
+
+
+def _without_caches(files: Set[str]) -> set[str]:
+    return {path for path in files if not paths.match_cache(path)}
+
+
+def _writing_order(draft: Draft, manifest_paths: Set[str]) -> tuple[int, str, int, int, str]:
+    """Return a sort key that puts each manifest before the manifests that may list it.
+
+    Deeper roots come first. Within one root, inner formats come first, and then the manifests that list
+    fewer other manifests.
+    """
+    placed = draft.placed
+    listed_manifests = [entry for entry in placed.files if entry.path in manifest_paths]
+    return -len(placed.root), placed.root, -_format_rank(placed), len(listed_manifests), placed.label
+
+
+def _format_rank(placed: PlacedManifest) -> int:
+    """Rank a manifest by its format. Of two manifests with one root, the lower rank is the outer one."""
+    return formats.SEARCHED.index(placed.manifest.format)
+
+
+def _find_existing(tree: Tree, nodes: Mapping[str, Node], outermost: Sequence[PlacedManifest]) -> list[Draft]:
+    """Return the manifests to refresh: the outermost ones, and the nested ones that list files.
+
+    Any other file that is named like a manifest is data, and is left alone.
+    """
+    record_roots = [placed.root for placed in outermost if placed.manifest.format == "record"]
+    if len(set(record_roots)) < len(record_roots):
         raise UsageError(f"{tree.location} holds several distributions; update each in a folder of its own")
-    outer = {placed.label for placed in outermost}
-    inner = [c for c in formats.find_nested(nodes) if c.path not in outer and nodes[c.path] is Node.FILE]
-    nested = [
-        place_under_root(placed, tree) for placed in read_candidates(tree, inner) if placed.manifest.files
+
+    outermost_labels = {placed.label for placed in outermost}
+    candidates = [
+        candidate
+        for candidate in formats.find_nested(nodes)
+        if candidate.path not in outermost_labels and nodes[candidate.path] is Node.FILE
     ]
-    for placed in (*outermost, *nested):
-        require_parsed(placed, os.path.join(tree.location, placed.label))
-        formats.writer(placed.manifest.format)
-        if placed.unsafe:
-            raise ManifestError(
-                f"{placed.label} lists {placed.unsafe[0]}, outside its folder; remove that entry"
-            )
-    return [Draft(placed) for placed in (*outermost, *nested)]
+    manifests = list(outermost)
+    for placed in read_candidates(tree, candidates):
+        if placed.manifest.files:
+            manifests.append(place_under_root(placed, tree))
+    for placed in manifests:
+        _require_rewritable(tree, placed)
+    return [Draft(placed) for placed in manifests]
 
 
-def _usual_format(tree: Tree, at_top: Sequence[PlacedManifest]) -> Format:
-    """The format that a folder's content asks for."""
-    if any(placed.manifest.format == "kernel-builder" for placed in at_top):
+def _require_rewritable(tree: Tree, placed: PlacedManifest) -> None:
+    """Refuse a manifest that cannot be written again without losing a part of it."""
+    require_parsed(placed, os.path.join(tree.location, placed.label))
+    # This raises for a format that kernelsum can only read.
+    formats.writer(placed.manifest.format)
+    if placed.unsafe:
+        raise ManifestError(f"{placed.label} lists {placed.unsafe[0]}, outside its folder; remove that entry")
+
+
+def _needs_new_manifest(
+    existing: Sequence[Draft], outermost: Sequence[PlacedManifest], format_name: Format | None
+) -> bool:
+    """Tell whether there is nothing to refresh, or a format was asked for that the folder lacks.
+
+    A manifest that is nested in a subfolder does not count as having the format.
+    """
+    if not existing:
+        return True
+    if not format_name:
+        return False
+    outermost_labels = {placed.label for placed in outermost}
+    for draft in existing:
+        placed = draft.placed
+        if placed.manifest.format == format_name and (not placed.root or placed.label in outermost_labels):
+            return False
+    return True
+
+
+def _default_format(tree: Tree, top_manifests: Sequence[PlacedManifest]) -> Format:
+    """Choose the format that suits what a folder holds."""
+    if any(placed.manifest.format == "kernel-builder" for placed in top_manifests):
         return "kernel-builder"
-    return "record" if _dist_infos(tree) else "checksums"
+    if _find_dist_infos(tree):
+        return "record"
+    return "checksums"
 
 
-def new(tree: Tree, name: Format, location: str | None = None) -> Draft:
-    """In the tree, or else at `location`."""
-    data, path = b"", checksums.FILE_NAME
-    if name == "kernel-builder":
-        data, path = _bare_metadata(paths.base_name(tree.real(""))), kernel_builder.FILE_NAME
-    elif name == "record" and not location:
-        infos = _dist_infos(tree)
-        if len(infos) != 1:
-            raise UsageError(
-                f"a RECORD goes in the one *.dist-info folder, and {tree.location} has {len(infos)}"
-            )
-        path = paths.join(infos[0], record.FILE_NAME)
-    return Draft(
-        PlacedManifest(location or path, None if location else path, "", data, formats.blank(name)), True
-    )
+def _usual_path(tree: Tree, format_name: Format) -> str:
+    """Return the path in a tree at which a new manifest of a format belongs."""
+    if format_name == "kernel-builder":
+        return kernel_builder.FILE_NAME
+    if format_name != "record":
+        return checksums.FILE_NAME
+    dist_infos = _find_dist_infos(tree)
+    if len(dist_infos) != 1:
+        raise UsageError(
+            f"a RECORD goes in the one *.dist-info folder, and {tree.location} has {len(dist_infos)}"
+        )
+    return paths.join(dist_infos[0], record.FILE_NAME)
 
 
-def _require_room(tree: Tree, placed: PlacedManifest, at_top: Sequence[PlacedManifest], update: bool) -> None:
-    if tree.node(placed.label):
-        remedy = "it is no kernel metadata, so move it away" if update else "refresh it with --update"
-        raise UsageError(f"{os.path.join(tree.location, placed.label)} exists; {remedy}")
-    rank = formats.SEARCHED.index
-    for outer in at_top:
-        if outer.files and rank(outer.manifest.format) < rank(placed.manifest.format):
-            raise UsageError(
-                f"{outer.label} would have to list the new {placed.label}; add --update to refresh it too, "
-                "or convert it with `kernelsum show --as`"
-            )
-
-
-def _dist_infos(tree: Tree) -> list[str]:
+def _find_dist_infos(tree: Tree) -> list[str]:
     children = tree.children("")
     return [name for name in ending_with(children, record.FOLDER_SUFFIX) if children[name] is Node.FOLDER]
 
 
-def _bare_metadata(folder: str) -> bytes:
-    """The keys without which the `kernels` loader refuses metadata, filled from the folder's name."""
-    words = re.findall(r"[a-z0-9]+", folder.lower())
-    name = "-".join(words if re.fullmatch(r"[a-z].+", "".join(words)) else ["kernel", *words])
-    backend = next(
-        (b for b, pattern in _BACKENDS.items() if any(re.fullmatch(pattern, w) for w in words)), "cpu"
-    )
-    head = {"name": name, "id": f"_{name.replace('-', '_')}", "version": 1, "license": "NOASSERTION"}
-    return json.dumps({**head, "python-depends": [], "backend": {"type": backend}}).encode()
+def _require_unused_path(tree: Tree, new: PlacedManifest, update: bool) -> None:
+    """Refuse to write a new manifest over an existing file."""
+    if tree.node(new.label):
+        remedy = "it is no kernel metadata, so move it away" if update else "refresh it with --update"
+        raise UsageError(f"{os.path.join(tree.location, new.label)} exists; {remedy}")
 
 
-# Which files each manifest is to list, and the order in which the manifests must be written.
+def _require_no_outer_manifest(new: PlacedManifest, top_manifests: Sequence[PlacedManifest]) -> None:
+    """Refuse a new manifest that an existing one would report as an unlisted file."""
+    for existing in top_manifests:
+        if existing.files and _format_rank(existing) < _format_rank(new):
+            raise UsageError(
+                f"{existing.label} would have to list the new {new.label}; add --update to refresh it too, "
+                "or convert it with `kernelsum show --as`"
+            )
 
 
-def assign_files(tree: Tree, drafts: Sequence[Draft], files: Set[str]) -> list[Draft]:
-    """The drafts with their files, innermost first."""
-    manifests = {draft.placed.path for draft in drafts if draft.placed.path}
-    drafts = sorted(drafts, key=lambda draft: _depth_first(draft, manifests))
-    present = {*files, *manifests}
-    ordered = sorted(present)
-    unlisted = present - {entry.path for draft in drafts for entry in draft.placed.files}
-    # A manifest can list only those that are finished before it.
-    turn = {path: index for index, draft in enumerate(drafts) for path in draft.placed.own_files()}
-    equals: dict[str, list[int]] = defaultdict(list)
-    for index, draft in enumerate(drafts):
-        if not draft.placed.manifest.rules.describes_a_release:
-            equals[draft.placed.root].append(index)
-    locks = tree.status(path for path in files if (name := paths.locked_by(path)) in present or name in turn)
-    empty_locks = {path for path, status in locks.items() if not status.size}
-    assigned = []
-    for index, draft in enumerate(drafts):
-        placed = draft.placed
-        is_loose = not placed.manifest.rules.describes_a_release
-        first, last = (equals[placed.root][0], equals[placed.root][-1]) if is_loose else (index, index)
-        kept = {e.path for e in placed.files if e.path in present and turn.get(e.path, -1) < index}
-        under = paths.under(ordered, placed.root)
-        # A loose list may leave files to another manifest, so it takes only those that have none.
-        offered = unlisted.intersection(under) if is_loose and not draft.is_new else under
-        gained = {p for p in offered if turn.get(p, -1) < first and not paths.match_cache(p)}
-        gained -= empty_locks if is_loose else set()
-        assigned.append(draft._replace(files=frozenset(kept | gained)))
-        if index == last:
-            unlisted -= gained
-    return assigned
+def _minimal_metadata(folder_name: str) -> bytes:
+    """Make the keys without which the `kernels` loader refuses metadata, from the name of the folder."""
+    words = re.findall(r"[a-z0-9]+", folder_name.lower())
+    # A kernel's name starts with a letter, and has at least two characters.
+    if not re.fullmatch(r"[a-z].+", "".join(words)):
+        words.insert(0, "kernel")
+    metadata = {
+        "name": "-".join(words),
+        "id": "_" + "_".join(words),
+        "version": 1,
+        "license": "NOASSERTION",
+        "python-depends": [],
+        "backend": {"type": _guess_backend(words)},
+    }
+    return json.dumps(metadata).encode()
 
 
-def _depth_first(draft: Draft, manifests: Set[str]) -> tuple[int, str, int, int, str]:
-    placed = draft.placed
-    lists_equals = sum(entry.path in manifests for entry in placed.files)
-    rank = formats.SEARCHED.index(placed.manifest.format)
-    return -len(placed.root), placed.root, -rank, lists_equals, placed.label
+def _guess_backend(words: Sequence[str]) -> str:
+    for backend, pattern in _BACKEND_PATTERNS.items():
+        if any(re.fullmatch(pattern, word) for word in words):
+            return backend
+    return "cpu"
