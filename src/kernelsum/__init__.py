@@ -1,7 +1,7 @@
 """Prove that a GPU-kernel package is exactly what its manifest says."""
 
-# Nothing is imported here: pytest loads this module on every start, and `python -m kernelsum` loads it
-# while the folder under test may still be on sys.path.
+# Nothing is imported here, not even `typing`: pytest loads this module on every start, and
+# `python -m kernelsum` loads it while the folder under test may still be on sys.path.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kernelsum.api import (
@@ -50,17 +50,23 @@ __all__ = [
     "verify_installed",
 ]
 
+# The modules that hold the public names. The quickest to import come first, so that a program which
+# only opens a package never imports pydantic.
+_PUBLIC_MODULES = ("errors", "package", "model", "api")
+
+# Type checkers must not see `__getattr__`, or they would accept any misspelt name.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        """Import a public name when it is first used."""
         from importlib import import_module
 
         if name in __all__:
-            for module in ("errors", "package", "model", "api"):
-                names = vars(import_module(f"kernelsum.{module}"))
-                if name in names:
-                    globals()[name] = names[name]
-                    return names[name]
+            for module_name in _PUBLIC_MODULES:
+                namespace = vars(import_module(f"kernelsum.{module_name}"))
+                if name in namespace:
+                    globals()[name] = namespace[name]
+                    return namespace[name]
         raise AttributeError(f"module 'kernelsum' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

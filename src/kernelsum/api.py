@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from kernelsum import model, output
 from kernelsum.authoring import convert
-from kernelsum.core import manifest as plain
 from kernelsum.core.findings import Finding
+from kernelsum.core.manifest import Format
 from kernelsum.errors import UsageError
 from kernelsum.model import Diff, FileDigest, Manifest, Report
 from kernelsum.settings import (
@@ -79,7 +79,7 @@ def verify_installed(name: str | Iterable[str] | None = None, **options: Unpack[
 
 
 def assert_intact(targets: StrPath | Iterable[StrPath], **options: Unpack[Options]) -> Report:
-    """`verify`, for tests. It takes the same arguments.
+    """Run `verify` in a test, with the same arguments, and fail the test unless the report is `ok`.
 
     Raises:
         AssertionError: The report fails. The message reads like the command's output.
@@ -88,11 +88,11 @@ def assert_intact(targets: StrPath | Iterable[StrPath], **options: Unpack[Option
         kernelsum.assert_intact("build", strict=True)
     """
     __tracebackhide__ = True
-    return _asserted(verify(targets, **options))
+    return _assert_ok(verify(targets, **options))
 
 
 def assert_installed(name: str | Iterable[str], **options: Unpack[CheckOptions]) -> Report:
-    """`verify_installed`, for tests. It takes the same arguments.
+    """Run `verify_installed` in a test, with the same arguments, and fail unless the report is `ok`.
 
     Raises:
         AssertionError: The report fails. The message reads like the command's output.
@@ -101,10 +101,11 @@ def assert_installed(name: str | Iterable[str], **options: Unpack[CheckOptions])
         kernelsum.assert_installed("triton")
     """
     __tracebackhide__ = True
-    return _asserted(verify_installed(name, **options))
+    return _assert_ok(verify_installed(name, **options))
 
 
-def _asserted(report: Report) -> Report:
+def _assert_ok(report: Report) -> Report:
+    # pytest leaves a frame with this variable out of its tracebacks.
     __tracebackhide__ = True
     if not report.ok:
         raise AssertionError(f"not intact: {report}")
@@ -127,10 +128,11 @@ def load_manifest(path: StrPath, **options: Unpack[TrustOptions]) -> Manifest:
         manifest = kernelsum.load_manifest("cubins/checksums.txt", key="release.pub")
     """
     location = as_string(path)
-    context = pipeline.context_of(validate_options((), options, TrustOptions))
+    settings = validate_options((), options, TrustOptions)
+    context = pipeline.context_of(settings)
     loaded = named.load(FolderTree, location, context.engine)
     with closing(loaded.home):
-        return _published(loaded.placed, location, context.policy)
+        return _to_public_manifest(loaded.placed, location, context.policy)
 
 
 def parse_manifest(data: bytes | bytearray | memoryview, **options: Unpack[TrustOptions]) -> Manifest:
@@ -151,31 +153,36 @@ def parse_manifest(data: bytes | bytearray | memoryview, **options: Unpack[Trust
     """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise UsageError(f"parse_manifest takes bytes, not {type(data).__name__}; load_manifest takes a path")
-    policy, label = Policy(validate_options((), options, TrustOptions)), "the manifest"
-    return _published(named.of_bytes(bytes(data), label), label, policy)
+    policy = Policy(validate_options((), options, TrustOptions))
+    label = "the manifest"
+    placed = named.of_bytes(bytes(data), label)
+    return _to_public_manifest(placed, label, policy)
 
 
-def _published(placed: PlacedManifest, label: str, policy: Policy) -> Manifest:
-    if not placed.failure and (
-        refusal := policy.authenticate(placed.subjects, placed.manifest.provenance).refusal
-    ):
-        raise model.failure([Finding("untrusted", label, refusal)])
+def _to_public_manifest(placed: PlacedManifest, label: str, policy: Policy) -> Manifest:
+    """Authenticate a manifest, require it to be complete, and return its public model."""
+    # A manifest that could not be read has no bytes to authenticate. `require_complete` refuses it.
+    if not placed.failure:
+        trust = policy.authenticate(placed.subjects, placed.manifest.provenance)
+        if trust.refusal:
+            raise model.integrity_error([Finding("untrusted", label, trust.refusal)])
     manifest = convert.require_complete(placed, label)
-    name, version, backend, commit, *_ = manifest.provenance
+    provenance = manifest.provenance
+    files = [FileDigest(entry.path, entry.algorithm, entry.digest, entry.size) for entry in manifest.files]
     return Manifest(
         format=manifest.format,
-        name=name,
-        version=version,
-        backend=backend,
-        commit=commit,
-        dirty=manifest.provenance.is_dirty,
-        files=tuple(FileDigest(*entry[:4]) for entry in manifest.files),
+        name=provenance.name,
+        version=provenance.version,
+        backend=provenance.backend,
+        commit=provenance.commit,
+        dirty=provenance.is_dirty,
+        files=tuple(files),
     )
 
 
 def create_manifest(
     folder: StrPath,
-    format: plain.Format | None = None,
+    format: Format | None = None,
     *,
     algorithm: str | None = None,
     update: bool = False,
@@ -198,14 +205,19 @@ def create_manifest(
     """
     from kernelsum.authoring.create import CreateOptions, create
 
-    written = create(
-        CreateOptions(
-            as_string(folder), format, algorithm, update, None if output is None else as_string(output)
-        )
+    options = CreateOptions(
+        folder=as_string(folder),
+        format=format,
+        algorithm=algorithm,
+        update=update,
+        output=None if output is None else as_string(output),
     )
-    for signature in (name for manifest in written for name in manifest.stale_signatures):
-        warnings.warn(f"{signature} no longer matches; sign again", stacklevel=2)
-    return load_manifest(written[-1].location)
+    written = create(options)
+    for manifest in written:
+        for signature in manifest.stale_signatures:
+            warnings.warn(f"{signature} no longer matches; sign again", stacklevel=2)
+    outermost = written[-1]
+    return load_manifest(outermost.location)
 
 
 def diff(old: StrPath, new: StrPath) -> Diff:
@@ -221,6 +233,7 @@ def diff(old: StrPath, new: StrPath) -> Diff:
     Example:
         print(kernelsum.diff("v1.whl", "v2.whl").changed)
     """
-    from kernelsum.authoring.diff import diff as compare
+    from kernelsum.authoring.diff import diff as diff_releases
 
-    return Diff.model_validate(compare(as_string(old), as_string(new)))
+    differences = diff_releases(as_string(old), as_string(new))
+    return Diff.model_validate(differences)

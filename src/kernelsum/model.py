@@ -1,4 +1,8 @@
-"""The public models: frozen pydantic types, which take their fields from `core`."""
+"""The public models, which are frozen pydantic types.
+
+The models of a report and of a diff inherit their fields from `core.report`. The docstrings of the classes
+are published as the descriptions in docs/report.schema.json.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -28,9 +32,15 @@ _CONFIG = ConfigDict(
 
 
 def _as_unicode(value: Any, handler: SerializerFunctionWrapHandler) -> Any:
-    """pydantic cannot write a file name that is not UTF-8, so JSON spells those bytes as `\\xNN`."""
-    is_text = isinstance(value, str) or (isinstance(value, tuple) and all(isinstance(v, str) for v in value))
-    return wording.with_unicode(value) if is_text else handler(value)
+    """Serialize a field for JSON, with each byte of a file name that is not UTF-8 spelt as `\\xNN`.
+
+    pydantic cannot write such a name by itself.
+    """
+    if isinstance(value, str):
+        return wording.with_unicode(value)
+    if isinstance(value, tuple) and all(isinstance(element, str) for element in value):
+        return wording.with_unicode(value)
+    return handler(value)
 
 
 class _Model(BaseModel, frozen=True):
@@ -57,11 +67,17 @@ class FileDigest:
 
     @property
     def hex(self) -> str | None:
-        return None if self.digest is None else self.digest.hex()
+        """Return the digest in lower-case hex."""
+        if self.digest is None:
+            return None
+        return self.digest.hex()
 
     @property
     def base64(self) -> str | None:
-        return None if self.digest is None else digests.SPELL["base64"](self.digest)
+        """Return the digest in standard base64, with padding."""
+        if self.digest is None:
+            return None
+        return digests.SPELL["base64"](self.digest)
 
 
 class Manifest(_Model, frozen=True):
@@ -90,17 +106,24 @@ class Manifest(_Model, frozen=True):
         """
         if not isinstance(data, bytes | bytearray | memoryview):
             raise UsageError(f"verify_bytes takes the file's bytes, not {type(data).__name__}")
-        path = name if (name := as_string(name)) in self._claims else paths.as_asked(name)
+        path = as_string(name)
+        if path not in self._claims:
+            path = paths.normalise_name(path)
+        if paths.escapes(path):
+            unsafe = findings.Finding("unsafe-path", path, "is absolute or leaves the package")
+            raise integrity_error([unsafe])
+
+        if isinstance(data, memoryview):
+            data = data.tobytes()
         claims = self._claims.get(path, ())
         algorithms = tuple({str(claim.entry.algorithm) for claim in claims if claim.entry.digest})
-        content = data.tobytes() if isinstance(data, memoryview) else data
-        if paths.escapes(path):
-            raise failure([findings.Finding("unsafe-path", path, "is absolute or leaves the package")])
-        if problems := compare.judge_read(path, claims, digests.hash_chunks((content,), algorithms)):
-            raise failure(problems[:1])
+        problems = compare.judge_read(path, claims, digests.hash_chunks((data,), algorithms))
+        if problems:
+            raise integrity_error(problems[:1])
 
     @cached_property
     def _claims(self) -> Mapping[str, Sequence[manifest.Claim]]:
+        """Index the entries by path, in the form that `compare` takes."""
         claims: dict[str, list[manifest.Claim]] = {}
         for file in self.files:
             entry = manifest.FileDigest(file.path, file.algorithm, file.digest, file.size)
@@ -140,7 +163,7 @@ class Report(_Model, report.Report, frozen=True):
     def raise_for_findings(self) -> None:
         """Raise IntegrityError unless the report is `ok`."""
         if not self.ok:
-            failing = [item for item in self.findings if fails(item, self.strict)]
+            failing = [finding for finding in self.findings if fails(finding, self.strict)]
             raise IntegrityError(str(self), failing)
 
     def __bool__(self) -> bool:
@@ -149,15 +172,6 @@ class Report(_Model, report.Report, frozen=True):
 
     def __str__(self) -> str:
         return wording.plain(text.TextReport().report(self)).rstrip()
-
-
-def failure(problems: Sequence[findings.Finding], target: str = "") -> IntegrityError:
-    """The error for findings that were met outside a run."""
-    found = [report.reported(problem, target) for problem in problems]
-    sentences = (": ".join(filter(None, (item.target, item.kind, wording.sentence(item)))) for item in found)
-    return IntegrityError(
-        "\n".join(map(wording.printable, sentences)), list(map(Finding.model_validate, found))
-    )
 
 
 class Move(_Model, report.Move, frozen=True):
@@ -169,3 +183,14 @@ class Diff(_Model, report.Diff, frozen=True):
 
     moved: tuple[Move, ...]
     rebuilt: tuple[Move, ...]
+
+
+def integrity_error(problems: Sequence[findings.Finding], target: str = "") -> IntegrityError:
+    """Make the error for findings that have no report, such as those met while loading one file."""
+    reported = [report.reported(problem, target) for problem in problems]
+    lines = []
+    for finding in reported:
+        parts = (finding.target, finding.kind, wording.sentence(finding))
+        line = ": ".join(part for part in parts if part)
+        lines.append(wording.printable(line))
+    return IntegrityError("\n".join(lines), [Finding.model_validate(finding) for finding in reported])

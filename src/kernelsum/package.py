@@ -23,7 +23,8 @@ from kernelsum.verification.catalog import catalog
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-_NO_LIMIT = 1 << 62
+# How much to read of a file whose manifest gives no size.
+_UNLIMITED_BYTES = 1 << 62
 
 
 def open_package(path: StrPath, **options: Unpack[TrustOptions]) -> Package:
@@ -42,47 +43,56 @@ def open_package(path: StrPath, **options: Unpack[TrustOptions]) -> Package:
             cubin = package.read_bytes("gemm.cubin")
     """
     location = as_string(path)
-    context = pipeline.context_of(validate_options([location], options, TrustOptions))
+    settings = validate_options([location], options, TrustOptions)
+    context = pipeline.context_of(settings)
     targets = [target for target in classify.classify(FolderTree, location, context) if target.outermost]
     if not targets:
         raise TargetError(f"{location} holds no manifest of its own; open one package inside it")
     if len(targets) > 1:
         raise UsageError(f"{location} holds an environment beside other packages; open one of them")
+    target = targets[0]
     try:
-        return Package(targets[0], context.policy)
+        return Package(target, context.policy)
     except BaseException:
-        targets[0].tree.close()
+        target.tree.close()
         raise
 
 
 class Package:
-    """Made by `open_package`. It keeps no verdict, and any number of threads may read from it."""
+    """A package that `open_package` has opened.
+
+    Every read is verified afresh, and any number of threads may read at once.
+    """
 
     def __init__(self, target: Target, policy: Policy) -> None:
-        self._label, self._tree = target.label, target.tree
+        self._label = target.label
+        self._tree = target.tree
         claimed = catalog(target, policy)
+        findings = [*claimed.findings, *target.notes]
         # An archive's faults are known once it is open. A folder's are met as each file is read.
-        faults = target.scope.inventory(claimed.listed.keys()).faults if target.tree.container else ()
-        notes = target.notes
-        errors = [item for item in (*claimed.findings, *notes, *faults) if item.severity == "error"]
-        if refusals := [
-            item for item in errors if item.kind in ("malformed", "untrusted") or item.path == "."
-        ]:
-            raise self._failure(refusals)
-        self._refused = {item.path: item for item in errors}
-        self._algorithms, self._omitted = claimed.listed, claimed.must_also_list
-        self._claims = compare.claims_on(claimed.manifests)
-        self._is_entered = cache(self._can_enter)
+        if target.tree.container:
+            findings += target.scope.inventory(claimed.listed.keys()).faults
+        errors = [finding for finding in findings if finding.severity == "error"]
+        fatal_errors = [error for error in errors if _concerns_whole_package(error)]
+        if fatal_errors:
+            raise self._integrity_error(fatal_errors)
+
+        self._errors_by_path = {error.path: error for error in errors}
+        self._algorithms_by_path = claimed.listed
+        self._claims_by_path = compare.claims_on(claimed.manifests)
+        # Files that one manifest lists, but that another, which must list everything, leaves out.
+        self._omitted = claimed.must_also_list
+        self._can_enter_cached = cache(self._can_enter)
 
     def names(self) -> list[str]:
-        """The paths that are listed with a digest, sorted. Whether each is intact shows when it is read."""
-        return sorted(path for path, algorithms in self._algorithms.items() if algorithms)
+        """Return the paths that are listed with a digest, sorted. Only reading shows if a file is intact."""
+        return sorted(path for path, algorithms in self._algorithms_by_path.items() if algorithms)
 
     def __contains__(self, name: StrPath) -> bool:
-        return bool(self._algorithms.get(self._path(name)))
+        return bool(self._algorithms_by_path.get(self._listed_path(name)))
 
     def read_bytes(self, name: StrPath) -> bytes:
-        """The very bytes that were hashed and found to match.
+        """Read and verify one file. The bytes that are returned are the very bytes that were hashed.
 
         Args:
             name: The file's path in the package, as `names` gives it.
@@ -93,45 +103,21 @@ class Package:
         Example:
             cubin = package.read_bytes("gemm.cubin")
         """
-        path = self._path(name)
-        if path in self._refused:
-            raise self._failure([self._refused[path]])
-        claims = self._claims.get(path, ())
-        data, found = self._read(path, claims) if claims else (b"", None)
-        if problems := compare.judge_read(path, claims, found):
-            raise self._failure(problems[:1])
+        path = self._listed_path(name)
+        if path in self._errors_by_path:
+            raise self._integrity_error([self._errors_by_path[path]])
+
+        claims = self._claims_by_path.get(path, ())
+        data = b""
+        measured = None
+        if claims:
+            data, measured = self._read_and_hash(path, claims)
+        problems = compare.judge_read(path, claims, measured)
+        if problems:
+            raise self._integrity_error(problems[:1])
         if path in self._omitted:
-            raise self._failure([compare.omitted(path, self._omitted[path])])
+            raise self._integrity_error([compare.omitted(path, self._omitted[path])])
         return data
-
-    def _path(self, name: StrPath) -> str:
-        if isinstance(name, str) and name in self._claims:
-            return name
-        return paths.as_asked(as_string(name))
-
-    def _read(self, path: str, claims: Sequence[Claim]) -> tuple[bytes, Hashed | OSError]:
-        size = next((claim.entry.size for claim in claims if claim.entry.size is not None), None)
-        if "/" in path and not self._is_entered(paths.parent(path)):
-            return b"", FileNotFoundError()
-        if size is not None and (status := self._tree.status([path]).get(path)) and status.size != size:
-            return b"", Hashed(status.size, {})
-        ((_, data),) = self._tree.read([path], _NO_LIMIT if size is None else size + 1)
-        return (
-            (b"", data) if isinstance(data, OSError) else (data, hash_chunks((data,), self._algorithms[path]))
-        )
-
-    def _can_enter(self, folder: str) -> bool:
-        """A listing never enters a link that leads to an ancestor, so nothing is read through one."""
-        above = self._tree.look([folder, *paths.ancestors(folder)])
-        links = [path for path, node in above.items() if node is Node.FOLDER_LINK and path]
-        entered = self._tree.list(links, deep=False).nodes if links else {}
-        return all(entered[link] is Node.FOLDER for link in links)
-
-    def _failure(self, findings: Sequence[Finding]) -> IntegrityError:
-        # pydantic takes a while to import, and a loader that meets no fault never needs it.
-        from kernelsum import model
-
-        return model.failure([pipeline.located(self._tree, f) for f in findings], self._label)
 
     def close(self) -> None:
         """Release an archive's file. A folder holds nothing open."""
@@ -142,3 +128,62 @@ class Package:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _listed_path(self, name: StrPath) -> str:
+        """Return a name as it stands if a manifest lists it so, and otherwise in its normal form."""
+        if isinstance(name, str) and name in self._claims_by_path:
+            return name
+        return paths.normalise_name(as_string(name))
+
+    def _read_and_hash(self, path: str, claims: Sequence[Claim]) -> tuple[bytes, Hashed | OSError]:
+        """Return a file's bytes, with their size and digests or the error that reading them gave."""
+        if "/" in path and not self._can_enter_cached(paths.parent(path)):
+            return b"", FileNotFoundError()
+
+        limit = _UNLIMITED_BYTES
+        listed_size = _listed_size(claims)
+        if listed_size is not None:
+            # A file of the wrong size is not read at all, since it could be huge.
+            status = self._tree.status([path]).get(path)
+            if status and status.size != listed_size:
+                return b"", Hashed(status.size, {})
+            # One more byte shows a file that has grown since.
+            limit = listed_size + 1
+
+        contents = dict(self._tree.read([path], limit))
+        data = contents[path]
+        if isinstance(data, OSError):
+            return b"", data
+        return data, hash_chunks((data,), self._algorithms_by_path[path])
+
+    def _can_enter(self, folder: str) -> bool:
+        """Tell whether a listing of the tree would follow every link on the way to a folder.
+
+        `verify` never follows a link that leads to an ancestor, so no file may be read through one.
+        """
+        nodes_on_the_way = self._tree.look([folder, *paths.ancestors(folder)])
+        links = [path for path, node in nodes_on_the_way.items() if node is Node.FOLDER_LINK and path]
+        if not links:
+            return True
+        listed = self._tree.list(links, deep=False).nodes
+        return all(listed[link] is Node.FOLDER for link in links)
+
+    def _integrity_error(self, findings: Sequence[Finding]) -> IntegrityError:
+        # pydantic takes a while to import, and a loader that meets no fault never needs it.
+        from kernelsum import model
+
+        located = [pipeline.located(self._tree, finding) for finding in findings]
+        return model.integrity_error(located, self._label)
+
+
+def _concerns_whole_package(error: Finding) -> bool:
+    """Tell whether an error means that no file of the package can be trusted."""
+    return error.kind in ("malformed", "untrusted") or error.path == "."
+
+
+def _listed_size(claims: Sequence[Claim]) -> int | None:
+    """Return the first size that a manifest gives for a file."""
+    for claim in claims:
+        if claim.entry.size is not None:
+            return claim.entry.size
+    return None
