@@ -32,6 +32,8 @@ LAYERS = [
     "pytest_plugin",
     "__main__",
 ]
+# The one import that points the other way. It only annotates `IntegrityError.findings`, and never runs.
+FOR_TYPE_CHECKERS_ONLY = {("errors", "core.report")}
 MODULES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in SOURCE.rglob("*.py")
@@ -39,36 +41,58 @@ MODULES = {
 }
 
 
-def syntax(name):
-    """A module's nodes, less those that only type checkers see."""
-    body = ast.parse(MODULES[name].read_text()).body
-    run = [node for node in body if not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test))]
-    return [inner for node in run for inner in ast.walk(node)]
+def is_for_type_checkers(statement):
+    return isinstance(statement, ast.If) and ast.unparse(statement.test).endswith("TYPE_CHECKING")
 
 
-def imported(name):
-    for node in syntax(name):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def imported_names(module, *, with_typing=False):
+    """Yield the dotted names that a module imports, anywhere in its code."""
+    for statement in ast.parse(MODULES[module].read_text()).body:
+        if is_for_type_checkers(statement) and not with_typing:
+            continue
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def own_imports(name):
-    inner = [each.removeprefix("kernelsum.") for each in imported(name) if each.startswith("kernelsum.")]
-    return {each if each in MODULES else each.rpartition(".")[0] for each in inner} - {""}
+def imported_modules(module, *, with_typing=False):
+    """Return the modules of kernelsum that a module imports."""
+    modules = set()
+    for name in imported_names(module, with_typing=with_typing):
+        if name.startswith("kernelsum."):
+            name = name.removeprefix("kernelsum.")
+            modules.add(name if name in MODULES else name.rpartition(".")[0])
+    return modules - {""}
 
 
-def test_imports_point_towards_the_base_and_form_no_cycle():
-    layer = {name: LAYERS.index(name.partition(".")[0]) for name in MODULES}
-    graph = {name: own_imports(name) for name in MODULES}
-    assert [(a, b) for a, used in graph.items() for b in used if layer[b] > layer[a]] == []
+def layer_of(module):
+    return LAYERS.index(module.partition(".")[0])
+
+
+@pytest.mark.parametrize(("with_typing", "allowed"), [(False, set()), (True, FOR_TYPE_CHECKERS_ONLY)])
+def test_imports_point_towards_the_base(with_typing, allowed):
+    backwards = set()
+    for module in MODULES:
+        layer = layer_of(module)
+        for imported in imported_modules(module, with_typing=with_typing):
+            if layer_of(imported) > layer:
+                backwards.add((module, imported))
+    assert backwards == allowed
+
+
+def test_imports_form_no_cycle():
+    graph = {module: imported_modules(module) for module in MODULES}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
 
 
 def test_the_core_needs_only_the_standard_library():
-    used = {each.partition(".")[0] for name in MODULES if name.startswith("core") for each in imported(name)}
-    assert used - sys.stdlib_module_names == {"kernelsum"}
+    packages = set()
+    for module in MODULES:
+        if module.startswith("core"):
+            packages.update(name.partition(".")[0] for name in imported_names(module))
+    assert packages - sys.stdlib_module_names == {"kernelsum"}
 
 
 def test_the_public_names():

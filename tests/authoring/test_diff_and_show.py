@@ -59,15 +59,15 @@ def test_a_conflict_equals_neither_digest(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "files",
+    ("files", "says"),
     [
-        {"checksums.txt": ""},
-        {"metadata.json": '{"backend": {"type": "cpu"}}'},
-        {"checksums.txt": checksums_text({"/a": b""})},
+        ({"checksums.txt": ""}, "lists no files"),
+        ({"metadata.json": '{"backend": {"type": "cpu"}}'}, "has no digest"),
+        ({"checksums.txt": checksums_text({"/a": b""})}, "lists the unsafe path /a"),
     ],
 )
-def test_a_damaged_side_is_refused(tmp_path, files):
-    with pytest.raises(kernelsum.ManifestError):
+def test_a_damaged_side_is_refused(tmp_path, files, says):
+    with pytest.raises(kernelsum.ManifestError, match=says):
         kernelsum.diff(FIXTURES / "cubins", put(tmp_path, files))
 
 

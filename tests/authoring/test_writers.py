@@ -12,7 +12,9 @@ import kernelsum
 from kernelsum.system import files
 from tests.builders import PAYLOAD, checksums_text, errors, install, kernel_variant, listed_folder, put
 
-AT_FSYNC = """import os, sys, kernelsum, kernelsum.cli
+# The child restores the default action first, since under nohup it inherits an ignored SIGHUP.
+AT_FSYNC = """import os, signal, sys, kernelsum, kernelsum.cli
+signal.signal({signal}, signal.SIG_DFL)
 os.fsync = lambda _: os.kill(os.getpid(), {signal})
 {call}"""
 
