@@ -66,14 +66,14 @@ def hash_chunks(chunks: Iterable[bytes | bytearray], algorithms: tuple[str, ...]
     """Hash a stream of bytes with every algorithm, in one pass."""
     size = 0
     # This runs once for each file, and other threads wait while it holds the GIL.
-    # The usual case of one algorithm therefore has a shorter loop.
+    # The usual case of one algorithm therefore has a shorter loop, and skips the named tuple's constructor.
     if len(algorithms) == 1:
         algorithm = algorithms[0]
         hasher = HASHERS[algorithm]()
         for chunk in chunks:
             size += len(chunk)
             hasher.update(chunk)
-        return Hashed(size, {algorithm: hasher.digest()})
+        return tuple.__new__(Hashed, (size, {algorithm: hasher.digest()}))
 
     hashers = {algorithm: HASHERS[algorithm]() for algorithm in algorithms}
     for chunk in chunks:

@@ -81,14 +81,17 @@ class Meter:
 
 def default_jobs() -> int:
     """Return the number of jobs to run: one for each core that this process may use, up to a limit."""
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
+    cores = _usable_cores()
     quota = _cached_cpu_quota()
     if quota is not None:
         cores = min(cores, quota)
     return min(cores, _MAX_DEFAULT_JOBS)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @cache
