@@ -11,7 +11,7 @@ import tarfile
 import zipfile
 
 from kernelsum.hashing.engine import Engine
-from kernelsum.system.threads import Meter
+from kernelsum.system.threads import ProgressMeter
 from kernelsum.trees import open_archive, open_images
 from kernelsum.trees.base import Node
 from kernelsum.trees.folder import FolderTree
@@ -29,7 +29,7 @@ PACKERS = {
     "zst": zstd.compress,
 }
 FOLDER, FIFO = (tarfile.DIRTYPE, ""), (tarfile.FIFOTYPE, "")
-ENGINE = Engine(2, Meter())
+ENGINE = Engine(2, ProgressMeter())
 
 
 def symlink(target):

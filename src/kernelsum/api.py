@@ -50,11 +50,11 @@ def verify(targets: StrPath | Iterable[StrPath] = (), **options: Unpack[Options]
         report.raise_for_findings()
     """
     request = with_config(GivenOptions(as_strings(targets), options))
-    with output.never_stale(request.options.get("output")):
-        settings = validate_options(request.expanded(), request.options)
-        output.refuse_to_destroy(settings)
+    with output.removing_stale_report(request.options.get("output")):
+        settings = validate_options(request.expand_targets(), request.options)
+        output.refuse_valuable_file(settings)
         run = pipeline.run(settings)
-        output.save(run, settings)
+        output.save_report(run, settings)
     if run.failures:
         raise run.failures[0]
     return Report.model_validate(run.report)
@@ -129,7 +129,7 @@ def load_manifest(path: StrPath, **options: Unpack[TrustOptions]) -> Manifest:
     """
     location = as_string(path)
     settings = validate_options((), options, TrustOptions)
-    context = pipeline.context_of(settings)
+    context = pipeline.make_context(settings)
     loaded = named.load(FolderTree, location, context.engine)
     with closing(loaded.home):
         return _to_public_manifest(loaded.placed, location, context.policy)
@@ -155,7 +155,7 @@ def parse_manifest(data: bytes | bytearray | memoryview, **options: Unpack[Trust
         raise UsageError(f"parse_manifest takes bytes, not {type(data).__name__}; load_manifest takes a path")
     policy = Policy(validate_options((), options, TrustOptions))
     label = "the manifest"
-    placed = named.of_bytes(bytes(data), label)
+    placed = named.parse_in_memory(bytes(data), label)
     return _to_public_manifest(placed, label, policy)
 
 

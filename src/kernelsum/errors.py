@@ -38,6 +38,6 @@ class IntegrityError(KernelsumError):
         self.findings = tuple(findings)
 
 
-def reason(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Say why a call failed, without the errno and path that OSError adds."""
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

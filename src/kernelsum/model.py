@@ -37,9 +37,9 @@ def _as_unicode(value: Any, handler: SerializerFunctionWrapHandler) -> Any:
     pydantic cannot write such a name by itself.
     """
     if isinstance(value, str):
-        return wording.with_unicode(value)
+        return wording.escape_surrogates(value)
     if isinstance(value, tuple) and all(isinstance(element, str) for element in value):
-        return wording.with_unicode(value)
+        return wording.escape_surrogates(value)
     return handler(value)
 
 
@@ -77,7 +77,7 @@ class FileDigest:
         """Return the digest in standard base64, with padding."""
         if self.digest is None:
             return None
-        return digests.SPELL["base64"](self.digest)
+        return digests.SPELLERS["base64"](self.digest)
 
 
 class Manifest(_Model, frozen=True):
@@ -171,7 +171,7 @@ class Report(_Model, report.Report, frozen=True):
         return self.ok
 
     def __str__(self) -> str:
-        return wording.plain(text.TextReport().report(self)).rstrip()
+        return wording.plain_text(text.TextReport().report(self)).rstrip()
 
 
 class Move(_Model, report.Move, frozen=True):
@@ -187,10 +187,10 @@ class Diff(_Model, report.Diff, frozen=True):
 
 def integrity_error(problems: Sequence[findings.Finding], target: str = "") -> IntegrityError:
     """Make the error for findings that have no report, such as those met while loading one file."""
-    reported = [report.reported(problem, target) for problem in problems]
+    reported = [report.to_reported(problem, target) for problem in problems]
     lines = []
     for finding in reported:
-        parts = (finding.target, finding.kind, wording.sentence(finding))
+        parts = (finding.target, finding.kind, wording.describe_finding(finding))
         line = ": ".join(part for part in parts if part)
         lines.append(wording.printable(line))
     return IntegrityError("\n".join(lines), [Finding.model_validate(finding) for finding in reported])

@@ -12,10 +12,10 @@ from contextlib import contextmanager, suppress
 from kernelsum import formats, reports
 from kernelsum.core import limits
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
-from kernelsum.errors import LimitError, TargetError, UsageError, reason
+from kernelsum.errors import LimitError, TargetError, UsageError, describe_error
 from kernelsum.settings import CONFIG_FILE_NAME, Settings
 from kernelsum.system.files import replace_files
-from kernelsum.trees.folder import real_name
+from kernelsum.trees.folder import real_file_path
 from kernelsum.verification.results import Run
 
 _SAMPLE_BYTES = 1 << 16
@@ -37,7 +37,7 @@ class WouldDestroyError(UsageError):
         return cls(f"--output {location} is {description}, and would be lost; name another file")
 
 
-def save(run: Run, settings: Settings) -> None:
+def save_report(run: Run, settings: Settings) -> None:
     """Write the report, with every finding, if the settings name a file."""
     location = settings.output
     if location is None:
@@ -51,11 +51,11 @@ def save(run: Run, settings: Settings) -> None:
                 file.write(data)
             return
     except OSError as error:
-        raise TargetError(f"cannot write {location}: {reason(error)}") from None
+        raise TargetError(f"cannot write {location}: {describe_error(error)}") from None
     replace_files({location: data})
 
 
-def refuse_to_destroy(settings: Settings) -> None:
+def refuse_valuable_file(settings: Settings) -> None:
     """Refuse an output file that is of value, as far as that can be told before the run."""
     location = settings.output
     if location is None or _is_stream(location) or not os.path.isfile(location):
@@ -65,13 +65,13 @@ def refuse_to_destroy(settings: Settings) -> None:
             raise WouldDestroyError.because_it_is(location, "an input of this run")
         description = _describe_valuable_file(location)
     except OSError as error:
-        raise TargetError(f"cannot replace {location}: {reason(error)}") from None
+        raise TargetError(f"cannot replace {location}: {describe_error(error)}") from None
     if description:
         raise WouldDestroyError.because_it_is(location, description)
 
 
 @contextmanager
-def never_stale(location: object) -> Iterator[None]:
+def removing_stale_report(location: object) -> Iterator[None]:
     """Remove an earlier report at `location` if the block does not finish. It might say that all is well.
 
     `location` is the option as it was given, which may not be a path at all.
@@ -100,7 +100,7 @@ def _remove_earlier_report(location: str) -> None:
 
 def _refuse_listed_file(location: str, run: Run) -> None:
     """Refuse an output file that a manifest lists, under the given name or as the end of a link."""
-    names = {real_name(location), real_name(os.path.realpath(location))}
+    names = {real_file_path(location), real_file_path(os.path.realpath(location))}
     for files in run.files:
         if any(files.lists(name) for name in names):
             raise WouldDestroyError.because_it_is(location, "a file that a manifest lists")
@@ -133,11 +133,11 @@ def _describe_valuable_file(location: str) -> str | None:
         data = file.read(limits.MANIFEST_BYTES)
     try:
         manifest = formats.parse(data, location, formats.detect(data, ""))
-        if any(formats.find([real_name(location)])):
+        if any(formats.find([real_file_path(location)])):
             return "a manifest"
         if manifest and (manifest.has_digests or manifest.lacks_digest):
             return "a manifest"
-        return "a lock" if is_lock(formats.text_of(data)) else None
+        return "a lock" if is_lock(formats.text_or_empty(data)) else None
     except LimitError:
         return "a manifest"
 

@@ -18,7 +18,7 @@ from kernelsum.trees.base import Node
 from kernelsum.trees.folder import FolderTree
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import compare, pipeline
-from kernelsum.verification.catalog import catalog
+from kernelsum.verification.catalog import build_catalog
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -44,7 +44,7 @@ def open_package(path: StrPath, **options: Unpack[TrustOptions]) -> Package:
     """
     location = as_string(path)
     settings = validate_options([location], options, TrustOptions)
-    context = pipeline.context_of(settings)
+    context = pipeline.make_context(settings)
     targets = [target for target in classify.classify(FolderTree, location, context) if target.outermost]
     if not targets:
         raise TargetError(f"{location} holds no manifest of its own; open one package inside it")
@@ -67,7 +67,7 @@ class Package:
     def __init__(self, target: Target, policy: Policy) -> None:
         self._label = target.label
         self._tree = target.tree
-        claimed = catalog(target, policy)
+        claimed = build_catalog(target, policy)
         findings = [*claimed.findings, *target.notes]
         # An archive's faults are known once it is open. A folder's are met as each file is read.
         if target.tree.container:
@@ -116,7 +116,7 @@ class Package:
         if problems:
             raise self._integrity_error(problems[:1])
         if path in self._omitted:
-            raise self._integrity_error([compare.omitted(path, self._omitted[path])])
+            raise self._integrity_error([compare.report_omission(path, self._omitted[path])])
         return data
 
     def close(self) -> None:
@@ -172,7 +172,7 @@ class Package:
         # pydantic takes a while to import, and a loader that meets no fault never needs it.
         from kernelsum import model
 
-        located = [pipeline.located(self._tree, finding) for finding in findings]
+        located = [pipeline.prepare_for_report(self._tree, finding) for finding in findings]
         return model.integrity_error(located, self._label)
 
 

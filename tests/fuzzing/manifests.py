@@ -62,11 +62,11 @@ def _checkers(folder):
 
 
 def signatures(data, folder):
-    from kernelsum.trust.subject import Refusal, of_bytes
+    from kernelsum.trust.subject import Refusal, from_bytes
 
     for checker in _checkers(folder):
         with suppress(Refusal):
-            signer = checker.verify(of_bytes(b"signed by nobody", "a"), data)
+            signer = checker.verify(from_bytes(b"signed by nobody", "a"), data)
             raise AssertionError(f"accepted as signed by {signer}")
 
 

@@ -13,7 +13,7 @@ import kernelsum
 from kernelsum.hashing import small
 from kernelsum.hashing.engine import Engine
 from kernelsum.hashing.small import SMALL_BYTES
-from kernelsum.system.threads import Meter
+from kernelsum.system.threads import ProgressMeter
 from kernelsum.trees.folder import FolderTree
 from tests.archives import opened, zipped
 from tests.builders import archive, checksums_text, distribution, errors, in_hex, listed_folder, only, put
@@ -80,7 +80,7 @@ def test_every_file_gets_its_own_digests(tmp_path, groups, kind, jobs, use_lanes
         tree = FolderTree(str(put(tmp_path, files)))
     else:
         tree = opened(tmp_path, zipped(files), "a.zip")
-    hashed, failures = tree.measure(plan, Engine(jobs, Meter(), use_lanes))
+    hashed, failures = tree.measure(plan, Engine(jobs, ProgressMeter(), use_lanes))
     tree.close()
     assert hashed == {
         name: (len(data), {algorithm: hashlib.new(algorithm, data).digest() for algorithm in plan[name]})

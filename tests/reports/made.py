@@ -5,9 +5,9 @@ from dataclasses import replace
 from markdown_it import MarkdownIt
 
 from kernelsum.core.findings import Finding, fails
-from kernelsum.core.report import ManifestSummary, Report, TargetSummary, reported
+from kernelsum.core.report import ManifestSummary, Report, TargetSummary, to_reported
 from kernelsum.reports.text import TextReport
-from kernelsum.reports.wording import plain
+from kernelsum.reports.wording import plain_text
 
 
 def manifest(path, target="t", *, by=None, listed_by=None):
@@ -15,7 +15,7 @@ def manifest(path, target="t", *, by=None, listed_by=None):
 
 
 def found(kind, path, *manifests, target="t", message="is wrong", **fields):
-    return replace(reported(Finding(kind, path, message, manifests), target), **fields)
+    return replace(to_reported(Finding(kind, path, message, manifests), target), **fields)
 
 
 def report(manifests=(), findings=(), *, strict=False, targets=None, repairs=()):
@@ -26,7 +26,7 @@ def report(manifests=(), findings=(), *, strict=False, targets=None, repairs=())
 
 
 def text(made, width=80, verbose=False):
-    return plain(TextReport(width, verbose=verbose).report(made))
+    return plain_text(TextReport(width, verbose=verbose).report(made))
 
 
 def parsed(markdown):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from kernelsum.core.report import Diff, Move, Repair
 from kernelsum.reports import diff, render
-from kernelsum.reports.wording import plain, printable
+from kernelsum.reports.wording import plain_text, printable
 from tests.reports.made import found, manifest, parsed, report, shown
 
 MARKUP = [
@@ -84,7 +84,7 @@ def test_release_notes_keep_names_as_text(name):
 
 def test_a_large_diff_is_summarised_and_says_what_was_compared():
     many = Diff(tuple(f"d{n % 5}/k{n}.so" for n in range(30)), ("LICENSE",), (), (), (), (), 2)
-    notes, text = diff.as_markdown(many), plain(diff.as_text(many, 80))
+    notes, text = diff.as_markdown(many), plain_text(diff.as_text(many, 80))
     assert "30 `.so`" in notes and "- 6 in `d0/`" in notes and "k29" not in notes
     for out in (notes, text):
         assert "Manifests were compared, not files." in out and "the rest in 3 more folders" in out
@@ -92,5 +92,5 @@ def test_a_large_diff_is_summarised_and_says_what_was_compared():
 
 
 def test_a_small_diff_lists_every_path_as_text():
-    lines = plain(diff.as_text(Diff((), (), (), (Move("a", "b"),), (), (), 0), 80)).splitlines()
+    lines = plain_text(diff.as_text(Diff((), (), (), (Move("a", "b"),), (), (), 0), 80)).splitlines()
     assert lines[:3] == ["1 moved", "  a -> b", "Manifests were compared, not files."]

@@ -8,7 +8,7 @@ import kernelsum
 from kernelsum import reports
 from kernelsum.core.report import Repair, package_verdicts
 from kernelsum.reports.text import TextReport
-from kernelsum.reports.wording import format_size, plain, wrapped
+from kernelsum.reports.wording import format_size, plain_text, wrapped
 from tests.builders import FIXTURES, PROJECT
 from tests.reports.made import found, manifest, report, text
 
@@ -105,13 +105,13 @@ def test_one_package_has_its_own_and_shared_findings_and_each_remedy_once():
             found("unlisted", "known", severity="waived", remedy="Not this."),
         ],
     )
-    out = plain(TextReport().package(made, package_verdicts(made)[0]))
+    out = plain_text(TextReport().package(made, package_verdicts(made)[0]))
     assert "own" in out and "stray" in out and "foreign" not in out
     assert out.endswith("To repair\n  Reinstall it.\n  Delete it.\n\n")
 
 
 def test_wrapping_keeps_names_and_commands_whole():
-    lines = plain(wrapped("see a-long-hyphenated-name or run `git lfs pull` now", 2, 12))
+    lines = plain_text(wrapped("see a-long-hyphenated-name or run `git lfs pull` now", 2, 12))
     assert lines == "  see\n  a-long-hyphenated-name\n  or run\n  `git lfs pull`\n  now\n"
 
 

@@ -35,7 +35,7 @@ def test_the_tars_share_their_names_and_links(tmp_path):
 def test_the_digest_is_of_the_bytes_that_the_members_came_from(tmp_path):
     files = {"a": random.Random(1).randbytes(3 << 20)}
     tree, path = opened(tmp_path, data := conda(files), "a.conda"), tmp_path / "a.conda"
-    assert tree.head("a", 1 << 30) == files["a"] and tree.container.whole() == data
+    assert tree.head("a", 1 << 30) == files["a"] and tree.container.read_all() == data
     status = path.stat()
     path.write_bytes(data.replace(files["a"][:9], bytes(9)))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -43,7 +43,7 @@ def test_the_digest_is_of_the_bytes_that_the_members_came_from(tmp_path):
         tree.container.digest("sha256")
     tree.close()
     with pytest.raises(UsageError, match="closed"):
-        tree.container.whole()
+        tree.container.read_all()
 
 
 BAD = {

@@ -154,7 +154,7 @@ def test_views(root):
 @pytest.mark.parametrize("name", ["a.whl", "a.tar"])
 def test_an_archive_inside_an_image(root, monkeypatch, name):
     tree = open_archive(root.at("usr"), name, "there", keep_nothing, ENGINE)
-    assert contents(tree) == {"a": b"3"} and tree.container.whole() == root.head(f"usr/{name}", 1 << 20)
+    assert contents(tree) == {"a": b"3"} and tree.container.read_all() == root.head(f"usr/{name}", 1 << 20)
     assert tree.location == "there" and tree.store not in ("", root.store)
     tree.close()
     with pytest.raises(TargetError, match="cannot open there"):

@@ -15,7 +15,7 @@ import pytest
 from kernelsum import TargetError
 from kernelsum.core.digests import Hashed
 from kernelsum.hashing.engine import Engine
-from kernelsum.system.threads import Meter, Stopped
+from kernelsum.system.threads import CallbackFailure, ProgressMeter
 from tests.archives import ENGINE, hard_link, image, only_image, opened, symlink, tar, zipped
 from tests.builders import PAYLOAD, checksums_text, put
 
@@ -27,7 +27,7 @@ class Read(NamedTuple):
     offset: int
 
 
-class CountingMeter(Meter):
+class CountingMeter(ProgressMeter):
     counted = 0
 
     def advance(self, amount):
@@ -84,7 +84,7 @@ def test_what_is_past_the_budget_is_read_again(tmp_path, reads):
 @pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize("pack", ["", "gz", "zst"])
 def test_one_further_pass_serves_many_files(tmp_path, reads, pack, jobs):
-    engine = Engine(jobs, Meter())
+    engine = Engine(jobs, ProgressMeter())
     members = {"z": b"1", "large": LARGE, "a": b"2", "copy": hard_link("a"), "link": symlink("large")}
     tree = opened(tmp_path, tar(members, pack), engine=engine)
     reads.clear()
@@ -116,7 +116,7 @@ def test_a_file_that_changes_between_passes(tmp_path, hides_it):
         lambda: tree.head("a", 1),
         lambda: tree.measure({"a": ("sha512",)}, ENGINE),
         lambda: tree.container.digest("sha512"),
-        tree.container.whole,
+        tree.container.read_all,
     ):
         with pytest.raises(TargetError, match="changed while it was being read"):
             use()
@@ -139,8 +139,8 @@ def test_progress_is_reported_and_can_stop_the_pass(tmp_path):
     meter = CountingMeter(lambda *call: calls.append(call))
     opened(tmp_path, data, engine=Engine(2, meter))
     assert calls[0] == ("reading", 0, len(data)) and meter.counted == len(data)
-    with pytest.raises(Stopped):
-        opened(tmp_path, data, engine=Engine(2, Meter(lambda *call: 1 / 0)))
+    with pytest.raises(CallbackFailure):
+        opened(tmp_path, data, engine=Engine(2, ProgressMeter(lambda *call: 1 / 0)))
 
 
 def test_a_pass_that_is_left_early_leaves_no_thread(tmp_path):

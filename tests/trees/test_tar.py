@@ -34,7 +34,7 @@ def test_every_compression(tmp_path, pack):
     tree = opened(tmp_path, data, "download")
     assert is_archive(FolderTree(str(tmp_path)), "download")
     assert contents(tree) == {**PAYLOAD, "empty": b""} and faults(tree) == []
-    assert tree.location == "download" and tree.store and tree.container.whole() == data
+    assert tree.location == "download" and tree.store and tree.container.read_all() == data
     for algorithm in ("sha256", "sha512"):
         assert tree.container.digest(algorithm) == hashlib.new(algorithm, data).digest()
 
@@ -168,6 +168,6 @@ def test_what_is_no_file_does_not_open(tmp_path, name):
 def test_a_closed_archive(tmp_path):
     tree = opened(tmp_path, tar({"a.py": b"1"}))
     tree.close()
-    for use in (lambda: tree.head("a.py", 1), tree.container.whole):
+    for use in (lambda: tree.head("a.py", 1), tree.container.read_all):
         with pytest.raises(UsageError, match="closed"):
             use()

@@ -5,7 +5,7 @@ import sys
 from kernelsum import bytecode
 from kernelsum.core import paths
 from kernelsum.hashing.engine import Engine
-from kernelsum.system.threads import Meter
+from kernelsum.system.threads import ProgressMeter
 from kernelsum.trees.folder import FolderTree
 from tests.builders import TAG, compiled, put
 
@@ -21,7 +21,7 @@ def check(root, python=None, recorded=None, *, tree=None, skip=False, jobs=1, pr
         [name for name in names if paths.match_cache(name)],
         (name for name in names if name.endswith(".py")),
         bytecode.BytecodeRequest(python and str(python), recorded, (str(root.resolve()),), skip),
-        Engine(jobs, Meter(progress)),
+        Engine(jobs, ProgressMeter(progress)),
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from kernelsum import bytecode
 from kernelsum.bytecode import caches, compare, pairs
-from kernelsum.system.threads import Stopped
+from kernelsum.system.threads import CallbackFailure
 from kernelsum.trees.base import Node
 from kernelsum.trees.folder import FolderTree
 from tests.builders import TAG, compiled, put
@@ -131,7 +131,7 @@ def test_progress_is_counted_on_the_calling_thread(tmp_path):
 def test_a_callback_that_raises_ends_the_children(root, tmp_path):
     python = stand_in(tmp_path / "python", answer="")
     calls = iter(range(3))
-    with pytest.raises(Stopped):
+    with pytest.raises(CallbackFailure):
         check(root, python, progress=lambda *_: next(calls))
     (child,) = (tmp_path / "python.ran").read_text().split()
     with pytest.raises(ProcessLookupError):

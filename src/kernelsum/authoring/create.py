@@ -18,14 +18,16 @@ from kernelsum.errors import KernelsumError, TargetError, UsageError
 from kernelsum.settings import Settings
 from kernelsum.system.files import is_temporary_file, lock_folder
 from kernelsum.system.threads import Progress
-from kernelsum.targets import combined, named
-from kernelsum.targets.environments import select
+from kernelsum.targets import named
+from kernelsum.targets.discovery import FolderContents, find_contents
+from kernelsum.targets.environments import part, select
 from kernelsum.targets.environments.site import Installation
-from kernelsum.targets.target import BOOKKEEPING, UNLISTED, Context, Target
+from kernelsum.targets.exemptions import SKIPPED_FOLDERS
+from kernelsum.targets.target import UNLISTED, Context, Target
 from kernelsum.trees.base import Node, Tree
-from kernelsum.trees.folder import FolderTree, real_name
+from kernelsum.trees.folder import FolderTree, real_file_path
 from kernelsum.verification import pipeline
-from kernelsum.verification.catalog import catalog
+from kernelsum.verification.catalog import build_catalog
 from kernelsum.verification.survey import survey
 
 
@@ -58,7 +60,7 @@ def create(options: CreateOptions, progress: Progress | None = None) -> list[Wri
     if options.format:
         # This raises for a format that kernelsum cannot write.
         formats.writer(options.format)
-    context = pipeline.context_of(Settings(progress=progress))
+    context = pipeline.make_context(Settings(progress=progress))
     with lock_folder(options.folder):
         tree = FolderTree(options.folder)
         if options.output is None:
@@ -72,7 +74,7 @@ def create(options: CreateOptions, progress: Progress | None = None) -> list[Wri
 
 def _create_in_place(tree: Tree, options: CreateOptions, context: Context) -> list[Written]:
     """Write or refresh the manifests inside a folder."""
-    contents = combined.find_contents(tree)
+    contents = find_contents(tree)
     _refuse_installation(tree, contents, options.update, context)
     drafts = choose_manifests(tree, contents, options.format, options.update)
     # The folder is locked, so any temporary file was left by a run that was killed.
@@ -99,9 +101,7 @@ def _create_baseline(tree: Tree, draft: Draft, options: CreateOptions, context: 
     return written._replace(unrecorded=sorted(unrecorded))
 
 
-def _refuse_installation(
-    tree: Tree, contents: combined.FolderContents, update: bool, context: Context
-) -> None:
+def _refuse_installation(tree: Tree, contents: FolderContents, update: bool, context: Context) -> None:
     """Refuse to write where an installer keeps the records.
 
     A new manifest may cover a folder that holds an installation further down. An update may not, because
@@ -109,7 +109,11 @@ def _refuse_installation(
     """
     is_installation = "" in contents.installations
     would_update_records = update and bool(contents.installations)
-    if is_installation or would_update_records or select.of_part(tree.location, tree, "", context):
+    if (
+        is_installation
+        or would_update_records
+        or part.installed_part_targets(tree.location, tree, "", context)
+    ):
         raise UsageError(
             f"{tree.location} holds an installation or lies in one, and its records are its installer's; "
             "reinstall what is damaged, or write a baseline of the environment with --output"
@@ -148,7 +152,7 @@ def _list_files(tree: Tree, folders: Sequence[str], drafts: Sequence[Draft]) -> 
     already_listed: set[str] = set()
     for draft in drafts:
         already_listed.update(entry.path for entry in draft.placed.files)
-    inventory = tree.list(folders, deep=True, also=already_listed, skip=BOOKKEEPING)
+    inventory = tree.list(folders, deep=True, also=already_listed, skip=SKIPPED_FOLDERS)
     if inventory.faults:
         fault = inventory.faults[0]
         raise TargetError(f"{os.path.join(tree.location, fault.path)} {fault.message}")
@@ -162,7 +166,7 @@ def _list_files(tree: Tree, folders: Sequence[str], drafts: Sequence[Draft]) -> 
 
 def _output_files(tree: Tree, draft: Draft) -> set[str]:
     """Return the paths of the output file and its signatures. If they lie in the tree, none is listed."""
-    path = paths.seen_from(tree.real(""), real_name(draft.placed.label))
+    path = paths.path_from(tree.real(""), real_file_path(draft.placed.label))
     signatures = {path + suffix for suffix in draft.placed.manifest.rules.signature_suffixes}
     return {path, *signatures}
 
@@ -177,23 +181,23 @@ def _find_baseline_files(tree: Tree, context: Context) -> _BaselineFiles:
     for site in installation.sites:
         for placed in (*site.conda_records, *site.records()):
             require_parsed(placed, placed.label)
-            records.add(paths.seen_from(scheme.prefix, site.scheme.real_of(placed.label)))
+            records.add(paths.path_from(scheme.prefix, site.scheme.real_of(placed.label)))
     if not records:
         raise TargetError(f"{tree.location} holds no manifest: no distribution is installed there")
 
     unrecorded = set()
     # A baseline is for anchored runs, which look through the whole prefix.
-    for target in select.of_installation(installation, context, whole_prefix=True):
+    for target in select.installation_targets(installation, context, whole_prefix=True):
         for path in _find_unrecorded_files(target, context):
-            unrecorded.add(paths.seen_from(scheme.prefix, f"{target.tree.real('')}/{path}"))
+            unrecorded.add(paths.path_from(scheme.prefix, f"{target.tree.real('')}/{path}"))
     return _BaselineFiles(prefix_tree, records, unrecorded)
 
 
 def _find_unrecorded_files(target: Target, context: Context) -> Iterator[str]:
     """Yield the files of a target that an anchored run would refuse only because they have no digest."""
-    claimed = catalog(target, context.policy)
+    claimed = build_catalog(target, context.policy)
     surveyed = survey(target, claimed, context.settings)
-    for path, status in surveyed.standing.items():
+    for path, status in surveyed.statuses.items():
         is_uncovered = status.kind in ("uncovered", "uncovered-if-anchored")
         is_listed_without_digest = status == UNLISTED and path in claimed.listed
         if not (is_uncovered or is_listed_without_digest):

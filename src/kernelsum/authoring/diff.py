@@ -12,10 +12,10 @@ from kernelsum.errors import ManifestError, TargetError
 from kernelsum.formats import record
 from kernelsum.settings import Settings
 from kernelsum.targets import classify, named
-from kernelsum.targets.target import Context, Target, only_listed
+from kernelsum.targets.target import Context, Target, listed_paths_scope
 from kernelsum.trees.folder import FolderTree
 from kernelsum.verification import pipeline
-from kernelsum.verification.catalog import catalog
+from kernelsum.verification.catalog import build_catalog
 from kernelsum.verification.compare import claims_on
 
 # One file's digests, by algorithm.
@@ -26,7 +26,7 @@ _Release = dict[str, _Digests]
 
 def diff(old_location: str, new_location: str) -> Diff:
     """Compare two releases, each of which is a folder, an archive or a manifest file."""
-    context = pipeline.context_of(Settings())
+    context = pipeline.make_context(Settings())
     old = _read_release(old_location, context)
     new = _read_release(new_location, context)
     return _compare(old, new)
@@ -37,7 +37,7 @@ def _read_release(location: str, context: Context) -> _Release:
     release: _Release = {}
     for target in _find_targets(location, context):
         with closing(target.tree):
-            claimed = catalog(target, context.policy)
+            claimed = build_catalog(target, context.policy)
         for placed in claimed.manifests:
             require_complete(placed, f"{placed.label} of {location}")
             if placed.unsafe:
@@ -62,7 +62,7 @@ def _find_targets(location: str, context: Context) -> Sequence[Target]:
     if named_path.is_folder or named_path.is_archive:
         return classify.classify(FolderTree, location, context)
     placed = named.read(named_path)
-    return [Target(location, named_path.folder, [placed], only_listed(named_path.folder))]
+    return [Target(location, named_path.folder, [placed], listed_paths_scope(named_path.folder))]
 
 
 def _add_entry(release: _Release, path: str, entry: FileDigest) -> None:
@@ -153,7 +153,7 @@ def _keys_by_content(path: str, file_digests: _Digests) -> list[bytes]:
     return [
         digest
         for algorithm, digest in file_digests.items()
-        if algorithm in digests.STRONG and digest not in digests.EMPTY
+        if algorithm in digests.STRONG and digest not in digests.EMPTY_DIGESTS
     ]
 
 

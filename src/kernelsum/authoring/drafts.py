@@ -17,7 +17,7 @@ from kernelsum.core import paths
 from kernelsum.core.manifest import Format
 from kernelsum.errors import ManifestError, UsageError
 from kernelsum.formats import checksums, kernel_builder, record
-from kernelsum.targets import combined
+from kernelsum.targets.discovery import FolderContents
 from kernelsum.targets.manifests import PlacedManifest, ending_with, place_under_root, read_candidates
 from kernelsum.trees.base import Node, Tree
 
@@ -51,7 +51,7 @@ class Draft(NamedTuple):
 
 
 def choose_manifests(
-    tree: Tree, contents: combined.FolderContents, format_name: Format | None, update: bool
+    tree: Tree, contents: FolderContents, format_name: Format | None, update: bool
 ) -> list[Draft]:
     """Choose the manifests to write in a folder: with `update` the existing ones, and a new one if needed."""
     drafts = []
@@ -77,7 +77,7 @@ def new_draft(tree: Tree, format_name: Format, location: str | None = None) -> D
         label, path = location, None
     else:
         label = path = _usual_path(tree, format_name)
-    return Draft(PlacedManifest(label, path, "", data, formats.blank(format_name)), is_new=True)
+    return Draft(PlacedManifest(label, path, "", data, formats.empty_manifest(format_name)), is_new=True)
 
 
 def assign_files(tree: Tree, drafts: Sequence[Draft], files: Set[str]) -> list[Draft]:
@@ -114,7 +114,7 @@ class _FileAssignment:
         self._loose_positions_by_root: dict[str, list[int]] = defaultdict(list)
         for position, draft in enumerate(drafts):
             self._unlisted.difference_update(entry.path for entry in draft.placed.files)
-            for path in draft.placed.own_files():
+            for path in draft.placed.own_and_signature_paths():
                 self._positions[path] = position
             if draft.is_loose_list:
                 self._loose_positions_by_root[draft.placed.root].append(position)
@@ -127,7 +127,7 @@ class _FileAssignment:
 
     def take_new_files(self, draft: Draft, position: int) -> set[str]:
         """Return the files that a manifest must list whether or not it did, and note them as listed."""
-        candidates = paths.under(self._sorted_paths, draft.placed.root)
+        candidates = paths.select_under(self._sorted_paths, draft.placed.root)
         if not draft.is_loose_list:
             files = _without_caches(self._written_before(position, candidates))
             self._unlisted -= files
@@ -153,7 +153,7 @@ class _FileAssignment:
         """Find each empty file X.lock that belongs to a file X. Downloaders leave these behind."""
         locks = []
         for path in files:
-            locked_path = paths.locked_by(path)
+            locked_path = paths.file_of_lock(path)
             if locked_path in self._present or locked_path in self._positions:
                 locks.append(path)
         return {path for path, status in tree.status(locks).items() if not status.size}

@@ -9,9 +9,10 @@ from kernelsum.authoring.drafts import Draft
 from kernelsum.core import digests, paths
 from kernelsum.core.digests import Hashed
 from kernelsum.core.manifest import FileDigest
-from kernelsum.errors import ManifestError, TargetError, UsageError, reason
+from kernelsum.errors import ManifestError, TargetError, UsageError, describe_error
 from kernelsum.formats import record
-from kernelsum.hashing.engine import Engine, Plan
+from kernelsum.hashing.engine import Engine
+from kernelsum.hashing.schedule import Plan
 from kernelsum.system.files import replace_files
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Node, Tree
@@ -80,9 +81,9 @@ def _choose_algorithms(draft: Draft, asked_for: str | None) -> Plan:
     that it has, and a file without any follows the first file that has some.
     """
     format_name = draft.placed.manifest.format
-    allowed = formats.writer(format_name).ALGORITHMS
+    allowed = formats.writer(format_name).algorithms
     if asked_for:
-        algorithm = digests.algorithm_named(asked_for)
+        algorithm = digests.normalise_algorithm(asked_for)
         if algorithm not in allowed:
             raise UsageError(f"the {format_name} format takes {', '.join(allowed)}, not {asked_for}")
         return dict.fromkeys(sorted(draft.files), (algorithm,))
@@ -121,7 +122,7 @@ def _hash_existing_files(
         node = tree.node(path)
         if node and node is not Node.FILE:
             raise TargetError(f"{location} {node.not_a_file()}; replace or remove it")
-        raise TargetError(f"{location} cannot be read: {reason(measured.errors[path])}")
+        raise TargetError(f"{location} cannot be read: {describe_error(measured.errors[path])}")
     return dict(measured.hashed)
 
 
@@ -185,7 +186,7 @@ def _describe_changes(tree: Tree, draft: Draft, entries: Sequence[FileDigest]) -
 
 def _find_signatures(tree: Tree, placed: PlacedManifest) -> list[str]:
     """Name the signatures that a manifest has, beside it or inside it."""
-    possible_paths = [path for path in placed.own_files() if path != placed.path]
+    possible_paths = [path for path in placed.own_and_signature_paths() if path != placed.path]
     signatures = list(tree.look(possible_paths))
     if placed.manifest.is_clear_signed:
         signatures.append(f"the PGP signature in {placed.label}")

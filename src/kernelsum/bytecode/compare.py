@@ -13,9 +13,9 @@ from kernelsum.bytecode.caches import Cache, CacheOutcome, Pair, Verdict
 from kernelsum.bytecode.children import CompilerChildren, NotPython
 from kernelsum.bytecode.pairs import read_pairs
 from kernelsum.bytecode.request import BytecodeRequest
-from kernelsum.errors import UsageError, reason
+from kernelsum.errors import UsageError, describe_error
 from kernelsum.hashing.engine import Engine
-from kernelsum.system.threads import Meter
+from kernelsum.system.threads import ProgressMeter
 from kernelsum.trees.base import Tree
 
 # Starting a child takes as long as compiling this many files.
@@ -79,7 +79,9 @@ class CacheJudge:
         except NotPython:
             message = f"{python} did not start as Python 3.9 or later; give another with --python"
         except OSError as error:
-            message = f"cannot run {python} to check bytecode: {reason(error)}; give another with --python"
+            message = (
+                f"cannot run {python} to check bytecode: {describe_error(error)}; give another with --python"
+            )
         raise UsageError(message)
 
     def decide(self, pairs: Sequence[Pair]) -> list[Verdict]:
@@ -166,7 +168,7 @@ def _weight(outcome: CacheOutcome) -> int:
 class _Workers:
     """A pool of threads that judge pairs in batches, with a bound on the bytes that are waiting."""
 
-    def __init__(self, judge: CacheJudge, thread_count: int, batch_files: int, meter: Meter) -> None:
+    def __init__(self, judge: CacheJudge, thread_count: int, batch_files: int, meter: ProgressMeter) -> None:
         self._judge = judge
         self._batch_files = batch_files
         self._meter = meter

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from kernelsum.bytecode.caches import OLD_PYTESTS, Cache, CacheOutcome, Pair, Verdict
 from kernelsum.core import paths
-from kernelsum.errors import reason
+from kernelsum.errors import describe_error
 from kernelsum.trees.base import Node, Tree
 from kernelsum.trees.folder import FolderTree
 
@@ -144,7 +144,7 @@ class _Pass:
     def _verdict_without_source(self, cache: Cache, data: bytes | OSError) -> Verdict | None:
         """Return a cache's verdict if the source's bytes cannot change it, and otherwise None."""
         if isinstance(data, OSError):
-            return Verdict(cache, CacheOutcome.UNREADABLE, reason(data))
+            return Verdict(cache, CacheOutcome.UNREADABLE, describe_error(data))
         if len(data) < _HEADER.size or _is_stale(cache, data, self._source_sizes[cache.source]):
             return Verdict(cache, CacheOutcome.HARMLESS)
         if len(data) > _FILE_BYTES:
@@ -157,7 +157,9 @@ class _Pass:
             return verdict
         assert not isinstance(data, OSError)
         if isinstance(source, OSError):
-            return Verdict(cache, CacheOutcome.UNFINISHED, f"its source cannot be read: {reason(source)}")
+            return Verdict(
+                cache, CacheOutcome.UNFINISHED, f"its source cannot be read: {describe_error(source)}"
+            )
         if len(source) > _FILE_BYTES:
             return Verdict(cache, CacheOutcome.UNFINISHED, f"its source is {_TOO_LARGE}")
         return Pair(cache, data, source, self._tree.locate(cache.source) or "<source>")

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from kernelsum import __version__, output
 from kernelsum.cli import authoring, terminal, verify
-from kernelsum.errors import KernelsumError, UsageError, reason
+from kernelsum.errors import KernelsumError, UsageError, describe_error
 from kernelsum.reports.wording import printable
 
 # A shell reports this plus the signal's number for a process that a signal ended.
@@ -107,13 +107,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return its exit status."""
     words = sys.argv[1:] if arguments is None else list(arguments)
     try:
-        with output.never_stale(_find_output_option(words)):
+        with output.removing_stale_report(_find_output_option(words)):
             parsed = _parse(words)
             return int(parsed.run(parsed))
     except KernelsumError as error:
         terminal.print_error(f"error: {error}")
     except OSError as error:
-        message = f"error: {reason(error)}"
+        message = f"error: {describe_error(error)}"
         if error.filename:
             message += f": {error.filename}"
         terminal.print_error(message)

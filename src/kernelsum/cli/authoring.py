@@ -14,7 +14,7 @@ from kernelsum.formats.text import decode_text
 from kernelsum.reports.wording import Line, count, indented, printable
 
 if TYPE_CHECKING:
-    from kernelsum.authoring.create import Written
+    from kernelsum.authoring.writing import Written
 
 CREATE_EXAMPLES = """\
 kernelsum create cubins                      write cubins/checksums.txt
@@ -101,9 +101,9 @@ def run_show(arguments: Namespace) -> int:
     from kernelsum.authoring import convert
     from kernelsum.hashing.engine import Engine
     from kernelsum.reports import manifest as manifest_report
-    from kernelsum.system.threads import Meter
+    from kernelsum.system.threads import ProgressMeter
 
-    manifest = convert.load(arguments.manifest, Engine(1, Meter()))
+    manifest = convert.load(arguments.manifest, Engine(1, ProgressMeter()))
     if arguments.format is None:
         terminal.show(manifest_report.as_text(manifest))
     elif arguments.format == "json":

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from kernelsum.errors import TargetError, reason
-from kernelsum.reports.wording import DEFAULT_WIDTH, Line, plain, printable
+from kernelsum.errors import TargetError, describe_error
+from kernelsum.reports.wording import DEFAULT_WIDTH, Line, plain_text, printable
 from kernelsum.system.threads import Progress
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def show(lines: Iterable[Line]) -> None:
     if is_terminal() or os.environ.get("FORCE_COLOR"):
         write(_colour(lines))
     else:
-        write(plain(lines))
+        write(plain_text(lines))
 
 
 def _colour(lines: Iterable[Line]) -> str:
@@ -81,7 +81,7 @@ def write(output: str | bytes) -> None:
         # Otherwise Python tries to flush again as it exits, and prints a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
-            raise TargetError(f"cannot write the output: {reason(error)}") from None
+            raise TargetError(f"cannot write the output: {describe_error(error)}") from None
 
 
 def print_error(message: str) -> None:

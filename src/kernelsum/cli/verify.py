@@ -23,15 +23,15 @@ kernelsum verify --image app.tar --output report.sarif"""
 def run(arguments: Namespace) -> int:
     """Verify the targets, print the report, and return the exit status."""
     given = with_config(_given_options(arguments), search=True)
-    with output.never_stale(given.options.get("output")):
-        settings = validate_options(given.expanded(), given.options)
+    with output.removing_stale_report(given.options.get("output")):
+        settings = validate_options(given.expand_targets(), given.options)
         settings = _with_activated_environment(settings)
-        output.refuse_to_destroy(settings)
+        output.refuse_valuable_file(settings)
         started = time.perf_counter()
         with terminal.progress() as progress:
             result = pipeline.run(settings._replace(progress=progress))
         seconds = time.perf_counter() - started
-        output.save(result, settings)
+        output.save_report(result, settings)
         if result.report.ok and settings.quiet:
             return terminal.EXIT_OK
         _print_report(result.report, settings, seconds, verbose=bool(arguments.verbose))

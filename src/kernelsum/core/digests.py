@@ -21,7 +21,7 @@ _TO_URLSAFE = bytes.maketrans(b"+/", b"-_")
 _FROM_URLSAFE = bytes.maketrans(b"-_", b"+/")
 
 # The function that writes a digest in each spelling.
-SPELL: dict[Spelling, Callable[[bytes], str]] = {
+SPELLERS: dict[Spelling, Callable[[bytes], str]] = {
     "hex": bytes.hex,
     "upper-hex": lambda digest: digest.hex().upper(),
     "base64": lambda digest: b2a_base64(digest).decode()[:-1],
@@ -59,7 +59,7 @@ _EMPTY_BY_ALGORITHM = {algorithm: constructor().digest() for algorithm, construc
 # The length of each algorithm's digest, in bytes.
 SIZES = {algorithm: len(digest) for algorithm, digest in _EMPTY_BY_ALGORITHM.items()}
 # An empty file's digest in every algorithm.
-EMPTY = frozenset(_EMPTY_BY_ALGORITHM.values())
+EMPTY_DIGESTS = frozenset(_EMPTY_BY_ALGORITHM.values())
 
 
 def hash_chunks(chunks: Iterable[bytes | bytearray], algorithms: tuple[str, ...]) -> Hashed:
@@ -89,7 +89,7 @@ def compute(algorithm: str, data: bytes) -> bytes:
 
 
 @cache
-def algorithm_named(name: str) -> str:
+def normalise_algorithm(name: str) -> str:
     """Return hashlib's name for an algorithm as sha256sum, shasum, openssl or a manifest writes it."""
     name = name.lower().removeprefix("rsa-")
     name = name.replace("sha2-", "sha").replace("sha-", "sha")
@@ -114,9 +114,9 @@ def decode(text: str, size: int, usual: Spelling) -> tuple[bytes, Spelling]:
         digest = a2b_base64(text.encode("ascii").translate(_FROM_URLSAFE) + b"==")
         # The decoder skips foreign characters, so the digest must spell back to the same text.
         if len(digest) == size:
-            if SPELL[usual](digest) == text:
+            if SPELLERS[usual](digest) == text:
                 return digest, usual
-            for spelling, spell in SPELL.items():
+            for spelling, spell in SPELLERS.items():
                 if spell(digest) == text:
                     return digest, spelling
     raise ValueError(f"not a digest of {size} bytes")

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple, Protocol, get_args
 
 from kernelsum.core.shell import Remedy
-from kernelsum.errors import reason
+from kernelsum.errors import describe_error
 
 Severity = Literal["error", "warning", "waived"]
 # In order of precedence: a path gets the first error that applies.
@@ -138,7 +138,7 @@ def uncovered(
 
 def unreadable(path: str, error: OSError, manifests: tuple[str, ...] = ()) -> Finding:
     """Report a file that could not be read."""
-    return Finding("unreadable", path, f"cannot be read: {reason(error)}", manifests)
+    return Finding("unreadable", path, f"cannot be read: {describe_error(error)}", manifests)
 
 
 def recognise_lookalike(data: bytes, sha256: bytes | None = None) -> Lookalike | None:

@@ -5,7 +5,7 @@ from itertools import repeat
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
-from kernelsum.core.digests import SPELL, Spelling
+from kernelsum.core.digests import SPELLERS, Spelling
 
 # The JSON report's schema lists these names.
 Format = Literal["kernel-builder", "record", "checksums", "conda", "conda-package"]
@@ -45,7 +45,7 @@ class FileDigest(NamedTuple):
         """Write a digest in the encoding that the manifest uses for this entry."""
         if digest is None:
             return None
-        return SPELL[self.spelling](digest)
+        return SPELLERS[self.spelling](digest)
 
     def with_path(self, path: str) -> "FileDigest":
         """Return the same entry under another path."""

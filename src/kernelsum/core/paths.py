@@ -67,7 +67,7 @@ def is_under(path: str, folder: str) -> bool:
     return not folder or path.startswith(f"{folder}/")
 
 
-def enclosing(path: str, folders: Container[str]) -> str | None:
+def nearest_enclosing(path: str, folders: Container[str]) -> str | None:
     """Return the nearest of the folders that is the path itself or lies above the path."""
     while path not in folders:
         if not path:
@@ -76,7 +76,7 @@ def enclosing(path: str, folders: Container[str]) -> str | None:
     return path
 
 
-def under(sorted_paths: Sequence[str], folder: str) -> Sequence[str]:
+def select_under(sorted_paths: Sequence[str], folder: str) -> Sequence[str]:
     """Return the paths that lie below a folder, by binary search."""
     if not folder:
         return sorted_paths
@@ -98,7 +98,7 @@ def relative(path: str, folder: str) -> str:
     return path[len(folder) + 1 :] if folder else path
 
 
-def seen_from(folder: str, real: str) -> str:
+def path_from(folder: str, real: str) -> str:
     """Return the way from a folder to a path, with `..` parts where needed. Both are absolute."""
     return posixpath.relpath(f"/{real}", f"/{folder}")
 
@@ -123,7 +123,7 @@ def escapes(path: str) -> bool:
     return path == ".." or path.startswith("../") or is_absolute(path) or "\0" in path
 
 
-def locked_by(path: str) -> str | None:
+def file_of_lock(path: str) -> str | None:
     """Return X for a lock file that is named X.lock, and None for any other path."""
     if path.endswith(".lock"):
         return path.removesuffix(".lock")

@@ -149,7 +149,7 @@ class PackageVerdict(NamedTuple):
     shared: Sequence[ReportedFinding]
 
 
-def reported(finding: Finding, target: str = "", remedies: Sequence[Remedy] = ()) -> ReportedFinding:
+def to_reported(finding: Finding, target: str = "", remedies: Sequence[Remedy] = ()) -> ReportedFinding:
     """Put a finding in its form for the report. `remedies`, if there are any, replace the finding's own."""
     if not remedies and finding.remedy:
         remedies = [finding.remedy]

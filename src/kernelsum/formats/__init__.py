@@ -58,7 +58,7 @@ def top_paths(names: Collection[str]) -> list[str]:
 
 def detect(data: bytes, path: str) -> Format:
     """Return the format of a manifest that the user named: by its content, or else by its name."""
-    text = text_of(data)
+    text = text_or_empty(data)
     for definition in _REGISTRY:
         if definition.recognises(text):
             return definition.name
@@ -68,7 +68,7 @@ def detect(data: bytes, path: str) -> Format:
     return "checksums"
 
 
-def text_of(data: bytes) -> str:
+def text_or_empty(data: bytes) -> str:
     """Decode bytes, or return an empty string if they are not text."""
     try:
         return decode_text(data)
@@ -86,12 +86,12 @@ def parse(data: bytes, path: str, name: Format, parser: Parser | None = None) ->
     try:
         return parser(decode_text(data), path)
     except UnicodeDecodeError as error:
-        return blank(name).with_problem(f"is not valid {error.encoding} text ({error.reason})")
+        return empty_manifest(name).with_problem(f"is not valid {error.encoding} text ({error.reason})")
     except LimitError as error:
         raise LimitError(f"{path} has {error}") from None
 
 
-def blank(name: Format) -> Manifest:
+def empty_manifest(name: Format) -> Manifest:
     """Return a manifest of this format that lists nothing."""
     return Manifest(name, READERS[name].rules)
 

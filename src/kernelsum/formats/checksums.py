@@ -204,7 +204,7 @@ def _split_line(text: str) -> tuple[str, str, str]:
             return algorithm, plain["digest"], plain["name"]
     tagged = re.fullmatch(_TAGGED_LINE, text)
     if tagged and len(tagged["digest"]) >= _SHORTEST_DIGEST:
-        return digests.algorithm_named(tagged["tag"]), tagged["digest"], tagged["name"]
+        return digests.normalise_algorithm(tagged["tag"]), tagged["digest"], tagged["name"]
     raise ValueError("is not a digest followed by a file name")
 
 

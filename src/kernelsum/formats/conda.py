@@ -29,7 +29,7 @@ _NOARCH_MODULES = "site-packages/"
 _NOARCH_SCRIPTS = "python-scripts/"
 
 
-def root_of(path: str) -> str | None:
+def installed_root_of(path: str) -> str | None:
     """Return the prefix that an installed package's record describes, or None for any other path."""
     folder = paths.parent(path)
     if paths.base_name(folder) == META_FOLDER and path.endswith(".json"):
@@ -144,7 +144,7 @@ INSTALLED_FORMAT = ManifestFormat(
     rules=_INSTALLED_RULES,
     # These records are read as part of their installation, and never searched for.
     endings=(),
-    root_of=root_of,
+    root_of=installed_root_of,
     recognises=_recognises_installed,
     parse=_parse_installed,
     may_be_installed=True,

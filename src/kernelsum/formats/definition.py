@@ -21,10 +21,6 @@ class Writer(NamedTuple):
     # Takes the sorted entries, and the text of the manifest that they replace, which may be empty.
     write: Callable[[Sequence[FileDigest], str], str]
 
-    @property
-    def ALGORITHMS(self) -> Sequence[str]:  # TEMPORARY
-        return self.algorithms
-
 
 class ManifestFormat(NamedTuple):
     """How the manifests of one format are found, read and written."""

@@ -57,7 +57,7 @@ def parse(text: str, path: str) -> Manifest | None:
 
     algorithm = value_at(document, "digest", "algorithm")
     if isinstance(algorithm, str) and isinstance(files, dict):
-        _add_files(builder, digests.algorithm_named(algorithm), files)
+        _add_files(builder, digests.normalise_algorithm(algorithm), files)
         _add_shaders_without_digest(builder, value_at(document, "webgpu", "variants"))
     else:
         builder.reject(None, "needs digest.algorithm (a string) and digest.files (an object)")
@@ -156,7 +156,7 @@ def write(entries: Sequence[FileDigest], previous: str = "") -> str:
     algorithms = {entry.algorithm for entry in entries}
     if len(algorithms) != 1 or not algorithms.issubset(_ALGORITHMS):
         raise ManifestError("kernel-builder metadata takes one algorithm for all files, sha256 or sha512")
-    files = {entry.path: digests.SPELL["base64"](entry.digest or b"") for entry in entries}
+    files = {entry.path: digests.SPELLERS["base64"](entry.digest or b"") for entry in entries}
     if len(files) < len(entries):
         raise ManifestError("kernel-builder metadata cannot give a path two digests")
 

@@ -83,7 +83,7 @@ def needs_no_digest(path: str) -> bool:
     )
 
 
-def data_path(path: str) -> tuple[str, str] | None:
+def split_data_path(path: str) -> tuple[str, str] | None:
     """Split a path in a wheel's `.data` folder into the scheme and the rest. Return None for other paths."""
     if ".data/" not in path:
         return None
@@ -239,7 +239,7 @@ def _split_digest(builder: Builder, number: int, field: str) -> tuple[str, str]:
     written_algorithm, _, value = field.partition("=")
     if not written_algorithm or not value.strip("="):
         raise ValueError("has a digest that is not ALGORITHM=VALUE")
-    algorithm = digests.algorithm_named(written_algorithm)
+    algorithm = digests.normalise_algorithm(written_algorithm)
     if algorithm != written_algorithm:
         builder.tolerate(number, f"the algorithm name {written_algorithm!r}")
     return algorithm, value
@@ -254,7 +254,7 @@ def write(entries: Sequence[FileDigest], previous: str = "") -> str:
     for entry in entries:
         digest = ""
         if entry.digest:
-            digest = f"{entry.algorithm}={digests.SPELL['urlsafe'](entry.digest)}"
+            digest = f"{entry.algorithm}={digests.SPELLERS['urlsafe'](entry.digest)}"
         buffer = io.StringIO()
         # With this terminator, the writer quotes both kinds of line break in every Python version.
         csv.writer(buffer, lineterminator="\r\n").writerow((entry.path, digest, entry.size))

@@ -50,7 +50,7 @@ class HashingChildren:
         self._started: list[HashingChild] = []
 
     @contextmanager
-    def one(self) -> Iterator[HashingChild | None]:
+    def borrow(self) -> Iterator[HashingChild | None]:
         """Yield a child that is ready for questions, or None if none can be had. Close it afterwards."""
         process = self._start_child()
         if process is None:
@@ -73,12 +73,12 @@ class HashingChildren:
             self._started.append(process)
             return process
 
-    def dismiss(self, *, busy_too: bool) -> None:
-        """Start no more children, and kill those that are still starting. With `busy_too`, kill them all."""
+    def dismiss(self, *, including_busy: bool) -> None:
+        """Start no more children, and kill those that are still starting. With `including_busy`, kill them all."""
         with self._lock:
             self._limit = 0
         for process in self._started:
-            if busy_too or not process.is_ready:
+            if including_busy or not process.is_ready:
                 process.kill()
 
 

@@ -6,11 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from kernelsum.core.digests import Hashed, hash_chunks
-from kernelsum.hashing.schedule import Batch, FileSizes, plan_batches, streamed_batches
-from kernelsum.hashing.schedule import Plan as Plan  # TEMPORARY
+from kernelsum.hashing.schedule import Batch, FileSizes, Plan, plan_batches, streamed_batches
 from kernelsum.hashing.small import Window, can_use_lanes, hash_small
 from kernelsum.system import threads
-from kernelsum.system.threads import Chunks, Meter, read_ahead
+from kernelsum.system.threads import Chunks, ProgressMeter, read_ahead
 
 if TYPE_CHECKING:
     from kernelsum.hashing.children import HashingChild, HashingChildren
@@ -30,7 +29,7 @@ class Engine(NamedTuple):
     """The resources of a run: how many threads or processes may work, and where they count progress."""
 
     jobs: int
-    meter: Meter
+    meter: ProgressMeter
     # Whether SIMD lanes may be used. If not, hashlib computes every digest.
     lanes: bool = True
 
@@ -166,7 +165,7 @@ class _HashingRun:
         finally:
             self._all_batches_taken.set()
             if children:
-                children.dismiss(busy_too=True)
+                children.dismiss(including_busy=True)
         self._collect_results()
 
     def _work(self, pending: list[Batch], children: "HashingChildren | None", stop: threading.Event) -> None:
@@ -174,9 +173,9 @@ class _HashingRun:
         if threading.get_ident() == self._calling_thread:
             self._work_as_caller(pending, stop)
             if children:
-                children.dismiss(busy_too=False)
+                children.dismiss(including_busy=False)
         elif children:
-            with children.one() as child:
+            with children.borrow() as child:
                 self._work_as_worker(pending, child, stop)
         else:
             self._work_as_worker(pending, None, stop)

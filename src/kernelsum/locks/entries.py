@@ -109,7 +109,7 @@ def strong_hashes(written_hashes: Iterable[tuple[str, str]]) -> list[Hash]:
     """
     hashes = []
     for written_algorithm, hex_digest in written_hashes:
-        algorithm = digests.algorithm_named(written_algorithm)
+        algorithm = digests.normalise_algorithm(written_algorithm)
         if algorithm not in digests.STRONG:
             continue
         size = digests.SIZES[algorithm]
@@ -127,7 +127,7 @@ def prefixed_hashes(texts: Iterable[str]) -> list[Hash]:
 
 def _split_prefixed_hash(text: str) -> tuple[str, str]:
     algorithm, _, hex_digest = text.strip().partition(":")
-    if digests.algorithm_named(algorithm) not in digests.HASHERS:
+    if digests.normalise_algorithm(algorithm) not in digests.HASHERS:
         raise Unreadable(f"the hash {quoted(text)} does not start with a known algorithm, as in sha256:")
     return algorithm, hex_digest
 

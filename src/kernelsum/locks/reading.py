@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from kernelsum.core import findings
-from kernelsum.errors import UsageError, reason
+from kernelsum.errors import UsageError, describe_error
 from kernelsum.formats.text import decode_text
 
 # The largest real locks have a few megabytes.
@@ -39,7 +39,7 @@ class LockReader:
             with open(location, "rb") as file:
                 data = file.read(self._bytes_left + 1)
         except (OSError, ValueError) as error:
-            raise Unreadable(reason(error)) from None
+            raise Unreadable(describe_error(error)) from None
         self._bytes_left -= len(data)
         if self._bytes_left < 0:
             raise Unreadable(f"it takes the lock past {LOCK_BYTES >> 20} MiB, which is the limit")

@@ -20,7 +20,7 @@ from kernelsum.core.report import NO_MANIFEST, PackageVerdict, Report, package_v
 from kernelsum.errors import KernelsumError
 from kernelsum.pytest_plugin.settings import read_settings
 from kernelsum.reports.text import TextReport
-from kernelsum.reports.wording import plain, printable
+from kernelsum.reports.wording import plain_text, printable
 from kernelsum.system import files
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import Target
@@ -72,7 +72,7 @@ class VerificationPlugin:
 
     def find_packages(self) -> Iterator[tuple[str, PackageKey]]:
         """Yield the test name and the key of each package. A target without a manifest gets a test too."""
-        for target in pipeline.targets(self._settings):
+        for target in pipeline.find_targets(self._settings):
             target_name = _relative_to_rootdir(target.label, self._config.rootpath)
             is_single_file = target.tree.container is not None or os.path.isfile(target.label)
             for placed in target.outermost:
@@ -91,7 +91,7 @@ class VerificationPlugin:
             pytest.fail(_error_message(outcome), pytrace=False)
         verdict = outcome.verdicts[key]
         text_report = TextReport(verbose=self._config.get_verbosity() > 1)
-        text = plain(text_report.package(outcome.report, verdict)).rstrip()
+        text = plain_text(text_report.package(outcome.report, verdict)).rstrip()
         if verdict.status == "failed":
             pytest.fail(f"not intact: {text}", pytrace=False)
         test.add_report_section("call", _NAME, text)

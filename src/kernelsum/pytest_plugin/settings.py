@@ -28,11 +28,11 @@ def read_settings(config: pytest.Config) -> Settings:
     """Combine pytest's options and ini keys with the configuration files, and validate the result."""
     asked_for = _read_named_targets(config)
     target_roots = _find_target_roots(asked_for.targets)
-    request = asked_for.over(_read_configuration(config, target_roots))
+    request = asked_for.laid_over(_read_configuration(config, target_roots))
     options = dict(request.options)
     # pytest reports the results, so a report file that the configuration names is not written.
     options["output"] = None
-    return validate_options(request.expanded(), options)
+    return validate_options(request.expand_targets(), options)
 
 
 def _read_named_targets(config: pytest.Config) -> GivenOptions:

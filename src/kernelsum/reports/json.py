@@ -4,7 +4,7 @@ import json
 import re
 
 from kernelsum.core.report import Report
-from kernelsum.reports.wording import with_unicode
+from kernelsum.reports.wording import escape_surrogates
 
 # CI runners act on `##[` or `##vso[` anywhere in a line.
 _CI_COMMAND_START = r"#(?=#\w*\[)"
@@ -54,5 +54,5 @@ def _dump_line(value: object) -> str:
     text = json.dumps(value)
     # Surrogates are rare, so the value is searched for them only if its text may hold one.
     if "\\ud" in text:
-        return json.dumps(with_unicode(value))
+        return json.dumps(escape_surrogates(value))
     return text

@@ -9,7 +9,7 @@ from kernelsum.core.findings import fails
 from kernelsum.core.report import PackageVerdict, Report, ReportedFinding, package_verdicts
 from kernelsum.reports import wording
 from kernelsum.reports.text import TextReport
-from kernelsum.reports.wording import count, indented, plain, printable
+from kernelsum.reports.wording import count, indented, plain_text, printable
 
 # The target label of a finding on the run as a whole, which every package shares.
 _WHOLE_RUN = ""
@@ -82,7 +82,7 @@ def _case_element(report: Report, case: _Case) -> Element:
     else:
         detail = SubElement(element, "system-out")
     notes = [indented(f"This package {reference.text}.", 2) for reference in case.references]
-    detail.text = plain(TextReport(verbose=True).package(report, verdict)) + plain(notes)
+    detail.text = plain_text(TextReport(verbose=True).package(report, verdict)) + plain_text(notes)
     return element
 
 
@@ -98,7 +98,7 @@ def _describe_failure(case: _Case, strict: bool) -> tuple[str, str]:
             if reference.failing_kind
         )
     first = failing[0]
-    message = f"{first.kind}: {wording.sentence(first)}"
+    message = f"{first.kind}: {wording.describe_finding(first)}"
     if len(failing) > 1:
         message += f" (and {count(len(failing) - 1, 'more finding')})"
     return first.kind, message

@@ -9,7 +9,7 @@ from kernelsum.core.findings import fails
 from kernelsum.core.report import PackageVerdict, Repair, Report, ReportedFinding, package_verdicts
 from kernelsum.reports import wording
 from kernelsum.reports.text_packages import fold_packages, folded_lines, package_rows
-from kernelsum.reports.wording import DEFAULT_WIDTH, Line, count, indented, omission_line, plain, wrapped
+from kernelsum.reports.wording import DEFAULT_WIDTH, Line, count, indented, omission_line, plain_text, wrapped
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "waived": "bold cyan"}
 
@@ -30,7 +30,7 @@ _LONG_FOLDER_LENGTH = 24
 
 def render(report: Report) -> str:
     """Return the text report with every finding, as the other formats have."""
-    return plain(TextReport(verbose=True).report(report))
+    return plain_text(TextReport(verbose=True).report(report))
 
 
 class TextReport:

@@ -40,16 +40,16 @@ def printable(text: str) -> str:
     return text
 
 
-def with_unicode(value: object) -> object:
+def escape_surrogates(value: object) -> object:
     """Escape the lone surrogates in every string of a JSON value. Strict JSON readers reject them."""
     if isinstance(value, str):
         if value.isascii():
             return value
         return re.sub(_SURROGATE, lambda match: _escape(match[0]), value)
     if isinstance(value, dict):
-        return {key: with_unicode(member) for key, member in value.items()}
+        return {key: escape_surrogates(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
-        return [with_unicode(element) for element in value]
+        return [escape_surrogates(element) for element in value]
     return value
 
 
@@ -60,7 +60,7 @@ def _escape(character: str) -> str:
     return character.encode("unicode_escape").decode()
 
 
-def plain(lines: Iterable[Line]) -> str:
+def plain_text(lines: Iterable[Line]) -> str:
     """Join styled lines into text without styles."""
     texts = []
     for line in lines:
@@ -195,7 +195,7 @@ def group_heading(group: Sequence[ReportedFinding]) -> str:
     return heading
 
 
-def sentence(finding: ReportedFinding) -> str:
+def describe_finding(finding: ReportedFinding) -> str:
     """Write a finding as one sentence, without a full stop."""
     text = finding.message
     # The message of a finding on the whole target has its own subject.
@@ -209,8 +209,8 @@ def sentence(finding: ReportedFinding) -> str:
 def describe_with_remedy(finding: ReportedFinding) -> str:
     """Write a finding as a sentence, followed by its remedy if it has one."""
     if finding.remedy:
-        return f"{sentence(finding)}. {finding.remedy}"
-    return sentence(finding)
+        return f"{describe_finding(finding)}. {finding.remedy}"
+    return describe_finding(finding)
 
 
 def severity_counts(findings: Sequence[ReportedFinding]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from kernelsum.errors import UsageError, reason
+from kernelsum.errors import UsageError, describe_error
 from kernelsum.formats.text import decode_text
 from kernelsum.settings.options import OPTIONS, Options, as_string, as_strings
 
@@ -32,7 +32,7 @@ class GivenOptions(NamedTuple):
         """Tell whether a path, a distribution, an environment or an image is named."""
         return bool(self.targets) or any(self.options.get(name) for name in ("dist", "env", "image"))
 
-    def over(self, stored: "GivenOptions") -> "GivenOptions":
+    def laid_over(self, stored: "GivenOptions") -> "GivenOptions":
         """Lay these options over those of a configuration. Waivers add up; any other option replaces."""
         options = dict(stored.options)
         if self.names_a_target:
@@ -50,7 +50,7 @@ class GivenOptions(NamedTuple):
             return GivenOptions(self.targets, options, self.folder)
         return GivenOptions(stored.targets, options, stored.folder)
 
-    def expanded(self) -> Sequence[str]:
+    def expand_targets(self) -> Sequence[str]:
         """Return the targets as paths. Only a configuration's are globs, and not those inside an image."""
         if self.folder is None or self.options.get("image"):
             return self.targets
@@ -64,12 +64,12 @@ def with_config(asked: GivenOptions, *, search: bool = False) -> GivenOptions:
     """Add the configuration that the `config` option names. With `search`, fall back on ./pyproject.toml."""
     location = asked.options.get("config")
     if location:
-        return asked.over(read_named_config(as_string(location)))
+        return asked.laid_over(read_named_config(as_string(location)))
     # The file is never read for a named target, which could otherwise waive its own findings.
     if search and not asked.names_a_target and os.path.isfile(CONFIG_FILE_NAME):
         stored = read_config(CONFIG_FILE_NAME)
         if stored is not None:
-            return asked.over(stored)
+            return asked.laid_over(stored)
     return asked
 
 
@@ -121,7 +121,7 @@ def _load_table(location: str) -> object:
         with open(location, "rb") as file:
             tools = tomllib.loads(decode_text(file.read())).get("tool")
     except OSError as error:
-        raise UsageError(f"cannot read the configuration {location}: {reason(error)}") from None
+        raise UsageError(f"cannot read the configuration {location}: {describe_error(error)}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{location} is not valid TOML: {error}") from None
     if not isinstance(tools, dict):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
-from kernelsum.errors import TargetError, reason
+from kernelsum.errors import TargetError, describe_error
 
 _TEMPORARY_PREFIX = ".kernelsum-"
 _TEMPORARY_PATH = re.compile(r"(?:.*/)?\.kernelsum-[0-9a-f]{12}", re.S)
@@ -34,7 +34,7 @@ def replace_files(contents: Mapping[str, bytes]) -> None:
             for location, temporary in temporary_files.items():
                 os.replace(temporary, location)
         except OSError as error:
-            raise TargetError(f"cannot write {location}: {reason(error)}") from None
+            raise TargetError(f"cannot write {location}: {describe_error(error)}") from None
         finally:
             for temporary in temporary_files.values():
                 with suppress(OSError):

@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_TICKS = 0.05
 _SECONDS_BETWEEN_PROGRESS_CALLS = 0.05
 
 
-class Stopped(BaseException):
+class CallbackFailure(BaseException):
     """A wrapper for what a progress callback raised.
 
     The callback may raise an OSError, which the code in between would take for an unreadable file.
@@ -33,7 +33,7 @@ class Stopped(BaseException):
         self.reason = reason
 
 
-class Meter:
+class ProgressMeter:
     """The progress of the current stage.
 
     Any thread may count, but the callback is called only on the thread that made the meter.
@@ -75,7 +75,7 @@ class Meter:
         try:
             self._callback(self._stage, done, self._total)
         except Exception as reason:
-            raise Stopped(reason) from None
+            raise CallbackFailure(reason) from None
         self._next_call_time = time.monotonic() + _SECONDS_BETWEEN_PROGRESS_CALLS
 
 

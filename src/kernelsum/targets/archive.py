@@ -21,7 +21,7 @@ from kernelsum.targets.target import (
     PathStatus,
     Scope,
     Target,
-    only_listed,
+    listed_paths_scope,
 )
 from kernelsum.trees.base import Inventory, Node, Tree
 from kernelsum.trust import subject
@@ -40,7 +40,7 @@ _FINDER_FOLDER = "__MACOSX"
 _FINDER_RECORD = PathStatus("uncovered", "is a record that the Finder of macOS adds", group=_FINDER_FOLDER)
 
 
-def archive_target(folder: Tree, name: str, label: str, engine: Engine) -> Target:
+def open_archive_target(folder: Tree, name: str, label: str, engine: Engine) -> Target:
     """Open the archive that is the file `name` in a folder, and return its target.
 
     The target may have no manifest, unless the archive is a wheel. The caller closes the target's tree.
@@ -59,7 +59,7 @@ def archive_target(folder: Tree, name: str, label: str, engine: Engine) -> Targe
         tree.close()
         raise
     assert tree.container
-    archive_subject = subject.of_container(tree.container, name, folder)
+    archive_subject = subject.from_container(tree.container, name, folder)
     outermost = [_with_archive_subject(placed, archive_subject, name) for placed in outermost]
     target = packages_target(label, tree, outermost, archive_scope(tree, name))
     return target._replace(notes=find_merge_conflicts(nodes))
@@ -137,7 +137,7 @@ def find_merge_conflicts(members: Collection[str]) -> list[Finding]:
     for member in members:
         if ".data/" not in member:
             continue
-        data_path = record.data_path(member)
+        data_path = record.split_data_path(member)
         if data_path:
             scheme, path = data_path
             if scheme in ("purelib", "platlib"):
@@ -216,7 +216,7 @@ def find_wheels(tree: Tree, nodes: Mapping[str, Node], variants: Set[str] = froz
     releases = manifests.find_outermost(tree, candidates)
     package_roots = {placed.root for placed in releases if placed.manifest.has_digests}
     package_roots.update(variants)
-    return sorted(path for path in wheels if paths.enclosing(path, package_roots) is None)
+    return sorted(path for path in wheels if paths.nearest_enclosing(path, package_roots) is None)
 
 
 def attach_wheels(target: Target, wheels: Callable[[], Sequence[str]], context: Context) -> Target:
@@ -243,7 +243,7 @@ def open_wheels(target: Target, engine: Engine) -> Iterator[Target]:
     for path in target.wheels():
         label = os.path.join(target.tree.location, paths.to_native(path))
         try:
-            wheel = archive_target(target.tree, path, label, engine)
+            wheel = open_archive_target(target.tree, path, label, engine)
         except (TargetError, LimitError) as error:
             wheel = unopened_target(label, target.tree.at(path), error)
         yield wheel._replace(found_at=path)
@@ -252,4 +252,4 @@ def open_wheels(target: Target, engine: Engine) -> Iterator[Target]:
 def unopened_target(label: str, tree: Tree, error: Exception) -> Target:
     """Return a target that only reports why an input could not be opened."""
     finding = Finding("unreadable", ".", str(error))
-    return Target(label, tree, (), only_listed(tree), notes=[finding])
+    return Target(label, tree, (), listed_paths_scope(tree), notes=[finding])

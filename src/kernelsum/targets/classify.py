@@ -10,7 +10,7 @@ from kernelsum import trees
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats import record
 from kernelsum.targets import archive, file, folder, named
-from kernelsum.targets.named import Opener
+from kernelsum.targets.named import TreeOpener
 from kernelsum.targets.target import Context, Target
 from kernelsum.trees.base import Tree
 from kernelsum.trees.folder import FolderTree
@@ -42,7 +42,7 @@ def named_inputs(context: Context) -> Iterator[NamedInput]:
         )
 
 
-def classify(open_tree: Opener, location: str, context: Context) -> Sequence[Target]:
+def classify(open_tree: TreeOpener, location: str, context: Context) -> Sequence[Target]:
     """Return the targets for the folder or file at a location."""
     path = named.look_up(open_tree, location)
     if context.settings.manifest:
@@ -55,12 +55,14 @@ def classify(open_tree: Opener, location: str, context: Context) -> Sequence[Tar
     if tree.status([record.FILE_NAME]):
         # A dist-info folder stands for the RECORD in it.
         record_file = named.look_up(open_tree, os.path.join(location, record.FILE_NAME))
-        if record_file.has_a_manifests_name:
+        if record_file.is_named_as_a_manifest:
             return file.targets(record_file._replace(location=location), context)
     return folder.targets(tree, context)
 
 
-def with_wheels(targets: Sequence[Target], context: Context, used_labels: set[str]) -> Iterator[Target]:
+def each_target_and_wheel(
+    targets: Sequence[Target], context: Context, used_labels: set[str]
+) -> Iterator[Target]:
     """Yield each target followed by the wheels in it, and close each when the caller is done with it.
 
     This changes `used_labels`: every target that is yielded gets a label of its own, which is added there.
@@ -68,13 +70,13 @@ def with_wheels(targets: Sequence[Target], context: Context, used_labels: set[st
     for target in targets:
         with closing(target.tree):
             if not target.only_holds_targets:
-                yield target._replace(label=unique_label(target.label, used_labels))
+                yield target._replace(label=claim_label(target.label, used_labels))
             for wheel in archive.open_wheels(target, context.engine):
                 with closing(wheel.tree):
-                    yield wheel._replace(label=unique_label(wheel.label, used_labels))
+                    yield wheel._replace(label=claim_label(wheel.label, used_labels))
 
 
-def unique_label(label: str, used_labels: set[str]) -> str:
+def claim_label(label: str, used_labels: set[str]) -> str:
     """Add a label to `used_labels` and return it, with a number at its end if it was already in use.
 
     Reports tell targets apart by their labels, and two targets can come from one folder.
@@ -91,7 +93,7 @@ def unique_label(label: str, used_labels: set[str]) -> str:
 def _inputs_in(image: Tree | None, context: Context) -> Iterator[NamedInput]:
     """Yield the user's inputs as found in an image or, with no image, on this machine."""
     settings = context.settings
-    open_tree: Opener = image.at if image else FolderTree
+    open_tree: TreeOpener = image.at if image else FolderTree
     for location in _distinct_locations(open_tree, settings.targets):
         yield NamedInput(location, partial(classify, open_tree, location, context))
     # An image in which no path is named stands for all that is installed in it.
@@ -100,19 +102,19 @@ def _inputs_in(image: Tree | None, context: Context) -> Iterator[NamedInput]:
         yield NamedInput(label, partial(_installed_targets, open_tree, image, context))
 
 
-def _installed_targets(open_tree: Opener, image: Tree | None, context: Context) -> Sequence[Target]:
+def _installed_targets(open_tree: TreeOpener, image: Tree | None, context: Context) -> Sequence[Target]:
     """Return the targets for what is installed in `--env`, in an image, or in the running Python."""
     # The rules for installations take a while to import, and a kernel's folder needs none of them.
     from kernelsum.targets.environments import select
 
     if context.settings.env:
-        return select.of_environment(open_tree(context.settings.env), context)
+        return select.environment_targets(open_tree(context.settings.env), context)
     if image:
-        return select.of_image(image, context)
-    return select.of_running_python(context)
+        return select.image_targets(image, context)
+    return select.running_python_targets(context)
 
 
-def _distinct_locations(open_tree: Opener, locations: Sequence[str]) -> Sequence[str]:
+def _distinct_locations(open_tree: TreeOpener, locations: Sequence[str]) -> Sequence[str]:
     """Drop each location that names the same folder or file as an earlier one."""
     if len(locations) < 2:
         return locations
@@ -122,7 +124,7 @@ def _distinct_locations(open_tree: Opener, locations: Sequence[str]) -> Sequence
     return list(by_identity.values())
 
 
-def _identity(open_tree: Opener, location: str) -> tuple[str, str]:
+def _identity(open_tree: TreeOpener, location: str) -> tuple[str, str]:
     """Return a location's real folder, and its file name if it is a file.
 
     A link to a file is not followed. Two snapshots may link to one manifest, and hold different files.

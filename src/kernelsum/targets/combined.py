@@ -12,9 +12,7 @@ from kernelsum.core import paths
 from kernelsum.errors import TargetError
 from kernelsum.formats import Candidate
 from kernelsum.targets import archive, discovery, exemptions, hub, manifests
-from kernelsum.targets.discovery import FolderContents as FolderContents  # TEMPORARY
-from kernelsum.targets.discovery import find_contents as find_contents  # TEMPORARY
-from kernelsum.targets.environments import select
+from kernelsum.targets.environments import part
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import (
     EXEMPT,
@@ -39,13 +37,13 @@ def targets(tree: Tree, context: Context) -> list[Target]:
     # Someone who pins the manifests of an installed folder means those, not the installer's records.
     prefers_own_manifests = context.settings.is_anchored and not context.settings.wheels
     if not prefers_own_manifests:
-        installed = select.of_part(tree.location, tree, "", context)
+        installed = part.installed_part_targets(tree.location, tree, "", context)
         if installed:
             return installed
     parts = _CombinedFolder(tree).targets(context)
     if any(target.outermost or target.notes or target.wheels() for target in parts):
         return parts
-    installed = select.of_part(tree.location, tree, "", context)
+    installed = part.installed_part_targets(tree.location, tree, "", context)
     if installed:
         return installed
     if tree.list([""], deep=True, skip=exemptions.SKIPPED_FOLDERS).faults:
@@ -77,7 +75,11 @@ class _CombinedFolder:
         """Return one target for all that is not installed, followed by the targets for each installation."""
         parts = [self._packages_target(context)]
         for folder, installation in self._contents.installations.items():
-            parts += select.of_installation(installation, context, partial(self._is_in_other_part, folder))
+            from kernelsum.targets.environments import select
+
+            parts += select.installation_targets(
+                installation, context, partial(self._is_in_other_part, folder)
+            )
         return parts
 
     def _packages_target(self, context: Context) -> Target:
@@ -178,7 +180,7 @@ def _folder_statuses(
     for parts in (installations, around_variants, hub_caches, other_packages):
         for folder, status in parts.items():
             # Nothing that lies inside a package or variant can loosen its check.
-            if paths.enclosing(folder, strict_folders) is None:
+            if paths.nearest_enclosing(folder, strict_folders) is None:
                 statuses.setdefault(folder, status)
     return statuses
 

@@ -32,12 +32,12 @@ class FolderContents(NamedTuple):
 
     def is_in_package(self, path: str) -> bool:
         """Tell whether a path lies in a package that lists digests."""
-        return paths.enclosing(path, self.covered_roots) is not None
+        return paths.nearest_enclosing(path, self.covered_roots) is not None
 
     def is_installed(self, path: str) -> bool:
         """Tell whether a path lies in a site-packages, or an installer's record lists the path."""
         return any(
-            installation.holds(path) or installation.lists(path)
+            installation.is_in_a_site(path) or installation.has_digest_for(path)
             for installation in self.installations_around(path)
         )
 
@@ -100,7 +100,7 @@ def _search(tree: Tree, entered: Sequence[str]) -> FolderContents:
             candidate for candidate in candidates_by_depth[depth] if _is_outermost(candidate, contents)
         ]
         packages = manifests.find_outermost(tree, candidates, manifest_bytes)
-        manifest_bytes += manifests.size_of(packages)
+        manifest_bytes += manifests.total_bytes(packages)
         contents.packages.extend(packages)
         contents.covered_roots.update(placed.root for placed in packages if placed.manifest.has_digests)
         # A prefix comes after a manifest. Otherwise, adding a pyvenv.cfg to a package would loosen its check.

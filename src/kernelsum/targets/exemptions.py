@@ -22,7 +22,7 @@ from kernelsum.settings import Settings
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import EXEMPT, PathStatus, StatusByFolder, Target
 from kernelsum.trees.base import FileStatus, Node, Tree
-from kernelsum.trees.folder import real_name
+from kernelsum.trees.folder import real_file_path
 
 if TYPE_CHECKING:
     from kernelsum.targets.hub import HubCaches
@@ -47,7 +47,7 @@ class ManifestsAndSignatures:
     def __init__(self, target: Target, settings: Settings) -> None:
         self.paths = _files_given_by_user(target.tree, settings)
         for placed in target.outermost:
-            self.paths.update(placed.own_files())
+            self.paths.update(placed.own_and_signature_paths())
 
     def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
         return _exempt_regular_files(self.paths, nodes)
@@ -64,7 +64,7 @@ def _files_given_by_user(tree: Tree, settings: Settings) -> set[str]:
     if settings.manifest:
         locations.append(settings.manifest)
         locations += [settings.manifest + suffix for suffix in SIGNATURE_SUFFIXES]
-    return {paths.seen_from(tree.real(""), real_name(location)) for location in locations}
+    return {paths.path_from(tree.real(""), real_file_path(location)) for location in locations}
 
 
 class CopiesOfManifest:
@@ -88,7 +88,7 @@ class CopiesOfManifest:
         for path, data in self._tree.read(files, len(original.data) + 1):
             if data == original.data:
                 copy = original._replace(path=path)
-                exempt += copy.own_files()
+                exempt += copy.own_and_signature_paths()
         return _exempt_regular_files(exempt, nodes)
 
 
@@ -115,7 +115,7 @@ def find_empty_locks(
     """Map each empty lock file that would otherwise be reported to the path that it locks."""
     locked_paths = {}
     for path, node in nodes.items():
-        locked = paths.locked_by(path)
+        locked = paths.file_of_lock(path)
         if locked and node is Node.FILE and statuses[path].fails_if_anchored:
             locked_paths[path] = locked
     return {lock: locked_paths[lock] for lock, file in tree.status(locked_paths).items() if not file.size}
@@ -151,7 +151,7 @@ class CondaInfoFolders:
         self._folders = {paths.join(placed.root, conda.INFO_FOLDER) for placed in conda_packages}
 
     def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
-        return {path: EXEMPT for path in nodes if paths.enclosing(path, self._folders) is not None}
+        return {path: EXEMPT for path in nodes if paths.nearest_enclosing(path, self._folders) is not None}
 
 
 class CondaLinksToOtherPackages:
@@ -170,7 +170,7 @@ def _links_to_other_packages(tree: Tree, placed: PlacedManifest) -> list[str]:
     """Return the links that stay in the prefix, and are not meant to lead to a file of this package."""
     manifest = placed.manifest
     file_digests = {entry.digest for entry in manifest.files if entry.path not in manifest.links}
-    file_digests -= digests.EMPTY
+    file_digests -= digests.EMPTY_DIGESTS
     links = []
     for entry in manifest.files:
         if entry.path not in manifest.links or entry.path in manifest.escaping:

@@ -19,14 +19,14 @@ def targets(tree: Tree, context: Context) -> list[Target]:
     if not layout.is_site(tree):
         outermost = manifests.find_at_top(tree)
         if any(placed.manifest.has_digests for placed in outermost):
-            return [of_manifests(tree.location, tree, outermost, context)]
+            return [manifests_target(tree.location, tree, outermost, context)]
     # This imports the rules for installations and Hub caches, which a single package does not need.
     from kernelsum.targets import combined
 
     return combined.targets(tree, context)
 
 
-def of_manifests(label: str, tree: Tree, outermost: Sequence[PlacedManifest], context: Context) -> Target:
+def manifests_target(label: str, tree: Tree, outermost: Sequence[PlacedManifest], context: Context) -> Target:
     """Return the target for a folder in which the given manifests must vouch for every file."""
     wheel_finder = _WheelFinder(tree, outermost)
     scope = Scope(

@@ -130,7 +130,7 @@ class HubCaches:
     def path_in_cache(self, path: str) -> str | None:
         """Return a path as seen from the cache that holds it, or None if it lies in no cache."""
         real_path = self._real_path(path)
-        cache = paths.enclosing(real_path, self._real_caches)
+        cache = paths.nearest_enclosing(real_path, self._real_caches)
         if cache is None:
             return None
         return real_path[len(cache) + 1 :]
@@ -159,7 +159,7 @@ class HubCaches:
                 top = paths.parent(top)
             message = "lies in a Hub cache, outside its repositories"
             statuses[top] = PathStatus("uncovered", message, group=top or ".")
-        with_kernels = {paths.enclosing(root, self._repositories) for root in package_roots}
+        with_kernels = {paths.nearest_enclosing(root, self._repositories) for root in package_roots}
         for repository in self._repositories:
             # An anchored run allows unchecked files only in a repository that holds no kernel at all.
             reason: AllowedReason | None = None if repository in with_kernels else "other-repository"
@@ -178,13 +178,16 @@ class HubCaches:
         for placed in packages:
             is_kernel = placed.manifest.format == "kernel-builder"
             if is_kernel and placed.files and self._match_snapshots(placed.root):
-                descriptions[placed.root] = {*placed.own_files(), paths.join(placed.root, _SYMBOLS_FILE)}
+                descriptions[placed.root] = {
+                    *placed.own_and_signature_paths(),
+                    paths.join(placed.root, _SYMBOLS_FILE),
+                }
         for path, node in nodes.items():
             if not descriptions:
                 break
             if node is Node.FOLDER:
                 continue
-            root = paths.enclosing(path, descriptions)
+            root = paths.nearest_enclosing(path, descriptions)
             if root is not None and path not in descriptions[root]:
                 del descriptions[root]
         message = "is a variant of which only the description was fetched, so there is nothing to check"

@@ -45,7 +45,7 @@ class PlacedManifest(NamedTuple):
     # If true, failed authentication is not reported: every listed file is authenticated by itself.
     is_advisory: bool = False
 
-    def own_files(self) -> list[str]:
+    def own_and_signature_paths(self) -> list[str]:
         """Return the paths of the manifest and of its possible signatures, none of which it can list."""
         if self.path is None:
             return []
@@ -85,7 +85,7 @@ def find_outermost(
     covered_roots: set[str] = set()
     for group in _group_from_outside_in(candidates):
         uncovered = [
-            candidate for candidate in group if paths.enclosing(candidate.root, covered_roots) is None
+            candidate for candidate in group if paths.nearest_enclosing(candidate.root, covered_roots) is None
         ]
         for placed in read_candidates(tree, uncovered, manifest_bytes):
             manifest_bytes += len(placed.data)
@@ -150,14 +150,14 @@ def read_candidates(
         candidate = candidates_by_path[path]
         if isinstance(data, OSError):
             failure = _describe_failure(path, tree.node(path), data)
-            blank = formats.blank(candidate.format)
+            blank = formats.empty_manifest(candidate.format)
             manifests.append(PlacedManifest(path, path, candidate.root, b"", blank, failure=failure))
             continue
         manifest = formats.parse(data, path, candidate.format)
         if manifest is not None:
             manifest_bytes += len(data)
-            check_budget(tree, manifest_bytes)
-            manifests.append(from_bytes(tree, path, candidate.root, data, manifest))
+            check_total_size(tree, manifest_bytes)
+            manifests.append(unplaced_manifest(tree, path, candidate.root, data, manifest))
     return sorted(manifests, key=lambda placed: placed.label)
 
 
@@ -184,9 +184,9 @@ def _describe_failure(path: str, node: Node | None, error: OSError) -> Finding:
     return Finding("missing", path, "is absent, so nothing vouches for the files beside it")
 
 
-def from_bytes(tree: Tree, path: str, root: str, data: bytes, manifest: Manifest) -> PlacedManifest:
+def unplaced_manifest(tree: Tree, path: str, root: str, data: bytes, manifest: Manifest) -> PlacedManifest:
     """Return a manifest that lies in a tree, with its entries not yet placed."""
-    return PlacedManifest(path, path, root, data, manifest, subjects=(subject.of_bytes(data, path, tree),))
+    return PlacedManifest(path, path, root, data, manifest, subjects=(subject.from_bytes(data, path, tree),))
 
 
 def check_size(name: str, size: int) -> None:
@@ -195,13 +195,13 @@ def check_size(name: str, size: int) -> None:
         raise LimitError(f"{name} reaches the limit of {limits.MANIFEST_BYTES >> 20} MiB for a manifest")
 
 
-def check_budget(tree: Tree, manifest_bytes: int) -> None:
+def check_total_size(tree: Tree, manifest_bytes: int) -> None:
     """Raise LimitError if the manifests of one target are too large together."""
     if manifest_bytes > limits.ALL_MANIFESTS_BYTES:
         raise LimitError(f"{tree.location} has over {limits.ALL_MANIFESTS_BYTES >> 20} MiB of manifests")
 
 
-def size_of(manifests: Iterable[PlacedManifest]) -> int:
+def total_bytes(manifests: Iterable[PlacedManifest]) -> int:
     """Return the bytes that these manifests take together."""
     return sum(len(placed.data) for placed in manifests)
 

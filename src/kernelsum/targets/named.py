@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernelsum import formats, trees
 from kernelsum.core import paths
 from kernelsum.core.manifest import Manifest
-from kernelsum.errors import TargetError, reason
+from kernelsum.errors import TargetError, describe_error
 from kernelsum.formats import checksums
 from kernelsum.hashing.engine import Engine
 from kernelsum.targets import archive, manifests
@@ -20,7 +20,7 @@ from kernelsum.trust import subject
 from kernelsum.trust.policy import Policy
 
 # Returns the tree whose root is a location, on this machine or inside an image.
-Opener = Callable[[str], Tree]
+TreeOpener = Callable[[str], Tree]
 
 # A location that ends with one of these does not say what its folder is called.
 _NAMELESS_PARTS = ("", ".", "..")
@@ -30,7 +30,7 @@ class NotAManifestError(TargetError):
     """A file that can be read, but is not a manifest."""
 
 
-class Named(NamedTuple):
+class NamedPath(NamedTuple):
     """A path that the user gave, as a name in the tree of a folder above it."""
 
     # The path as the user wrote it.
@@ -41,7 +41,7 @@ class Named(NamedTuple):
     is_folder: bool
 
     @property
-    def has_a_manifests_name(self) -> bool:
+    def is_named_as_a_manifest(self) -> bool:
         return formats.is_manifest_name(self.name) or checksums.sidecar_subject(self.name) is not None
 
     @property
@@ -50,19 +50,19 @@ class Named(NamedTuple):
 
         A file that is named like a manifest never is, or the archive would be checked in its place.
         """
-        if self.is_folder or self.has_a_manifests_name:
+        if self.is_folder or self.is_named_as_a_manifest:
             return False
         return trees.is_archive(self.folder, self.name)
 
 
-class Loaded(NamedTuple):
+class LoadedManifest(NamedTuple):
     """A manifest with the tree that holds it. The caller closes the tree."""
 
     placed: PlacedManifest
     home: Tree
 
 
-def look_up(open_tree: Opener, location: str) -> Named:
+def look_up(open_tree: TreeOpener, location: str) -> NamedPath:
     """Find what a location names. Raise TargetError for anything but a folder or a regular file."""
     folder_location, native_name = os.path.split(location)
     folder = open_tree(folder_location or ".")
@@ -70,7 +70,7 @@ def look_up(open_tree: Opener, location: str) -> Named:
     node = folder.node(name) if location else None
     if node in FOLDERS:
         _refuse_folder_named_as_manifest(location, name)
-        return Named(location, folder, name, is_folder=True)
+        return NamedPath(location, folder, name, is_folder=True)
     if node is Node.SPECIAL:
         raise TargetError(f"{location} is not a regular file; check the path")
     if node not in (Node.FILE, Node.FAULTY):
@@ -78,9 +78,9 @@ def look_up(open_tree: Opener, location: str) -> Named:
 
     name_from_root = _name_from_root(_full_path(open_tree, folder_location, name))
     if name_from_root is None:
-        return Named(location, folder, name, is_folder=False)
+        return NamedPath(location, folder, name, is_folder=False)
     root = _open_ancestor(open_tree, folder_location, height=name_from_root.count("/"))
-    return Named(location, root, name_from_root, is_folder=False)
+    return NamedPath(location, root, name_from_root, is_folder=False)
 
 
 def _refuse_folder_named_as_manifest(location: str, name: str) -> None:
@@ -92,7 +92,7 @@ def _refuse_folder_named_as_manifest(location: str, name: str) -> None:
         raise TargetError(f"{location} is named as a manifest, and is a folder; end it with / to mean that")
 
 
-def _full_path(open_tree: Opener, folder_location: str, name: str) -> str:
+def _full_path(open_tree: TreeOpener, folder_location: str, name: str) -> str:
     """Return a file's path from the top of its file system.
 
     The folder names that the user wrote are kept, since a link must not lead the check elsewhere.
@@ -114,7 +114,7 @@ def _name_from_root(path: str) -> str | None:
     return None
 
 
-def _open_ancestor(open_tree: Opener, folder_location: str, height: int) -> Tree:
+def _open_ancestor(open_tree: TreeOpener, folder_location: str, height: int) -> Tree:
     """Open the folder `height` levels above a folder, by the names that the user wrote while they last."""
     while height and os.path.basename(folder_location) not in _NAMELESS_PARTS:
         folder_location = os.path.dirname(folder_location)
@@ -125,41 +125,41 @@ def _open_ancestor(open_tree: Opener, folder_location: str, height: int) -> Tree
     return tree
 
 
-def load(open_tree: Opener, location: str, engine: Engine) -> Loaded:
+def load(open_tree: TreeOpener, location: str, engine: Engine) -> LoadedManifest:
     """Load a manifest file of any name, or the one manifest at the top of a folder or an archive."""
     named = look_up(open_tree, location)
     if named.is_folder:
         home = open_tree(location)
         at_top = manifests.find_at_top(home)
     elif named.is_archive:
-        target = archive.archive_target(named.folder, named.name, location, engine)
+        target = archive.open_archive_target(named.folder, named.name, location, engine)
         home = target.tree
         at_top = list(target.outermost)
     else:
-        return Loaded(read(named), named.folder)
+        return LoadedManifest(read(named), named.folder)
     if len(at_top) != 1:
         home.close()
         raise TargetError(f"{location} has {len(at_top)} manifests at its top; name the one to use")
-    return Loaded(at_top[0], home)
+    return LoadedManifest(at_top[0], home)
 
 
-def read(named: Named) -> PlacedManifest:
+def read(named: NamedPath) -> PlacedManifest:
     """Read a manifest file of any name, and place it in the tree of its root."""
     tree = named.folder
     contents = dict(manifests.read_contents(tree, [named.name]))
     data = contents[named.name]
     if isinstance(data, OSError):
-        raise TargetError(f"cannot read {named.location}: {reason(data)}")
+        raise TargetError(f"cannot read {named.location}: {describe_error(data)}")
     if _is_sidecar(named, data):
         manifest = formats.parse(data, named.name, "checksums", checksums.parse_sidecar)
         assert manifest is not None
     else:
         manifest = _parse_any_format(named, data)
-    placed = manifests.from_bytes(tree, named.name, "", data, manifest)
+    placed = manifests.unplaced_manifest(tree, named.name, "", data, manifest)
     return manifests.place_under_root(placed, tree)
 
 
-def _is_sidecar(named: Named, data: bytes) -> bool:
+def _is_sidecar(named: NamedPath, data: bytes) -> bool:
     """Tell whether a file is a sidecar such as NAME.sha256.
 
     A list such as checksums.sha256 has a sidecar's name, but has many lines and no file NAME beside it.
@@ -170,7 +170,7 @@ def _is_sidecar(named: Named, data: bytes) -> bool:
     return data.count(b"\n") < 2 or named.folder.node(subject_name) is Node.FILE
 
 
-def _parse_any_format(named: Named, data: bytes) -> Manifest:
+def _parse_any_format(named: NamedPath, data: bytes) -> Manifest:
     """Parse a file in the format that its content shows. Raise NotAManifestError if it is something else."""
     manifest = formats.parse(data, named.name, formats.detect(data, named.name))
     if manifest is not None:
@@ -181,7 +181,7 @@ def _parse_any_format(named: Named, data: bytes) -> Manifest:
     from kernelsum.locks import is_lock
 
     location = named.location
-    if is_lock(formats.text_of(data)):
+    if is_lock(formats.text_or_empty(data)):
         raise NotAManifestError(
             f"{location} is a lock or a requirements file, not a manifest; give it with --lock"
         )
@@ -202,23 +202,23 @@ def _is_meant_as_manifest(manifest: Manifest, data: bytes) -> bool:
     return not is_binary and checksums.recognises(data.decode("latin-1"))
 
 
-def of_bytes(data: bytes, label: str) -> PlacedManifest:
+def parse_in_memory(data: bytes, label: str) -> PlacedManifest:
     """Parse a manifest that is in memory. The caller expects a manifest, so anything else is malformed."""
     manifests.check_size(label, len(data))
     manifest = formats.parse(data, label, formats.detect(data, ""))
     if manifest is None:
-        manifest = formats.blank("kernel-builder").with_problem("is JSON, but not kernel metadata")
-    return PlacedManifest(label, None, "", data, manifest, subjects=(subject.of_bytes(data, label),))
+        manifest = formats.empty_manifest("kernel-builder").with_problem("is JSON, but not kernel metadata")
+    return PlacedManifest(label, None, "", data, manifest, subjects=(subject.from_bytes(data, label),))
 
 
-def kept_elsewhere(location: str, context: Context) -> tuple[PlacedManifest, Loaded]:
+def load_reference_manifest(location: str, context: Context) -> tuple[PlacedManifest, LoadedManifest]:
     """Load the manifest of `--manifest`. Return it ready for another tree, and as it lies in its own."""
     loaded = load(FolderTree, location, context.engine)
     with closing(loaded.home):
-        return detached(loaded, location, context.policy), loaded
+        return authenticate_and_detach(loaded, location, context.policy), loaded
 
 
-def detached(loaded: Loaded, label: str, policy: Policy) -> PlacedManifest:
+def authenticate_and_detach(loaded: LoadedManifest, label: str, policy: Policy) -> PlacedManifest:
     """Authenticate a manifest, and free it from its tree.
 
     Authentication cannot wait, because the archive that holds the manifest is about to be closed.

@@ -14,8 +14,6 @@ from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Inventory, Node, Tree
 from kernelsum.trust.policy import Policy
 
-BOOKKEEPING = frozenset((".git", ".cache/huggingface"))  # TEMPORARY
-
 # The findings on damaged files, by the label of the outermost manifest that lists the files.
 DamageByPackage = Mapping[str, Sequence[Finding]]
 
@@ -100,11 +98,11 @@ class StatusByFolder:
 
     def deciding_folder(self, path: str) -> str | None:
         """Return the folder whose status applies to a path, if there is one."""
-        return paths.enclosing(path, self._folder_statuses)
+        return paths.nearest_enclosing(path, self._folder_statuses)
 
     def status_of(self, path: str) -> PathStatus:
         """Return a path's status, which is `unlisted` if no folder around the path has one."""
-        folder = paths.enclosing(path, self._folder_statuses)
+        folder = paths.nearest_enclosing(path, self._folder_statuses)
         if folder is None:
             return UNLISTED
         return self._folder_statuses[folder]
@@ -151,7 +149,7 @@ class ListedPaths:
         return Inventory(self._tree.look(listed))
 
 
-def only_listed(tree: Tree) -> Scope:
+def listed_paths_scope(tree: Tree) -> Scope:
     """Return a scope in which the manifests answer for the files that they list, and for no others."""
     return Scope(ListedPaths(tree), follows_nested=False)
 

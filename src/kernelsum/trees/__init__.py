@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from kernelsum.errors import TargetError, reason
+from kernelsum.errors import TargetError, describe_error
 from kernelsum.hashing.engine import Engine
 from kernelsum.trees import magic
 from kernelsum.trees.base import Node, Tree
@@ -36,7 +36,7 @@ def starts_like_an_archive(folder: Tree, name: str) -> bool:
     """Tell whether a file starts like a zip, a tar or a compressed tar. Raises TargetError."""
     try:
         head = folder.head(name, magic.HEAD_BYTES)
-        file_type = magic.form(head)
+        file_type = magic.file_type_of(head)
         if magic.is_tar(head) or file_type == "zip":
             return True
         if file_type is None:
@@ -46,7 +46,7 @@ def starts_like_an_archive(folder: Tree, name: str) -> bool:
         compressed = folder.head(name, _BYTES_TO_INFLATE_A_HEADER)
         return magic.is_tar(inflated_head(compressed))
     except OSError as error:
-        raise TargetError(f"cannot read {name}: {reason(error)}") from None
+        raise TargetError(f"cannot read {name}: {describe_error(error)}") from None
 
 
 def open_archive(folder: Tree, name: str, location: str, keep: ShouldKeep, engine: Engine) -> Tree:
@@ -64,7 +64,7 @@ def open_archive(folder: Tree, name: str, location: str, keep: ShouldKeep, engin
 def _open_by_type(source: "Source", name: str, keep: ShouldKeep, engine: Engine) -> Tree:
     """Open a tar, zip or conda package. A zip's suffix decides the type; without one, the content does."""
     has_zip_suffix = name.endswith(magic.ZIP_SUFFIXES)
-    is_zip = has_zip_suffix or magic.form(source.head(magic.HEAD_BYTES)) == "zip"
+    is_zip = has_zip_suffix or magic.file_type_of(source.head(magic.HEAD_BYTES)) == "zip"
     if not is_zip:
         from kernelsum.trees.tar import open_tar
 
@@ -74,7 +74,7 @@ def _open_by_type(source: "Source", name: str, keep: ShouldKeep, engine: Engine)
         from kernelsum.trees.zip import ZipTree
 
         tree = ZipTree(source, name)
-        if has_zip_suffix or not tree.wraps_conda():
+        if has_zip_suffix or not tree.is_conda_package():
             return tree
 
     from kernelsum.trees.tar import open_conda
@@ -87,9 +87,9 @@ def open_images(location: str, keep: ShouldKeep, engine: Engine) -> Iterator[Tre
 
     The caller closes each tree. Raises TargetError or LimitError.
     """
-    from kernelsum.trees.image import open_roots
+    from kernelsum.trees.image import open_image_roots
 
-    return open_roots(location, keep, engine)
+    return open_image_roots(location, keep, engine)
 
 
 def holds_image(tree: Tree) -> bool:

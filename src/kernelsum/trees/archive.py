@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from kernelsum.core import limits, paths
 from kernelsum.core.digests import compute, hash_chunks
 from kernelsum.core.findings import Finding
-from kernelsum.errors import TargetError, UsageError, reason
+from kernelsum.errors import TargetError, UsageError, describe_error
 from kernelsum.hashing.small import OPEN_FLAGS
 from kernelsum.trees.base import Node, Tree
 
@@ -52,7 +52,7 @@ class Source(ABC):
         try:
             return self.read_at(count, 0)
         except OSError as error:
-            raise TargetError(f"cannot read {self.location}: {reason(error)}") from None
+            raise TargetError(f"cannot read {self.location}: {describe_error(error)}") from None
 
     def chunks(self, offset: int = 0) -> Iterator[bytes]:
         """Yield the bytes from `offset` to the end, and then check that the file has not changed."""
@@ -67,7 +67,7 @@ class Source(ABC):
     def digest(self, algorithm: str) -> bytes:
         return hash_chunks(self.chunks(), (algorithm,)).digests[algorithm]
 
-    def whole(self) -> bytes:
+    def read_all(self) -> bytes:
         """Return all the bytes of the archive."""
         return b"".join(self.chunks())
 
@@ -81,7 +81,7 @@ class FileSource(Source):
             self.store = os.path.realpath(disk_path)
             self._descriptor = os.open(disk_path, OPEN_FLAGS)
         except (OSError, ValueError) as error:
-            raise TargetError(f"cannot open {location}: {reason(error)}") from None
+            raise TargetError(f"cannot open {location}: {describe_error(error)}") from None
         self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
         self._seek_lock = threading.Lock()
         status = os.fstat(self._descriptor)
@@ -126,7 +126,7 @@ class MemorySource(Source):
         self._data = b""
 
 
-class SteadySource(Source):
+class ConsistentSource(Source):
     """A wrapper around a source, which raises TargetError if a block differs from its first reading."""
 
     def __init__(self, source: Source) -> None:
@@ -184,7 +184,7 @@ def open_source(folder: Tree, name: str, location: str) -> Source:
         data = folder.head(name, limit)
         return MemorySource(data, location, store=f"{folder.store}:{folder.real(name)}")
     except OSError as error:
-        raise TargetError(f"cannot open {location}: {reason(error)}") from None
+        raise TargetError(f"cannot open {location}: {describe_error(error)}") from None
 
 
 def changed_error(location: str) -> TargetError:
@@ -209,7 +209,7 @@ def member_path(name: str) -> tuple[str, bool]:
     return path, True
 
 
-class Faults:
+class MemberFaults:
     """The problems of an archive's members, collected while the archive is listed."""
 
     def __init__(self) -> None:
@@ -229,27 +229,27 @@ class Faults:
         self.note(finding)
         self.nodes[finding.path] = Node.FAULTY
 
-    def outside(self, path: str) -> None:
+    def refuse_outside(self, path: str) -> None:
         """Refuse a member whose name leads out of the archive."""
         self._refuse_as_unsafe(path, "is a member that would be written outside the archive's folder")
 
-    def through_link(self, path: str) -> None:
+    def refuse_under_link(self, path: str) -> None:
         """Refuse a member that lies below a link."""
         self._refuse_as_unsafe(path, "is a member that would be written through a link")
 
-    def link_out(self, path: str, target: str) -> None:
+    def refuse_escaping_link(self, path: str, target: str) -> None:
         """Refuse a link whose target is outside the archive."""
         self._refuse_as_unsafe(path, f"is a link to {target}, which is outside the archive")
 
-    def link_anywhere(self, path: str) -> None:
+    def refuse_unchecked_link(self, path: str) -> None:
         """Refuse a link whose target is not examined, as in a zip."""
         self._refuse_as_unsafe(path, "is a link member, which could lead anywhere once unpacked")
 
-    def under_file(self, path: str, file: str) -> None:
+    def refuse_under_file(self, path: str, file: str) -> None:
         """Refuse a member that lies below a file."""
         self.refuse(Finding("conflict", path, f"is a member under {file}, which is not a folder"))
 
-    def twice(self, path: str) -> None:
+    def note_duplicate(self, path: str) -> None:
         """Note a path that two members have."""
         message = "is in the archive twice, and installers differ on which one they keep"
         self.note(Finding("conflict", path or ".", message))

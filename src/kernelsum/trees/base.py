@@ -67,7 +67,7 @@ class Container(Protocol):
     """The bytes of an archive itself. They are the same bytes that its members are read from."""
 
     def digest(self, algorithm: str) -> bytes: ...
-    def whole(self) -> bytes: ...
+    def read_all(self) -> bytes: ...
 
 
 class Tree(ABC):
@@ -235,7 +235,7 @@ class WalkedTree(Tree):
         real = self.real(path)
         if not _is_within(real, self._boundary):
             return None
-        return paths.seen_from(self._root, real)
+        return paths.path_from(self._root, real)
 
 
 class _Walk:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Protocol, cast
 
 from kernelsum.core import limits
-from kernelsum.errors import LimitError, TargetError, reason
+from kernelsum.errors import LimitError, TargetError, describe_error
 from kernelsum.trees import magic
 
 CUT_SHORT = "is cut short; download it again"
@@ -129,13 +129,13 @@ def errors_named(name: str) -> Iterator[None]:
     except LimitError as error:
         raise LimitError(f"{name} has {error}") from None
     except OSError as error:
-        raise TargetError(f"cannot read {name}: {reason(error)}") from None
+        raise TargetError(f"cannot read {name}: {describe_error(error)}") from None
 
 
-def detect_compression(stored: Cursor) -> magic.Form | None:
+def detect_compression(stored: Cursor) -> magic.FileType | None:
     """Return the compression that a stream's first bytes declare, or None if it is not compressed."""
     head = stored.peek(magic.HEAD_BYTES)
-    form = magic.form(head)
+    form = magic.file_type_of(head)
     if form in (None, "zip"):
         return None
     # A stored deflate block may hold a tar's magic in the right place by chance, but not its checksum.
@@ -144,7 +144,7 @@ def detect_compression(stored: Cursor) -> magic.Form | None:
     return form
 
 
-def inflate(stored: Cursor, form: magic.Form | None) -> Iterator[bytes]:
+def inflate(stored: Cursor, form: magic.FileType | None) -> Iterator[bytes]:
     """Decompress every frame up to the end of the input. Only zeros may follow the last frame."""
     if form is None:
         yield from stored.iter_rest()
@@ -154,7 +154,7 @@ def inflate(stored: Cursor, form: magic.Form | None) -> Iterator[bytes]:
         end_of_frame = stored.position
         if not _skip_zeros(stored):
             return
-        is_another_frame = magic.form(stored.peek(_FRAME_MAGIC_BYTES)) == form
+        is_another_frame = magic.file_type_of(stored.peek(_FRAME_MAGIC_BYTES)) == form
         # Some tools read a frame that follows zeros and others do not. Only xz defines such padding.
         is_ambiguous = stored.position != end_of_frame and form != "xz"
         if is_ambiguous or not is_another_frame:
@@ -201,7 +201,7 @@ def new_decompressor(form: str) -> tuple[Decompressor, type[Exception]]:
     return zstd.ZstdDecompressor(options=options), zstd.ZstdError
 
 
-def _inflate_frame(stored: Cursor, form: magic.Form) -> Iterator[bytes]:
+def _inflate_frame(stored: Cursor, form: magic.FileType) -> Iterator[bytes]:
     """Decompress one frame, and leave the cursor just after it."""
     decompressor, error_class = new_decompressor(form)
     data = stored.read(_FIRST_INPUT_BYTES)

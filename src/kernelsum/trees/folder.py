@@ -138,7 +138,7 @@ class FolderTree(WalkedTree, SeekableTree):
         return Node.FILE if stat.S_ISREG(mode) else Node.SPECIAL
 
 
-def real_name(location: str) -> str:
+def real_file_path(location: str) -> str:
     """Return a file's absolute POSIX path. Links above the file are followed, but the file itself is not."""
     folder, name = os.path.split(location)
     return _to_posix(os.path.join(os.path.realpath(folder), name))

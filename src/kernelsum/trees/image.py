@@ -17,7 +17,7 @@ from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.compression import DamagedStream, errors_named
 from kernelsum.trees.image_blobs import Blobs, FolderBlobs, TarBlobs
 from kernelsum.trees.image_layout import Image, Layer, find_images, is_layout
-from kernelsum.trees.rooted import UnpackedTree, follow
+from kernelsum.trees.rooted import UnpackedTree, follow_links
 from kernelsum.trees.tar_index import NO_LAYER, Entry, HardLink, TarStream
 from kernelsum.trees.tar_passes import FirstPass, IndexedTree
 
@@ -28,7 +28,7 @@ _OPAQUE_WHITEOUT = ".wh..wh..opq"
 _LAYOUT_FOLDERS = r"blobs|ingest|lost\+found|[0-9a-f]{64}"
 
 
-def open_roots(location: str, keep: Callable[[str], bool], engine: Engine) -> Iterator[Tree]:
+def open_image_roots(location: str, keep: Callable[[str], bool], engine: Engine) -> Iterator[Tree]:
     """Yield the root folder of each image in a saved tar, a layout folder or an unpacked folder."""
     blobs: Blobs
     if os.path.isdir(location):
@@ -176,7 +176,7 @@ class _LayerStack:
         folder, _, base_name = name.rpartition("/")
         if folder in self.index.folders:
             return folder, base_name
-        trail = follow(self.index, folder)
+        trail = follow_links(self.index, folder)
         if trail.loops:
             raise DamagedStream(f"cannot be applied: {name} lies behind a loop of links")
         return trail.real, base_name

@@ -12,7 +12,7 @@ from kernelsum.trees.archive import FileSource, Source
 from kernelsum.trees.base import Node
 from kernelsum.trees.compression import Cursor, DamagedStream, detect_compression, errors_named, inflate
 from kernelsum.trees.folder import FolderTree
-from kernelsum.trees.rooted import follow
+from kernelsum.trees.rooted import follow_links
 from kernelsum.trees.tar_headers import read_headers
 from kernelsum.trees.tar_index import NO_LAYER, Entry, FileEntry, TarIndex, TarStream
 
@@ -129,7 +129,7 @@ class TarBlobs:
 
     def _find(self, name: str) -> FileEntry | None:
         """Return the regular file that a name leads to, if there is one."""
-        trail = follow(self._index, name)
+        trail = follow_links(self._index, name)
         entry = self._index.get(trail.real)
         if trail.kind and isinstance(entry, FileEntry):
             return entry

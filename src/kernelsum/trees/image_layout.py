@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kernelsum.core import limits
 from kernelsum.core.digests import compute
 from kernelsum.errors import LimitError
+from kernelsum.formats.json_document import load_json
 from kernelsum.trees.base import Node, Tree
 from kernelsum.trees.compression import DamagedStream
 
@@ -64,7 +65,7 @@ def is_layout(tree: Tree) -> bool:
     if tree.node("oci-layout") is Node.FILE and tree.node("index.json") is Node.FILE:
         return True
     try:
-        manifests = json.loads(tree.head("manifest.json", limits.IMAGE_DOCUMENT_BYTES))
+        manifests = load_json(tree.head("manifest.json", limits.IMAGE_DOCUMENT_BYTES))
         return isinstance(manifests[0]["Config"], str) and "Layers" in manifests[0]
     except (OSError, IndexError, *_SHAPE_ERRORS):
         return False

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-Form = Literal["zip", "gzip", "bzip2", "xz", "zstd"]
+FileType = Literal["zip", "gzip", "bzip2", "xz", "zstd"]
 
 # One tar header, which is enough to recognise every type of file here.
 HEAD_BYTES = 512
@@ -34,7 +34,7 @@ _BZIP2_EMPTY_STREAMS = tuple(b"BZh%d\x17rE8P" % level for level in range(1, 10))
 _ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE_FRAMES = tuple(b"%c\x2a\x4d\x18" % first for first in range(0x50, 0x60))
 
-_SIGNATURES: dict[Form, tuple[bytes, ...]] = {
+_SIGNATURES: dict[FileType, tuple[bytes, ...]] = {
     "zip": _ZIP_STARTS + _SPANNED_ZIP_STARTS,
     "gzip": (b"\x1f\x8b\x08",),
     "bzip2": _BZIP2_BLOCKS + _BZIP2_EMPTY_STREAMS,
@@ -48,7 +48,7 @@ _TAR_CHECKSUM_START = 148
 _TAR_CHECKSUM_END = 156
 
 
-def form(head: bytes) -> Form | None:
+def file_type_of(head: bytes) -> FileType | None:
     """Return the type of file whose signature `head` starts with, or None. See `is_tar` for a plain tar."""
     for file_type, signatures in _SIGNATURES.items():
         if head.startswith(signatures):

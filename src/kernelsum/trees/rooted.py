@@ -42,7 +42,7 @@ class PathIndex(Protocol):
         """Yield the name and kind of each entry in a folder. Raises OSError."""
 
 
-class Trail(NamedTuple):
+class ResolvedPath(NamedTuple):
     """The result of following the links in a path."""
 
     # Where the path leads. After a part that does not exist, it continues by name, as `realpath` does.
@@ -57,7 +57,7 @@ class Trail(NamedTuple):
     loops: bool = False
 
 
-def follow(index: PathIndex, path: str, *, last: bool = True) -> Trail:
+def follow_links(index: PathIndex, path: str, *, last: bool = True) -> ResolvedPath:
     """Follow the links in a path. With `last` false, a link at its end is not followed. Raises OSError."""
     folder, _, name = path.rpartition("/")
     if folder not in index.folders or name in ("", ".", ".."):
@@ -67,10 +67,10 @@ def follow(index: PathIndex, path: str, *, last: bool = True) -> Trail:
     kind = index.kind(real)
     if last and isinstance(kind, str):
         return _follow_each_part(index, folder, name, last)
-    return Trail(real, kind)
+    return ResolvedPath(real, kind)
 
 
-def _follow_each_part(index: PathIndex, start: str, path: str, follow_last: bool) -> Trail:
+def _follow_each_part(index: PathIndex, start: str, path: str, follow_last: bool) -> ResolvedPath:
     """Follow a path from the real folder `start`, one part at a time, as the kernel does."""
     real = start
     kind: NodeOrLink | None = Node.FOLDER
@@ -81,7 +81,7 @@ def _follow_each_part(index: PathIndex, start: str, path: str, follow_last: bool
     escapes = False
     for _ in range(_MOST_STEPS):
         if not parts:
-            return Trail(real, None if is_broken else kind, tuple(links), escapes)
+            return ResolvedPath(real, None if is_broken else kind, tuple(links), escapes)
         name = parts.pop()
         # Only a folder can have more parts after it, even if they are `.` or `..`.
         if kind is not Node.FOLDER:
@@ -108,7 +108,7 @@ def _follow_each_part(index: PathIndex, start: str, path: str, follow_last: bool
                 escapes = True
             real = "" if target.startswith("/") else paths.parent(real)
             kind = Node.FOLDER
-    return Trail(real, None, tuple(links), escapes, loops=True)
+    return ResolvedPath(real, None, tuple(links), escapes, loops=True)
 
 
 class RootedTree(WalkedTree):
@@ -149,13 +149,13 @@ class RootedTree(WalkedTree):
             return None
         return kind if isinstance(kind, str) else None
 
-    def _follow(self, path: str, *, last: bool = True) -> Trail:
+    def _follow(self, path: str, *, last: bool = True) -> ResolvedPath:
         """Follow a path that is absolute, or relative to this view. Raises OSError."""
         if not path.startswith("/"):
             path = self._root + path
-        return follow(self._path_index, path[1:], last=last)
+        return follow_links(self._path_index, path[1:], last=last)
 
-    def _regular(self, path: str) -> str:
+    def _real_file_path(self, path: str) -> str:
         """Return the real path of a regular file. Raises OSError if the path leads to anything else."""
         trail = self._follow(path)
         if trail.kind is None:
@@ -204,14 +204,14 @@ class UnpackedTree(RootedTree, SeekableTree):
         super().__init__(_DiskIndex(self._folder), location, os.path.realpath(location))
 
     def read_small(self, path: str) -> bytes | None:
-        return self._folder.read_small(self._regular(path))
+        return self._folder.read_small(self._real_file_path(path))
 
     def chunks(self, path: str) -> Chunks:
-        return self._folder.chunks(self._regular(path))
+        return self._folder.chunks(self._real_file_path(path))
 
     def size(self, path: str) -> int:
         try:
-            return self._folder.size(self._regular(path))
+            return self._folder.size(self._real_file_path(path))
         except OSError:
             return 0
 
@@ -219,7 +219,7 @@ class UnpackedTree(RootedTree, SeekableTree):
         real_paths = {}
         for path in paths:
             with suppress(OSError):
-                real_paths[path] = self._regular(path)
+                real_paths[path] = self._real_file_path(path)
         statuses = self._folder.status(real_paths.values())
         return {path: statuses[real] for path, real in real_paths.items() if real in statuses}
 

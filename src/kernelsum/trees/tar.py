@@ -10,10 +10,10 @@ from kernelsum.core.digests import HASHERS, Hasher, compute, hash_chunks
 from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
 from kernelsum.trees import archive
-from kernelsum.trees.archive import Source, SteadySource, changed_error
+from kernelsum.trees.archive import ConsistentSource, Source, changed_error
 from kernelsum.trees.base import Container, Inventory, Node, Tree
 from kernelsum.trees.compression import errors_named
-from kernelsum.trees.rooted import Trail, follow
+from kernelsum.trees.rooted import ResolvedPath, follow_links
 from kernelsum.trees.tar_index import NO_LAYER, Entry, FileEntry, HardLink, TarIndex, TarStream
 from kernelsum.trees.tar_passes import FirstPass, IndexedTree
 
@@ -36,7 +36,7 @@ def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine) -> T
     from kernelsum.trees.zip import ZipTree
 
     # A zip is read out of order, so only a steady source ties the package's digest to the hashed members.
-    package = ZipTree(SteadySource(source), ".conda")
+    package = ZipTree(ConsistentSource(source), ".conda")
     names = _conda_member_names(package)
     unpacker = _Unpacker(keep, engine)
     engine.meter.start("reading", sum(map(package.size, names)))
@@ -60,7 +60,7 @@ def _conda_member_names(package: "ZipTree") -> list[str]:
         fault = inventory.faults[0]
         culprit = "it" if fault.path == "." else fault.path
         raise TargetError(f"{refusal}: {culprit} {fault.message}")
-    if not package.wraps_conda():
+    if not package.is_conda_package():
         raise TargetError(
             f"{refusal}: it must hold pkg-NAME.tar.zst, info-NAME.tar.zst, metadata.json and nothing else"
         )
@@ -85,8 +85,8 @@ class _HashedContainer:
             self._digests.update(digests)
         return self._digests[algorithm]
 
-    def whole(self) -> bytes:
-        data = self._source.whole()
+    def read_all(self) -> bytes:
+        data = self._source.read_all()
         self._check_same_bytes(compute("sha256", data))
         return data
 
@@ -102,7 +102,7 @@ class _Unpacker:
         self._first_pass = FirstPass(keep, engine, limits.ARCHIVE_BYTES)
         self._index = self._first_pass.index
         self._engine = engine
-        self._faults = archive.Faults()
+        self._faults = archive.MemberFaults()
         self._link_texts: dict[str, str] = {}
 
     def add(self, stream: TarStream, stored_hashers: Sequence[Hasher] = ()) -> None:
@@ -111,7 +111,7 @@ class _Unpacker:
             for name, member in self._first_pass.read_members(stream, stored_hashers=stored_hashers):
                 path, is_safe = archive.member_path(name)
                 if not is_safe:
-                    self._faults.outside(path)
+                    self._faults.refuse_outside(path)
                 elif isinstance(member, HardLink):
                     self._place(path, self._resolve_hard_link(path, member))
                 else:
@@ -120,17 +120,17 @@ class _Unpacker:
     def finish(self, source: Source, container: Container) -> Tree:
         """Check the symbolic links, and return the tree. A link may lead through later members."""
         for path, text in self._link_texts.items():
-            trail = follow(self._index, f"{paths.parent(path)}/{text}")
+            trail = follow_links(self._index, f"{paths.parent(path)}/{text}")
             if trail.escapes or paths.is_absolute(text):
-                self._faults.link_out(path, text)
+                self._faults.refuse_escaping_link(path, text)
         return TarTree(self._index, source, container, self._faults, self._engine)
 
     def _resolve_hard_link(self, path: str, link: HardLink) -> Entry:
         """Return a copy of the entry that a hard link names, or an entry that marks the link as bad."""
         target, is_safe = archive.member_path(link.target)
-        trail = follow(self._index, target, last=False)
+        trail = follow_links(self._index, target, last=False)
         if not is_safe or trail.escapes:
-            self._faults.link_out(path or ".", link.target)
+            self._faults.refuse_escaping_link(path or ".", link.target)
             return Entry(Node.FAULTY, NO_LAYER)
         original = self._index.get(trail.real) if trail.kind else None
         if original is None or original.kind in (Node.FOLDER, Node.FAULTY):
@@ -143,15 +143,15 @@ class _Unpacker:
         if obstacle is not None:
             is_link = isinstance(self._index.kind(obstacle), str)
             if is_link:
-                self._faults.through_link(path)
+                self._faults.refuse_under_link(path)
             else:
-                self._faults.under_file(path, obstacle)
+                self._faults.refuse_under_file(path, obstacle)
         elif path in self._index.folders:
             if entry.kind is not Node.FOLDER:
-                self._faults.twice(path)
+                self._faults.note_duplicate(path)
         else:
             if self._index.get(path):
-                self._faults.twice(path)
+                self._faults.note_duplicate(path)
             self._index.put(path, entry)
         if isinstance(entry.kind, str) and path:
             self._link_texts[path] = entry.kind
@@ -161,7 +161,12 @@ class TarTree(IndexedTree):
     """The files of a tar archive or a conda package, together with the faults of its members."""
 
     def __init__(
-        self, index: TarIndex, source: Source, container: Container, faults: archive.Faults, engine: Engine
+        self,
+        index: TarIndex,
+        source: Source,
+        container: Container,
+        faults: archive.MemberFaults,
+        engine: Engine,
     ) -> None:
         super().__init__(index, source.location, source.store, [source], engine)
         self.container = container
@@ -185,11 +190,11 @@ class TarTree(IndexedTree):
             return None
         return super().resolve(path)
 
-    def _follow(self, path: str, *, last: bool = True) -> Trail:
+    def _follow(self, path: str, *, last: bool = True) -> ResolvedPath:
         """Follow a path's links. One that leaves the archive finds nothing, since this is no image's root."""
-        trail = follow(self._index, path, last=last)
+        trail = follow_links(self._index, path, last=last)
         if trail.escapes or path.startswith("/"):
-            return Trail(trail.real, kind=None, links=trail.links, escapes=True, loops=trail.loops)
+            return ResolvedPath(trail.real, kind=None, links=trail.links, escapes=True, loops=trail.loops)
         return trail
 
     def _probe(self, path: str) -> Node | None:

@@ -13,7 +13,8 @@ from typing import cast
 
 from kernelsum.core.digests import Hashed, Hasher, hash_chunks
 from kernelsum.errors import LimitError, UsageError
-from kernelsum.hashing.engine import Digests, Engine, Measurements, Plan
+from kernelsum.hashing.engine import Digests, Engine, Measurements
+from kernelsum.hashing.schedule import Plan
 from kernelsum.system.threads import read_ahead
 from kernelsum.trees.archive import Source, changed_error, member_path
 from kernelsum.trees.base import FileStatus, Node
@@ -169,7 +170,7 @@ class IndexedTree(RootedTree):
 
     def _file_entry(self, path: str) -> FileEntry:
         """Return the regular file that a path leads to. Raise OSError if there is none."""
-        return cast(FileEntry, self._index.get(self._regular(path)))
+        return cast(FileEntry, self._index.get(self._real_file_path(path)))
 
     def _reread(
         self, files: Mapping[str, FileEntry], plan: Plan, limit: int, engine: Engine

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Set
 
 from kernelsum.core import findings, limits
 from kernelsum.core.findings import Finding, unreadable
-from kernelsum.errors import LimitError, TargetError, reason
+from kernelsum.errors import LimitError, TargetError, describe_error
 from kernelsum.hashing.small import SMALL_BYTES
 from kernelsum.system.threads import Chunks
 from kernelsum.trees import archive, magic, zip_format, zip_member
@@ -42,7 +42,7 @@ class ZipTree(SeekableTree):
         platform_tag = file_name.rpartition("-")[2]
         self._is_wheel = file_name.endswith(".whl")
         self._is_for_windows = platform_tag.startswith("win")
-        self._faults = archive.Faults()
+        self._faults = archive.MemberFaults()
         self._members: dict[str, _Member] = {}
         try:
             self._add_members(zip_format.read_directory(source))
@@ -99,18 +99,18 @@ class ZipTree(SeekableTree):
         path, is_safe = archive.member_path(name.replace("\\", "/"))
         path = path or "."
         if not is_safe:
-            self._faults.outside(path)
+            self._faults.refuse_outside(path)
             return
 
         if stat.S_ISLNK(record.mode):
-            self._faults.link_anywhere(path)
+            self._faults.refuse_unchecked_link(path)
         elif name_error:
             self._faults.refuse(unreadable(path, name_error))
         elif name.endswith(("/", "\\")):
             self._check_folder_entry(path, record, name, end)
         else:
             if path in self._members:
-                self._faults.twice(path)
+                self._faults.note_duplicate(path)
             self._members[path] = (record, name, end)
 
         if self._is_wheel and "\\" in name:
@@ -127,7 +127,7 @@ class ZipTree(SeekableTree):
         except OSError as error:
             self._faults.refuse(unreadable(path, error))
 
-    def wraps_conda(self) -> bool:
+    def is_conda_package(self) -> bool:
         """Tell whether the zip holds the members of a `.conda` package, and nothing else."""
         if len(self._nodes) > _MOST_CONDA_MEMBERS:
             return False
@@ -185,4 +185,4 @@ def _why_not_a_zip(source: Source, error: Exception) -> str:
     lookalike = findings.recognise_lookalike(source.head(findings.LOOKALIKE_HEAD_BYTES))
     if lookalike:
         return f"it {lookalike}"
-    return f"{reason(error)}; if it was cut short, download it again"
+    return f"{describe_error(error)}; if it was cut short, download it again"

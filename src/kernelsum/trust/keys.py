@@ -57,7 +57,7 @@ def _is_signed_by(key: PublicKey, signature: bytes, subject: Subject) -> bool:
         # Ed25519 signs the bytes and not a digest, so they are read only for a plausible signature.
         if len(signature) != _ED25519_SIGNATURE_BYTES:
             return False
-        return _verifies(key.verify, signature, subject.whole())
+        return _verifies(key.verify, signature, subject.read_all())
     for algorithm in _HASHES:
         digest = subject.digest(algorithm.name)
         prehashed = Prehashed(algorithm)

@@ -50,7 +50,7 @@ class Policy:
         if settings.pin or settings.lock:
             self._requirements.append(known_digests)
         self._requirements += _signature_requirements(settings)
-        self.asks_anything = bool(self._requirements or self._commit)
+        self.has_requirements = bool(self._requirements or self._commit)
 
     def authenticate(self, subjects: Sequence[Subject], provenance: Provenance) -> Trust:
         """Check one manifest against every requirement, and collect all the refusals.

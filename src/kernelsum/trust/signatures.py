@@ -4,14 +4,13 @@ Nothing here verifies a signature. `keys` and `keyless` do that.
 """
 
 import base64
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from kernelsum.core import findings
-from kernelsum.formats import text_of
-from kernelsum.formats.json_document import text_at, value_at
+from kernelsum.formats import text_or_empty
+from kernelsum.formats.json_document import load_json, text_at, value_at
 from kernelsum.trust.subject import Refusal
 
 # How the keys and signatures of other tools start.
@@ -27,7 +26,7 @@ _BUNDLE_MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 
 def raw_signature(data: bytes) -> bytes:
     """Return the signature itself. openssl writes it raw, cosign 2 as base64 or JSON, cosign 3 as JSON."""
-    text = text_of(data)
+    text = text_or_empty(data)
     document = _parse_json(text)
     encoded = text_at(document, "base64Signature") or text_at(document, "messageSignature", "signature")
     without_spaces = "".join((encoded or text).split())
@@ -75,7 +74,7 @@ def why_unsupported(data: bytes) -> str | None:
     lookalike = findings.recognise_lookalike(data)
     if lookalike:
         return str(lookalike)
-    document = _parse_json(text_of(data))
+    document = _parse_json(text_or_empty(data))
     if _is_cosign_2_certificate(data, document):
         return "is in the old keyless format of cosign 2, which is not supported; sign again with cosign 3"
     if value_at(document, "payloadType"):
@@ -153,7 +152,7 @@ def _pep_740_to_bundle(attestation: Any) -> dict[str, Any]:
 
 def _parse_documents(data: bytes) -> list[Any]:
     """Parse a file as one JSON document or, failing that, as JSON Lines."""
-    text = text_of(data)
+    text = text_or_empty(data)
     document = _parse_json(text)
     if document is not None:
         return [document]
@@ -163,8 +162,8 @@ def _parse_documents(data: bytes) -> list[Any]:
 def _parse_json(text: str | bytes) -> Any:
     """Parse JSON, or return None if the text is something else."""
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
+        return load_json(text)
+    except ValueError:
         return None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from kernelsum.core import digests, limits
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
-from kernelsum.errors import UsageError, reason
+from kernelsum.errors import UsageError, describe_error
 from kernelsum.trees.base import Container, Tree
 
 
@@ -30,7 +30,7 @@ class Subject(NamedTuple):
     # Returns the digest for an algorithm's name.
     digest: Callable[[str], bytes]
     # Returns all the bytes. Only Ed25519 needs them.
-    whole: Callable[[], bytes]
+    read_all: Callable[[], bytes]
     # Returns the signature files that lie beside the subject.
     signatures: Callable[[], Iterable[SignatureFile]]
     # Tells whether the subject is a link to a file outside the target, whose digest must not be printed.
@@ -74,23 +74,25 @@ class SignatureRequirement(NamedTuple):
         raise Refusal(f"has no signature; put {subject.name}.sig or .sigstore beside it, or give --signature")
 
 
-def of_bytes(data: bytes, name: str, tree: Tree | None = None) -> Subject:
+def from_bytes(data: bytes, name: str, tree: Tree | None = None) -> Subject:
     """Make a subject of bytes in memory. If they are the file `name` of a tree, look there for signatures."""
     digest = cache(lambda algorithm: digests.compute(algorithm, data))
     if tree is None:
-        return Subject(name, digest, whole=lambda: data, signatures=lambda: ())
+        return Subject(name, digest, read_all=lambda: data, signatures=lambda: ())
     return Subject(
         name,
         digest,
-        whole=lambda: data,
+        read_all=lambda: data,
         signatures=lambda: _signatures_beside(tree, name),
         is_private=lambda: tree.resolve(name) is None,
     )
 
 
-def of_container(container: Container, name: str, folder: Tree) -> Subject:
+def from_container(container: Container, name: str, folder: Tree) -> Subject:
     """Make a subject of the archive that is the file `name` of a folder."""
-    return Subject(name, cache(container.digest), container.whole, lambda: _signatures_beside(folder, name))
+    return Subject(
+        name, cache(container.digest), container.read_all, lambda: _signatures_beside(folder, name)
+    )
 
 
 def _signatures_beside(tree: Tree, name: str) -> Iterator[SignatureFile]:
@@ -98,7 +100,7 @@ def _signatures_beside(tree: Tree, name: str) -> Iterator[SignatureFile]:
     present = tree.look([name + suffix for suffix in SIGNATURE_SUFFIXES])
     for path, data in tree.read(present, limits.SIGNATURE_BYTES):
         if isinstance(data, OSError):
-            yield path, Refusal(f"cannot be read: {reason(data)}")
+            yield path, Refusal(f"cannot be read: {describe_error(data)}")
         elif len(data) >= limits.SIGNATURE_BYTES:
             yield path, Refusal("is too large to be a signature")
         else:
@@ -111,7 +113,7 @@ def read_option_file(option: str, location: str) -> bytes:
         with open(location, "rb") as file:
             data = file.read(limits.SIGNATURE_BYTES)
     except OSError as error:
-        raise UsageError(f"cannot read {option} {location}: {reason(error)}") from None
+        raise UsageError(f"cannot read {option} {location}: {describe_error(error)}") from None
     if len(data) == limits.SIGNATURE_BYTES:
         raise UsageError(f"{option} {os.path.basename(location)} is too large for such a file")
     return data

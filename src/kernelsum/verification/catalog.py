@@ -13,14 +13,14 @@ from kernelsum.core.findings import Finding, recognise_lookalike
 from kernelsum.core.manifest import Claim, FileDigest
 from kernelsum.core.shell import Remedy
 from kernelsum.formats import Candidate
-from kernelsum.hashing.engine import Plan
+from kernelsum.hashing.schedule import Plan
 from kernelsum.targets.manifests import (
     PlacedManifest,
-    check_budget,
-    from_bytes,
+    check_total_size,
     place_under_root,
     read_contents,
-    size_of,
+    total_bytes,
+    unplaced_manifest,
 )
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Tree
@@ -66,9 +66,9 @@ class _Listing(NamedTuple):
     candidate: Candidate
 
 
-def catalog(target: Target, policy: Policy) -> Catalog:
+def build_catalog(target: Target, policy: Policy) -> Catalog:
     """Authenticate a target's outermost manifests, follow their nested manifests, and list all claims."""
-    outermost = [authenticated(placed, policy) for placed in target.outermost]
+    outermost = [authenticate_manifest(placed, policy) for placed in target.outermost]
     nested = _NestedManifests(target.tree, outermost)
     if target.scope.follows_nested:
         nested.follow(outermost)
@@ -92,9 +92,9 @@ def catalog(target: Target, policy: Policy) -> Catalog:
     )
 
 
-def authenticated(placed: PlacedManifest, policy: Policy) -> PlacedManifest:
+def authenticate_manifest(placed: PlacedManifest, policy: Policy) -> PlacedManifest:
     """Return a manifest with the policy's decision, unless it has one already or the policy asks nothing."""
-    if placed.trust or not policy.asks_anything:
+    if placed.trust or not policy.has_requirements:
         return placed
     if placed.failure:
         # The failure's own finding could be waived, and a refusal cannot.
@@ -112,7 +112,7 @@ class _NestedManifests:
         self.findings: list[Finding] = []
         self._tree = tree
         self._seen = {placed.path for placed in outermost}
-        self._manifest_bytes = size_of(outermost)
+        self._manifest_bytes = total_bytes(outermost)
 
     def follow(self, level: Sequence[PlacedManifest]) -> None:
         """Read the manifests below `level`. Go a level at a time, as each read of a stream costs a pass."""
@@ -166,8 +166,8 @@ class _NestedManifests:
             self.findings.append(Finding("nonstandard", candidate.path, message, (listing.listed_by,)))
             return None
         self._manifest_bytes += len(data)
-        check_budget(self._tree, self._manifest_bytes)
-        placed = from_bytes(self._tree, candidate.path, candidate.root, data, manifest)
+        check_total_size(self._tree, self._manifest_bytes)
+        placed = unplaced_manifest(self._tree, candidate.path, candidate.root, data, manifest)
         return place_under_root(placed._replace(listed_by=listing.listed_by), self._tree)
 
 
@@ -300,8 +300,10 @@ def _find_omissions(tree: Tree, manifests: Sequence[PlacedManifest], listed: Pla
     sorted_paths = sorted(listed) if any(placed.root for placed in exhaustive) else []
     omissions: dict[str, str] = {}
     for placed in exhaustive:
-        in_scope = set(paths.under(sorted_paths, placed.root) if placed.root else listed)
-        for path in in_scope.difference([entry.path for entry in placed.files], placed.own_files()):
+        in_scope = set(paths.select_under(sorted_paths, placed.root) if placed.root else listed)
+        for path in in_scope.difference(
+            [entry.path for entry in placed.files], placed.own_and_signature_paths()
+        ):
             omissions[path] = placed.label
     if tree.container or not omissions:
         return omissions
@@ -314,10 +316,10 @@ def _without_caches_and_locks(
     """Drop bytecode caches and the empty locks of listed files, which need no listing in a folder."""
     empty_files: set[str] = set()
     for placed in manifests:
-        empty_files.update(entry.path for entry in placed.files if entry.digest in digests.EMPTY)
+        empty_files.update(entry.path for entry in placed.files if entry.digest in digests.EMPTY_DIGESTS)
     remaining = {}
     for path, label in omissions.items():
-        is_empty_lock = path in empty_files and paths.locked_by(path) in listed
+        is_empty_lock = path in empty_files and paths.file_of_lock(path) in listed
         if not is_empty_lock and not paths.match_cache(path):
             remaining[path] = label
     return remaining

@@ -133,7 +133,7 @@ def _find_renames(
     entries = []
     for claims in missing.values():
         for claim in claims:
-            if claim.entry.digest and claim.entry.digest not in digests.EMPTY:
+            if claim.entry.digest and claim.entry.digest not in digests.EMPTY_DIGESTS:
                 entries.append(claim.entry)
     if not entries:
         return {}

@@ -90,7 +90,7 @@ def judge_read(path: str, claims: Sequence[Claim], actual: Hashed | OSError | No
     return judge_file(path, claims, Node.FILE, actual)
 
 
-def omitted(path: str, manifest: str) -> Finding:
+def report_omission(path: str, manifest: str) -> Finding:
     """Report a path that another manifest lists, but the exhaustive `manifest` does not."""
     message = "is listed by another manifest, but this one must list it too"
     return Finding("unlisted", path, message, (manifest,))

@@ -83,7 +83,7 @@ class _Verdicts:
                 self.findings.append(unreadable(path, error))
         for path, label in self._catalog.must_also_list.items():
             if path in self._survey.nodes:
-                self.findings.append(compare.omitted(path, label))
+                self.findings.append(compare.report_omission(path, label))
         for finding in self.findings:
             if finding.severity == "error" and finding.path in listed:
                 self.unproven.add(finding.path)
@@ -100,7 +100,7 @@ class _Verdicts:
             if node is Node.FILE:
                 self.caches.append(path)
             return
-        status = self._survey.standing.get(path, UNLISTED)
+        status = self._survey.statuses.get(path, UNLISTED)
         read_error = self._measured.errors.get(path)
         problems = compare.judge_file(path, claims, node, read_error or hashed)
         if (problems or not hashed) and status != PROVEN:
@@ -130,10 +130,10 @@ class _Verdicts:
         survey = self._survey
         listed = self._catalog.listed
         link_statuses = exemptions.harmless_links(
-            survey.folder_links, survey.standing, listed.keys(), self.unproven
+            survey.folder_links, survey.statuses, listed.keys(), self.unproven
         )
         nearest = _NearestManifests(self._catalog.manifests)
-        for path, surveyed_status in survey.standing.items():
+        for path, surveyed_status in survey.statuses.items():
             status = link_statuses.get(path, surveyed_status)
             if path in listed or status.kind in self._passing_kinds:
                 continue
@@ -179,7 +179,7 @@ class _NearestManifests:
         """Return the labels of the manifests that should have listed a path."""
         if path.startswith("../"):
             return ()
-        folder = paths.enclosing(paths.parent(path), self._labels_by_folder)
+        folder = paths.nearest_enclosing(paths.parent(path), self._labels_by_folder)
         if folder is None:
             return ()
         return self._labels_by_folder[folder]

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence, Set
 from itertools import filterfalse
 
 from kernelsum.core.digests import Hashed, hash_chunks
-from kernelsum.hashing.engine import Digests, Engine, Measurements, Plan
+from kernelsum.hashing.engine import Digests, Engine, Measurements
+from kernelsum.hashing.schedule import Plan
 from kernelsum.hashing.small import LANE_ALGORITHM, SMALL_BYTES, can_use_lanes
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import Target

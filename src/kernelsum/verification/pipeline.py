@@ -11,14 +11,14 @@ from kernelsum.errors import LimitError, TargetError
 from kernelsum.hashing.engine import Engine
 from kernelsum.settings import Settings
 from kernelsum.system import threads
-from kernelsum.system.threads import Meter, Stopped
+from kernelsum.system.threads import CallbackFailure, ProgressMeter
 from kernelsum.targets import archive, classify
 from kernelsum.targets.target import Context, Target
 from kernelsum.trees.base import Tree
 from kernelsum.trees.folder import FolderTree
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import compare
-from kernelsum.verification.catalog import Catalog, catalog
+from kernelsum.verification.catalog import Catalog, build_catalog
 from kernelsum.verification.causes import explain
 from kernelsum.verification.judge import judge, to_findings
 from kernelsum.verification.measure import confirm_mismatches, measure
@@ -33,12 +33,12 @@ def run(settings: Settings) -> Run:
     if settings.ignore_missing:
         waiver_rules.append("missing")
     waivers = Waivers(waiver_rules)
-    context = context_of(settings)
+    context = make_context(settings)
     labels: set[str] = set()
     try:
         inputs = [_check_input(named, context, waivers, labels) for named in classify.named_inputs(context)]
         context.engine.meter.finish()
-    except Stopped as stopped:
+    except CallbackFailure as stopped:
         raise stopped.reason from None
     failures = [result.failure for result in inputs if result.failure]
     if len(failures) == len(inputs):
@@ -52,7 +52,7 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
     _log("checking %r", target.label)
 
     # Learn what the manifests claim, what is present, and which digests it has.
-    claimed = catalog(target, context.policy)
+    claimed = build_catalog(target, context.policy)
     present = survey(target, claimed, settings)
     measured = measure(target, claimed, present.nodes, context.engine)
     measured, suspects = confirm_mismatches(tree, claimed.manifests, measured, context.engine)
@@ -68,27 +68,27 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
     findings += to_findings([*compiled.findings, *compiled.uncovered], tree, settings.is_anchored)
 
     # Apply the waivers, and keep what the report needs.
-    waived = waivers.apply([located(tree, finding) for finding in findings])
+    waived = waivers.apply([prepare_for_report(tree, finding) for finding in findings])
     _log("%r has %d listed files and %d findings", target.label, len(claimed.listed), len(waived.findings))
     return summarise_target(target, claimed, judged, measured, compiled, waived, settings)
 
 
-def targets(settings: Settings) -> Iterator[Target]:
+def find_targets(settings: Settings) -> Iterator[Target]:
     """Yield the targets that `run` would check, without checking them."""
-    context = context_of(settings)
+    context = make_context(settings)
     labels: set[str] = set()
     for named in classify.named_inputs(context):
-        yield from classify.with_wheels(named.open(), context, labels)
+        yield from classify.each_target_and_wheel(named.open(), context, labels)
 
 
-def context_of(settings: Settings) -> Context:
+def make_context(settings: Settings) -> Context:
     """Make the trust policy and the hashing engine that the stages of a run share."""
     policy = Policy(settings)
-    engine = Engine(settings.jobs or threads.default_jobs(), Meter(settings.progress))
+    engine = Engine(settings.jobs or threads.default_jobs(), ProgressMeter(settings.progress))
     return Context(settings, policy, engine)
 
 
-def located(tree: Tree, finding: Finding) -> Finding:
+def prepare_for_report(tree: Tree, finding: Finding) -> Finding:
     """Add what the tree knows of a file's history to a finding, and hide a digest from outside the tree."""
     # A planted link must not get the digest of a private file into a CI log.
     if finding.actual is not None and tree.resolve(finding.path) is None:
@@ -112,7 +112,7 @@ def _check_input(
     # The result of the last target that was not a wheel inside another. Its wheels come right after it.
     parent: TargetResult | None = None
     try:
-        for target in classify.with_wheels(named.open(), context, labels):
+        for target in classify.each_target_and_wheel(named.open(), context, labels):
             if parent:
                 target = parent.pass_trust_to(target)
             result = check(target, context, waivers)
@@ -120,7 +120,7 @@ def _check_input(
             if not target.found_at:
                 parent = result
     except (TargetError, LimitError) as failure:
-        label = classify.unique_label(named.label, labels)
+        label = classify.claim_label(named.label, labels)
         unopened = archive.unopened_target(label, FolderTree(named.label or "."), failure)
         # No waiver may turn an input that was not opened into a pass.
         results.append(check(unopened, context, Waivers(())))

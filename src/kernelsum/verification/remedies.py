@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from kernelsum.core import paths, shell
 from kernelsum.core.findings import Finding, FindingKind, fails
-from kernelsum.core.report import Repair, ReportedFinding, reported
+from kernelsum.core.report import Repair, ReportedFinding, to_reported
 from kernelsum.core.shell import Remedy
 from kernelsum.targets.target import Target
 from kernelsum.verification.catalog import Catalog
@@ -59,7 +59,7 @@ def prescribe(
     # One command restores several packages. It comes last, so that it also restores whatever was removed.
     if restorable:
         steps += target.repair_steps(restorable)
-    return [reported(finding, target.label, remedies.get(finding, ())) for finding in findings], steps
+    return [to_reported(finding, target.label, remedies.get(finding, ())) for finding in findings], steps
 
 
 def merge_steps(steps: Iterable[Remedy]) -> tuple[Repair, ...]:

@@ -17,7 +17,7 @@ from kernelsum.core.report import (
     ReportedFinding,
     TargetSummary,
     package_verdicts,
-    reported,
+    to_reported,
 )
 from kernelsum.core.shell import Remedy
 from kernelsum.errors import KernelsumError
@@ -25,14 +25,12 @@ from kernelsum.hashing.engine import Digests, Measurements
 from kernelsum.settings import Settings
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import Context, Target
-from kernelsum.trust.policy import Trust
+from kernelsum.trust.policy import NOT_REQUIRED, Trust
 from kernelsum.verification import compare, remedies
 from kernelsum.verification.catalog import Catalog
 from kernelsum.verification.judge import Judgement
 from kernelsum.verification.waivers import WaiverResult, Waivers
 
-# A wheel with this trust is not authenticated by itself, and has no signer.
-_ANSWERED_FOR_BY_LIST = Trust()
 _NOTHING_VERIFIED = Finding(
     "unverified",
     ".",
@@ -57,7 +55,7 @@ class ListedFiles(NamedTuple):
 
     def lists(self, real_path: str) -> bool:
         """Tell whether a file on this machine is one of the listed files."""
-        return not self.store and paths.seen_from(self.root, real_path) in self.listed
+        return not self.store and paths.path_from(self.root, real_path) in self.listed
 
     def path_in_store(self, path: str) -> str:
         """Return a name for a listed file that is the same in every target of its store."""
@@ -189,10 +187,10 @@ def _wheel_trust(claimed: Catalog, wheels: Set[str], unproven: Set[str]) -> dict
             trust[path] = Trust(signer=claimed.signers[signed_and_strong[0].manifest])
         elif signed_and_strong:
             # The wheel does not match its signed list, and the list's target reports that.
-            trust[path] = _ANSWERED_FOR_BY_LIST
+            trust[path] = NOT_REQUIRED
         elif not signed and not any(claim.manifest in advisory for claim in claims):
             # Either no trust was asked for, or the list was refused and its target fails already.
-            trust[path] = _ANSWERED_FOR_BY_LIST
+            trust[path] = NOT_REQUIRED
     return trust
 
 
@@ -210,7 +208,7 @@ def gather(inputs: Sequence[InputResult], context: Context, waivers: Waivers) ->
         manifests += result.manifests
         steps += result.repairs
     for finding in _unused_options(results, context, waivers):
-        findings.append(reported(finding))
+        findings.append(to_reported(finding))
         if finding.remedy and fails(finding, strict):
             steps.append(finding.remedy)
     files = [result.files for result in results]
@@ -241,7 +239,7 @@ def _input_findings(results: Sequence[TargetResult]) -> list[ReportedFinding]:
     has_something_to_pass = any(result.may_be_empty or result.files.verified_count > 0 for result in results)
     if has_something_to_pass or any(finding.severity == "error" for finding in findings):
         return findings
-    return [reported(_NOTHING_VERIFIED, results[0].summary.target), *findings]
+    return [to_reported(_NOTHING_VERIFIED, results[0].summary.target), *findings]
 
 
 def _unused_options(results: Sequence[TargetResult], context: Context, waivers: Waivers) -> Sequence[Finding]:

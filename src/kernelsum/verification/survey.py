@@ -22,7 +22,7 @@ class Survey(NamedTuple):
     # What went wrong while the tree was listed.
     faults: tuple[Finding, ...]
     # The status of each path that has no digest, other than folders and faulty paths.
-    standing: Mapping[str, PathStatus]
+    statuses: Mapping[str, PathStatus]
     folder_links: exemptions.FolderLinks
     # An archive has no caches, since all that it holds gets installed.
     has_caches: bool

@@ -147,7 +147,7 @@ def is_baseline_of(given: PlacedManifest, sites: Sequence[Site]) -> bool:
 
 
 def _is_record(path_in_prefix: str, sites: Sequence[Site]) -> bool:
-    if conda.root_of(path_in_prefix) == "":
+    if conda.installed_root_of(path_in_prefix) == "":
         return True
     site_paths = [site.scheme.from_prefix(path_in_prefix) for site in sites if site.scheme.has_site]
     return any(record.root_of(path) == "" for path in site_paths if path)

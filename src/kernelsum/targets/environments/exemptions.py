@@ -4,7 +4,6 @@ Each of them is a hole, so it names files by exact name and place, and a file th
 also have known content. `scope.make_scope` gives the order of the rules.
 """
 
-import json
 import re
 from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
@@ -12,11 +11,13 @@ from functools import cached_property
 from kernelsum.core import digests, limits, paths
 from kernelsum.core.manifest import FileDigest
 from kernelsum.formats import conda, record
+from kernelsum.formats.json_document import load_json
 from kernelsum.formats.text import encode_text
 from kernelsum.targets.environments.site import Distribution, Site
 from kernelsum.targets.environments.undigested import UndigestedRows
+from kernelsum.targets.exemptions import SKIPPED_FOLDERS
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import BOOKKEEPING, EXEMPT, PROVEN, PathStatus
+from kernelsum.targets.target import EXEMPT, PROVEN, PathStatus
 from kernelsum.trees.base import Node
 
 # The operating system's own folders in the unpacked root of an image.
@@ -113,7 +114,7 @@ class CondaLinks:
             if link.digest and site.owned[destination] == link.digest:
                 return None
             return PathStatus("uncovered", _UNUSABLE_LINK)
-        never_led_to_a_file = link.digest is None or link.digest in digests.EMPTY
+        never_led_to_a_file = link.digest is None or link.digest in digests.EMPTY_DIGESTS
         if never_led_to_a_file and site.tree.node(destination) in (Node.FOLDER, None):
             return PathStatus("uncovered", _UNUSABLE_LINK, allowed_reason="conda-link")
         return None
@@ -133,10 +134,10 @@ class RecordsAndSignatures:
     def _paths(self) -> set[str]:
         record_files: set[str] = set()
         for placed in self._site.conda_records:
-            record_files.update(placed.own_files())
+            record_files.update(placed.own_and_signature_paths())
         for distribution in self._distributions:
             if distribution.record:
-                record_files.update(distribution.record.own_files())
+                record_files.update(distribution.record.own_and_signature_paths())
         return record_files
 
 
@@ -256,8 +257,8 @@ def _is_well_formed_note(name: str, data: bytes) -> bool:
     if name in _TEXT_NOTES:
         return _TEXT_NOTES[name].fullmatch(data) is not None
     try:
-        return isinstance(json.loads(data), dict)
-    except (ValueError, RecursionError):
+        return isinstance(load_json(data), dict)
+    except ValueError:
         return False
 
 
@@ -270,12 +271,12 @@ def _status_of_hook(data: bytes, creator: str) -> PathStatus:
 
 def skipped_in_site() -> set[str]:
     """Return the folders of a site-packages that are not looked through: those of git and huggingface_hub."""
-    return set(BOOKKEEPING)
+    return set(SKIPPED_FOLDERS)
 
 
 def skipped_in_prefix(site: Site) -> set[str]:
     """Return the folders of a prefix that are not looked through. The scope reports conda's stores."""
-    bookkeeping = {paths.join(site.scheme.to_prefix, name) for name in BOOKKEEPING}
+    bookkeeping = {paths.join(site.scheme.to_prefix, name) for name in SKIPPED_FOLDERS}
     return bookkeeping | conda_stores(site)
 
 

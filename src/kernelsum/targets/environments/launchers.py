@@ -95,7 +95,7 @@ def parse_entry_points(data: bytes) -> EntryPoints:
     parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
     # Keep the case of names.
     parser.optionxform = str  # type: ignore[assignment, method-assign]
-    lines = [line.strip() for line in formats.text_of(data).splitlines()]
+    lines = [line.strip() for line in formats.text_or_empty(data).splitlines()]
     try:
         parser.read_string("\n".join(lines))
     except configparser.Error:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kernelsum.core import digests, limits, paths
 from kernelsum.core.findings import Finding, uncovered
 from kernelsum.core.manifest import FileDigest
-from kernelsum.errors import TargetError, reason
+from kernelsum.errors import TargetError, describe_error
 from kernelsum.formats import record
 from kernelsum.targets import manifests, named
 from kernelsum.targets.environments import launchers
@@ -15,7 +15,7 @@ from kernelsum.targets.environments.launchers import EntryPoint, EntryPoints
 from kernelsum.targets.environments.layout import Scheme
 from kernelsum.targets.environments.site import Distribution, Site
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.named import Loaded
+from kernelsum.targets.named import LoadedManifest
 from kernelsum.trees.base import Tree
 from kernelsum.trust.policy import Policy
 
@@ -32,7 +32,7 @@ class Original(NamedTuple):
     executables: Sequence[str]
 
 
-def read_original(loaded: Loaded, label: str, policy: Policy) -> Original:
+def read_original(loaded: LoadedManifest, label: str, policy: Policy) -> Original:
     """Read and authenticate what is needed of an open wheel. A RECORD alone has no members to read."""
     placed, wheel = loaded
     rows = {entry.path: entry for entry in placed.manifest.files} if wheel.container else {}
@@ -42,7 +42,7 @@ def read_original(loaded: Loaded, label: str, policy: Policy) -> Original:
     if entry_points_path in rows:
         wanted.append(entry_points_path)
     members = _read_verified_members(wheel, wanted, rows, label)
-    wheel_record = named.detached(loaded, label, policy)
+    wheel_record = named.authenticate_and_detach(loaded, label, policy)
     entry_points: EntryPoints = {}
     if entry_points_path in members:
         entry_points = launchers.parse_entry_points(members.pop(entry_points_path))
@@ -51,7 +51,7 @@ def read_original(loaded: Loaded, label: str, policy: Policy) -> Original:
 
 
 def _is_script(member: str) -> bool:
-    data_path = record.data_path(member)
+    data_path = record.split_data_path(member)
     return data_path is not None and data_path[0] == "scripts"
 
 
@@ -62,7 +62,7 @@ def _read_verified_members(
     members = {}
     for path, content in wheel.read(wanted, limits.MANIFEST_BYTES):
         if isinstance(content, OSError):
-            raise TargetError(f"cannot read {path} of {label}: {reason(content)}")
+            raise TargetError(f"cannot read {path} of {label}: {describe_error(content)}")
         row = rows[path]
         if row.algorithm not in digests.STRONG or digests.compute(row.algorithm, content) != row.digest:
             raise TargetError(f"{path} of {label} does not match its RECORD; download the wheel again")
@@ -169,7 +169,7 @@ class _InstalledWheel:
     def _destination(self, member: str) -> str | None:
         """Return where a member is installed, or None if that would be outside the prefix."""
         scheme = self._scheme
-        category, name = record.data_path(member) or ("", member)
+        category, name = record.split_data_path(member) or ("", member)
         if category == "headers":
             # Installers disagree on the folder, so the installed RECORD says which one was used.
             pattern = re.compile(rf"(?:\.\./)*[Ii]nclude/(?:.+/)?{re.escape(name)}")

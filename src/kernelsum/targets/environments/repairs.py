@@ -1,6 +1,5 @@
 """Write the commands that reinstall damaged distributions, for the installer that put them there."""
 
-import json
 import os
 import re
 from collections import defaultdict
@@ -12,7 +11,7 @@ from kernelsum import formats
 from kernelsum.core import paths, shell
 from kernelsum.core.shell import Command, Remedy
 from kernelsum.formats import conda
-from kernelsum.formats.json_document import text_at
+from kernelsum.formats.json_document import load_json, text_at
 from kernelsum.targets.environments import layout
 from kernelsum.targets.environments.site import Distribution, Site
 from kernelsum.targets.target import DamageByPackage
@@ -198,7 +197,7 @@ def _conda_urls(packages: Sequence[Distribution]) -> dict[str, str]:
     for package in packages:
         if package.record is None or package.record.manifest.problem or package.requirement is None:
             continue
-        document = json.loads(formats.text_of(package.record.data))
+        document = load_json(formats.text_or_empty(package.record.data))
         url = text_at(document, "url") or ""
         if _SAFE_URL.fullmatch(url):
             urls[package.name] = url

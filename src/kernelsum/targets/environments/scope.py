@@ -245,7 +245,7 @@ def _collapse_leftovers(inventory: Inventory, listed: Set[str]) -> Inventory:
                 leftovers.difference_update(paths.ancestors(path))
     if not leftovers:
         return inventory
-    inside = {path for path in marked if paths.enclosing(paths.parent(path), leftovers) is not None}
+    inside = {path for path in marked if paths.nearest_enclosing(paths.parent(path), leftovers) is not None}
     nodes = {path: node for path, node in inventory.nodes.items() if path not in inside}
     for folder in leftovers - inside:
         nodes[folder] = Node.UNOPENED

@@ -1,31 +1,29 @@
 """The ways into an environment. Each public function turns one kind of request into targets."""
 
-import posixpath
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from kernelsum.core import paths
 from kernelsum.errors import TargetError, UsageError
-from kernelsum.formats import conda, record
 from kernelsum.targets import named
 from kernelsum.targets.environments import build, distributions, exemptions, layout, scope
 from kernelsum.targets.environments.layout import Scheme
-from kernelsum.targets.environments.site import Distribution, Installation, Site
+from kernelsum.targets.environments.site import Installation, Site
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import Context, Runtime, Target, only_listed
+from kernelsum.targets.target import Context, Runtime, Target, listed_paths_scope
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
 
 
-def of_environment(folder: Tree, context: Context) -> list[Target]:
+def environment_targets(folder: Tree, context: Context) -> list[Target]:
     """Make the targets for `--env`, with or without `--dist`."""
     settings = context.settings
     installation = Installation(folder)
     if settings.dist:
         return distributions.named_targets(installation.sites, settings.dist, folder.location, context)
     if settings.manifest:
-        given = named.kept_elsewhere(settings.manifest, context)[0]
-        targets = against_baseline(folder, given, context)
+        given = named.load_reference_manifest(settings.manifest, context)[0]
+        targets = baseline_targets(folder, given, context)
         if not targets:
             raise UsageError(
                 f"{settings.manifest} is no baseline of {folder.location}; for a wheel, give --dist once"
@@ -33,10 +31,10 @@ def of_environment(folder: Tree, context: Context) -> list[Target]:
         return targets
     if not any(site.is_managed_by_debian or site.distributions() for site in installation.sites):
         raise TargetError(f"{folder.location} holds no manifest: no distribution is installed there")
-    return of_installation(installation, context)
+    return installation_targets(installation, context)
 
 
-def of_running_python(context: Context) -> list[Target]:
+def running_python_targets(context: Context) -> list[Target]:
     """Make the targets for `--dist` without `--env`, from the sites on the running Python's path."""
     folders = [FolderTree(entry or ".") for entry in distributions.import_path()]
     # The working folder counts as a site only if something was installed into it.
@@ -48,18 +46,18 @@ def of_running_python(context: Context) -> list[Target]:
     ]
 
 
-def against_baseline(folder: Tree, given: PlacedManifest, context: Context) -> list[Target]:
+def baseline_targets(folder: Tree, given: PlacedManifest, context: Context) -> list[Target]:
     """Make the targets that check an installation against a baseline.
 
     Return none if the manifest is no baseline, or the folder is no installation.
     """
     installation = Installation(folder)
     if installation.exists and build.is_baseline_of(given, installation.sites):
-        return of_installation(installation, context, baseline=given)
+        return installation_targets(installation, context, baseline=given)
     return []
 
 
-def of_installation(
+def installation_targets(
     installation: Installation,
     context: Context,
     is_elsewhere: Callable[[str], bool] = lambda _: False,
@@ -108,93 +106,16 @@ def _site_target(
     if site.is_managed_by_debian:
         tree = site.tree
         runtime = Runtime(site.scheme.prefix, None)
-        return Target(tree.location, tree, (), only_listed(tree), [build.MANAGED_BY_DEBIAN], runtime=runtime)
+        return Target(
+            tree.location, tree, (), listed_paths_scope(tree), [build.MANAGED_BY_DEBIAN], runtime=runtime
+        )
     selection = build.choose_manifests(site, site.distributions(), context)
     if baseline:
         selection = build.use_baseline(site, selection, baseline)
     return build.site_target(selection, scope.EntireSite(site, selection.distributions, rest))
 
 
-def of_record(root: Tree, placed: PlacedManifest, context: Context) -> list[Target]:
-    """Make the target for the distribution of an installed record. Return none for any other manifest."""
-    if placed.manifest.format == "conda":
-        if paths.base_name(root.real("")) != conda.META_FOLDER:
-            raise TargetError(
-                f"{placed.label} is a conda record outside its environment; give --env and --dist"
-            )
-        root = root.at("..")
-    elif not _is_installed_record(root, placed):
-        return []
-    name = placed.manifest.provenance.name or ""
-    return distributions.named_targets(Installation(root).sites, [name], root.location, context)
-
-
-def _is_installed_record(root: Tree, placed: PlacedManifest) -> bool:
-    if record.root_of(placed.label) is None:
-        return False
-    if paths.base_name(root.real("")) in layout.SITE_NAMES:
-        return True
-    # The record's own rows decide, since anyone can add a file that makes a folder look installed.
-    installer = f"{paths.parent(placed.label)}/{layout.INSTALLER}"
-    return any(entry.path == installer for entry in placed.files)
-
-
-def of_part(label: str, folder: Tree, name: str, context: Context) -> list[Target]:
-    """Make the target for a folder inside an installation, or for the file `name` in that folder.
-
-    Return none if no record owns any of it.
-    """
-    if not name and _is_installation(folder):
-        return []
-    real_folder = folder.real("")
-    real = posixpath.join(real_folder, name) if name else real_folder
-    depth = paths.depth(real_folder.partition("/")[2])
-    lowest = 0 if name else 1
-    # Search from the top down, since a site inside another is a vendored one.
-    for height in reversed(range(lowest, depth + 1)):
-        above = folder.at("/".join([".."] * height))
-        if not _is_installation(above):
-            continue
-        for site in Installation(above).sites:
-            part = site.scheme.from_real(real)
-            if not part or paths.is_under(site.scheme.site, real):
-                continue
-            owners = [owner for owner in site.distributions() if _cut_to_part(owner.record, part)]
-            if owners:
-                return [_part_target(site, owners, part, context)._replace(label=label)]
-    return []
-
-
-def _is_installation(folder: Tree) -> bool:
-    return layout.is_prefix(folder) or layout.is_site(folder)
-
-
-def _part_target(site: Site, owners: Sequence[Distribution], part: str, context: Context) -> Target:
-    selection = build.choose_manifests(site, owners, context)
-    cut_owners = [
-        owner._replace(
-            record=_cut_to_part(owner.record, part), wheel_record=_cut_to_part(owner.wheel_record, part)
-        )
-        for owner in selection.distributions
-    ]
-    info_paths = {owner.info_path for owner in cut_owners}
-    notes = [
-        note for note in selection.notes if note.path in info_paths or paths.enclosing(note.path, {part})
-    ]
-    return build.site_target(build.Selection(cut_owners, notes), scope.PartOfSite(site, cut_owners, part))
-
-
-def _cut_to_part(placed: PlacedManifest | None, part: str) -> PlacedManifest | None:
-    """Return a manifest with only its rows for one file or folder, or None if none of those has a digest."""
-    if placed is None:
-        return None
-    rows = [entry for entry in placed.files if entry.path == part or paths.is_under(entry.path, part)]
-    if not any(entry.digest for entry in rows):
-        return None
-    return placed._replace(files=rows, unsafe=())
-
-
-def of_image(image: Tree, context: Context) -> list[Target]:
+def image_targets(image: Tree, context: Context) -> list[Target]:
     """Make the targets for `--image` with no path in it: every installation, or the named distributions."""
     settings = context.settings
     installations = _installations_in_image(image)
@@ -211,7 +132,7 @@ def of_image(image: Tree, context: Context) -> list[Target]:
         raise TargetError(f"{image.location} holds no site-packages; name what to verify inside it")
     targets = []
     for installation in installations:
-        targets += of_installation(installation, context)
+        targets += installation_targets(installation, context)
     return targets
 
 
@@ -223,7 +144,7 @@ def _installations_in_image(image: Tree) -> list[Installation]:
         if exemptions.is_conda_download(folder, nodes):
             continue
         enclosing = [by_folder[above] for above in paths.ancestors(folder) if above in by_folder]
-        if not any(outer.holds(marker) or outer.lists(marker) for outer in enclosing):
+        if not any(outer.is_in_a_site(marker) or outer.has_digest_for(marker) for outer in enclosing):
             by_folder[folder] = Installation(image, folder)
     return list(by_folder.values())
 

@@ -3,7 +3,6 @@
 They are read without `importlib.metadata`, which hides the files that have been deleted.
 """
 
-import json
 import posixpath
 import re
 from collections.abc import Mapping, Sequence, Set
@@ -14,14 +13,14 @@ from typing import Any, NamedTuple
 from kernelsum import formats
 from kernelsum.core import limits, paths
 from kernelsum.formats import Candidate, conda, record
-from kernelsum.formats.json_document import value_at
+from kernelsum.formats.json_document import load_json, value_at
 from kernelsum.formats.record import canonical_name
 from kernelsum.targets import manifests
 from kernelsum.targets.environments import layout
 from kernelsum.targets.environments.layout import Scheme
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Tree
-from kernelsum.trust.policy import Trust
+from kernelsum.trust.policy import NOT_REQUIRED
 
 # pip renames what it is about to remove so that the name starts with this.
 LEFTOVER_MARK = "~"
@@ -88,7 +87,7 @@ class Distribution(NamedTuple):
         """
         if self.record is None:
             return self
-        return self._replace(record=self.record._replace(trust=Trust()))
+        return self._replace(record=self.record._replace(trust=NOT_REQUIRED))
 
 
 class Site:
@@ -212,8 +211,8 @@ class Site:
         documents = {}
         for path, data in self.tree.read(wanted, limits.SIGNATURE_BYTES):
             if isinstance(data, bytes):
-                with suppress(ValueError, RecursionError):
-                    documents[paths.parent(path)] = json.loads(formats.text_of(data))
+                with suppress(ValueError):
+                    documents[paths.parent(path)] = load_json(formats.text_or_empty(data))
         return documents
 
 
@@ -236,17 +235,17 @@ class Installation:
             return None
         return real[len(self._real_root) :]
 
-    def holds(self, path: str) -> bool:
+    def is_in_a_site(self, path: str) -> bool:
         """Tell whether a path lies in one of the site-packages."""
         return any(site.scheme.is_in_site(site_path) for site, site_path in self._site_paths(path))
 
-    def lists(self, path: str) -> bool:
+    def has_digest_for(self, path: str) -> bool:
         """Tell whether a record has a digest for a path."""
         return any(site.owned.get(site_path) for site, site_path in self._site_paths(path))
 
     def answers_for(self, candidate: Candidate) -> bool:
         """Tell whether the installation's own check deals with a file that is named like a manifest."""
-        if self.lists(candidate.path):
+        if self.has_digest_for(candidate.path):
             return True
         for site, site_path in self._site_paths(candidate.path):
             if not site.scheme.is_in_site(site_path):

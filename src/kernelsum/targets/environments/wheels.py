@@ -20,7 +20,7 @@ from kernelsum.targets import archive, named
 from kernelsum.targets.environments import originals
 from kernelsum.targets.environments.originals import Original
 from kernelsum.targets.environments.site import Distribution, Site
-from kernelsum.targets.named import Loaded
+from kernelsum.targets.named import LoadedManifest
 from kernelsum.targets.target import Context
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
@@ -109,9 +109,9 @@ class Wheelhouse:
                     misnamed[true_project].append(wheel)
         return misnamed
 
-    def _open(self, wheel: _WheelFile) -> Loaded:
-        target = archive.archive_target(wheel.folder, wheel.path, wheel.label, self._context.engine)
-        return Loaded(target.outermost[0], target.tree)
+    def _open(self, wheel: _WheelFile) -> LoadedManifest:
+        target = archive.open_archive_target(wheel.folder, wheel.path, wheel.label, self._context.engine)
+        return LoadedManifest(target.outermost[0], target.tree)
 
     def _try_wheels(
         self,
@@ -133,7 +133,7 @@ class Wheelhouse:
                     attempts.append(_Attempt(None, str(error)))
         return attempts
 
-    def _authenticate(self, loaded: Loaded, label: str) -> _Attempt:
+    def _authenticate(self, loaded: LoadedManifest, label: str) -> _Attempt:
         original = originals.read_original(loaded, label, self._context.policy)
         trust = original.record.trust
         if trust is None:
@@ -156,7 +156,7 @@ class Wheelhouse:
         if not attempts:
             message = "has no wheel of its version and platform in --wheels"
             return Finding("unverified", path, message, labels, remedy=download)
-        kind: FindingKind = "untrusted" if self._context.policy.asks_anything else "unverified"
+        kind: FindingKind = "untrusted" if self._context.policy.has_requirements else "unverified"
         message = f"has no wheel that can be used: {attempts[0].refusal}"
         remedy = Remedy(f"Delete that wheel. {download.advice}", download.commands)
         return Finding(kind, path, message, labels, remedy=remedy)
@@ -234,7 +234,7 @@ def report_not_installed(lock_files: Iterable[locks.Lock], sites: Sequence[Site]
     return findings
 
 
-def _is_wheel_of(loaded: Loaded, distribution: Distribution, installed_tags: set[bytes]) -> bool:
+def _is_wheel_of(loaded: LoadedManifest, distribution: Distribution, installed_tags: set[bytes]) -> bool:
     """Tell whether a wheel has a distribution's name, version and platform."""
     provenance = loaded.placed.manifest.provenance
     if not distribution.has_name(provenance.name or ""):
