@@ -19,7 +19,7 @@ ANY_PATH = st.lists(ANY_PART.filter(lambda part: part not in (".", "..")), min_s
 @pytest.mark.parametrize("name", formats.WRITERS)
 @given(st.data())
 def test_parse_undoes_write(name, data):
-    algorithm = data.draw(st.sampled_from(formats.WRITERS[name].ALGORITHMS))
+    algorithm = data.draw(st.sampled_from(formats.WRITERS[name].algorithms))
     digest = st.binary(min_size=digests.SIZES[algorithm], max_size=digests.SIZES[algorithm])
     size = st.none() | st.integers(0, 1 << 40) if name == "record" else st.none()
     names = ANY_PATH.filter(lambda path: name == "checksums" or "\\" not in path)

@@ -74,7 +74,7 @@ class HashingChildren:
             return process
 
     def dismiss(self, *, including_busy: bool) -> None:
-        """Start no more children, and kill those that are still starting. With `including_busy`, kill them all."""
+        """Start no more children, and kill the starting ones. With `including_busy`, kill them all."""
         with self._lock:
             self._limit = 0
         for process in self._started:
