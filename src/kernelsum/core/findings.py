@@ -37,6 +37,13 @@ Cause = Literal[
     "truncated",
     "not-executable",
     "leftover",
+    "stale-manifest",
+    "stripped",
+    "search-path",
+    "built-from-source",
+    "editable",
+    "shadowed",
+    "replaced",
 ]
 # The error that an `uncovered` finding becomes in an anchored run.
 AnchoredKind = Literal["unlisted", "unverified"]
