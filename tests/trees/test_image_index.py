@@ -180,3 +180,11 @@ def test_limits(tmp_path, monkeypatch, limit, form):
 def test_build_steps(created_by, step):
     history = [{"created_by": "ENV A=1", "empty_layer": True}, {"created_by": created_by}]
     assert build_steps(history, 1) == [step] and build_steps(history, 2) == build_steps(None, 2) == ["", ""]
+
+
+@pytest.mark.parametrize("key", ["Env", "env"])
+def test_the_variables_of_the_configuration(tmp_path, key):
+    root = only_image(put(tmp_path / "set", image([{"d/a": b""}], config={key: ["A=1", "B=x=y", "A=2"]})))
+    assert root.environment_variables() == root.at("d").environment_variables() == {"A": "2", "B": "x=y"}
+    assert only_image(put(tmp_path / "unset", image([{}], config=None))).environment_variables() == {}
+    assert only_image(put(tmp_path / "unpacked", {"a": b""})).environment_variables() == {}

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from kernelsum.core import limits, paths
@@ -102,8 +102,7 @@ def _read_image(
         for source in sources:
             source.close()
         raise
-    build_steps = [layer.build_step for layer in image.layers]
-    return ImageTree(stack, build_steps, label, store, sources, engine)
+    return ImageTree(stack, image, label, store, sources, engine)
 
 
 class _LayerStack:
@@ -239,7 +238,7 @@ class ImageTree(IndexedTree):
     def __init__(
         self,
         stack: _LayerStack,
-        build_steps: Sequence[str],
+        image: Image,
         location: str,
         store: str,
         sources: list[Source],
@@ -247,7 +246,10 @@ class ImageTree(IndexedTree):
     ) -> None:
         super().__init__(stack.index, location, store, sources, engine)
         self._removals = stack.removals
-        self._build_steps = build_steps
+        self._image = image
+
+    def environment_variables(self) -> Mapping[str, str]:
+        return self._image.variables
 
     def history(self, path: str) -> str | None:
         trail = self._follow(path)
@@ -276,7 +278,7 @@ class ImageTree(IndexedTree):
         return None
 
     def _describe_layer(self, number: int) -> str:
-        build_step = self._build_steps[number - 1]
+        build_step = self._image.layers[number - 1].build_step
         if build_step:
             return f"layer {number} ({build_step})"
         return f"layer {number}"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernelsum.core import limits
@@ -23,8 +23,8 @@ _NAMED_BY_DIGEST = re.compile(
 _TAG_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 _OCI_CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
 _IMAGE_CONFIG_TYPES = (_OCI_CONFIG_TYPE, "application/vnd.docker.container.image.v1+json")
-# The keys, in lower case, that decide which layers a runtime loads.
-_DECIDING_KEYS = {"manifests", "layers", "config", "rootfs", "diff_ids", "digest", "mediatype"}
+# The keys, in lower case, that decide which layers a runtime loads, and where programs then look for code.
+_DECIDING_KEYS = {"manifests", "layers", "config", "rootfs", "diff_ids", "digest", "mediatype", "env"}
 # What a document of the wrong shape raises when it is used.
 _SHAPE_ERRORS = (KeyError, TypeError, AttributeError, ValueError, RecursionError)
 
@@ -51,6 +51,11 @@ class Image(NamedTuple):
     platform: str
     config_digest: str
     layers: tuple[Layer, ...]
+    # The environment variables that the configuration sets.
+    variables: Mapping[str, str]
+
+    def with_tag(self, tag: str) -> "Image":
+        return self._replace(tag=tag)
 
 
 class _Blob(NamedTuple):
@@ -82,7 +87,7 @@ def find_images(blobs: "Blobs") -> list[Image]:
             earlier = images.get(identity)
             # The later listing gives the layers, and the first listing with a tag gives the tag.
             tag = earlier.tag if earlier and earlier.tag else image.tag
-            images[identity] = Image(tag, image.platform, image.config_digest, image.layers)
+            images[identity] = image.with_tag(tag)
     except _SHAPE_ERRORS:
         raise DamagedStream(f"is not a sound image: {reader.current_document} is malformed") from None
     if not images:
@@ -159,7 +164,7 @@ class _LayoutReader:
             for blob, diff_id, step in zip(layer_blobs, diff_ids, steps, strict=True)
         )
         platform = "/".join(str(config[key]) for key in ("os", "architecture", "variant") if config.get(key))
-        return Image(tag, platform, config_blob.digest or config_blob.name, layers)
+        return Image(tag, platform, config_blob.digest or config_blob.name, layers, _read_variables(config))
 
     def _is_complete(self, config_blob: _Blob, layer_blobs: Sequence[_Blob]) -> bool:
         """Tell whether all of an image's files are present. If one is not, record which."""
@@ -204,6 +209,24 @@ def _unambiguous_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if has_repeated_key or is_index_and_manifest:
         raise ValueError("runtimes would read it in different ways")
     return dict(pairs)
+
+
+def _read_variables(config: Any) -> dict[str, str]:
+    """Return the environment variables of an image's configuration. Of two with one name, the last counts."""
+    settings = _value_in_any_case(config, "config") or {}
+    variables = {}
+    for assignment in _value_in_any_case(settings, "env") or ():
+        name, _, value = assignment.partition("=")
+        variables[name] = value
+    return variables
+
+
+def _value_in_any_case(document: Any, wanted_key: str) -> Any:
+    """Return the value of a key in whatever letter case it is written, as a runtime would, or None."""
+    for key, value in document.items():
+        if key.casefold() == wanted_key:
+            return value
+    return None
 
 
 def _annotated_tag(annotations: Any) -> str:
