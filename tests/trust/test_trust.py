@@ -125,6 +125,29 @@ def test_signatures_made_by_openssl(tmp_path, signer, scheme):
     assert errors(root, key=key, pin=in_hex(b"")) == ["untrusted checksums.txt"]
 
 
+def test_a_key_as_bytes_is_named_by_its_fingerprint(tmp_path, signer):
+    (key, sign), (other, _) = signer(), signer()
+    root, pem = listed_folder(tmp_path / "t"), key.read_bytes()
+    manifest, signature = root / "checksums.txt", sign(root / "checksums.txt").read_bytes()
+    fingerprint = in_hex(openssl("pkey -pubin -in {key} -outform DER", key=key))
+    for given in (pem, bytearray(pem), [other, pem], [other.read_bytes(), pem]):
+        report = kernelsum.verify(root, key=given, strict=True, output=tmp_path / "report.json")
+        assert report.ok and report.manifests[0].authenticated_by == f"key sha256 {fingerprint}"
+    assert kernelsum.load_manifest(manifest, key=pem).authenticated
+    assert kernelsum.parse_manifest(manifest.read_bytes(), key=pem, signature=signature).authenticated
+    with kernelsum.open_package(root, key=pem) as package:
+        assert package.read_bytes("relu.so") == PAYLOAD["relu.so"]
+    assert "does not match the key sha256 " in refusal(root, key=other.read_bytes())
+
+
+@pytest.mark.parametrize(("convert", "says"), [(bytes, "is a private key"), (bytes.decode, "not PEM text")])
+def test_a_private_key_in_the_place_of_a_public_one_is_never_printed(tmp_path, signer, convert, says):
+    private = signer()[0].with_suffix("").read_bytes()
+    with pytest.raises(kernelsum.UsageError, match=says) as raised:
+        kernelsum.verify(listed_folder(tmp_path), key=convert(private))
+    assert private.split()[3][:8].decode() not in str(raised.value)
+
+
 @pytest.mark.parametrize(
     "wrap",
     [

@@ -1,7 +1,7 @@
 """Verify signatures against the ECDSA, RSA and Ed25519 public keys that `--key` gives."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -22,18 +22,29 @@ _ED25519_SIGNATURE_BYTES = 64
 _MIN_RSA_BITS = 2048
 
 
+class _TrustedKey(NamedTuple):
+    """A public key, and the words for it. No report holds the key itself."""
+
+    public_key: PublicKey
+    # What a refusal calls the key.
+    name: str
+    # What a report says of a file that the key signed.
+    signer: str
+
+
 class Keys:
     """The public keys that the user trusts. A signature made with any one of them is enough."""
 
-    def __init__(self, locations: Iterable[str]) -> None:
-        self._keys = {location: _load_key(location) for location in locations}
+    def __init__(self, keys: Iterable[str | bytes]) -> None:
+        """Load each key, which is either the location of a PEM file or the bytes of one."""
+        self._keys = [_load_key(key) for key in keys]
 
     def verify(self, subject: Subject, signature: bytes) -> str:
         """Return the key that signed the subject, or raise Refusal."""
         raw_signature = signatures.raw_signature(signature)
-        for location, key in self._keys.items():
-            if _is_signed_by(key, raw_signature, subject):
-                return f"key {location} (sha256 {_fingerprint(key)})"
+        for key in self._keys:
+            if _is_signed_by(key.public_key, raw_signature, subject):
+                return key.signer
         # The file's format is looked at only now, because a valid raw signature may start with any bytes.
         raise Refusal(self._explain_failure(signature, raw_signature))
 
@@ -48,7 +59,8 @@ class Keys:
             return "is a keyless bundle; check it with --repository, or --identity and --issuer"
         if not _looks_like_signature(raw_signature):
             return "is damaged, or is no signature; fetch it again"
-        return f"does not match {' or '.join(self._keys)}: it is the wrong key, or the signed file changed"
+        names = dict.fromkeys(key.name for key in self._keys)
+        return f"does not match {' or '.join(names)}: it is the wrong key, or the signed file changed"
 
 
 def _is_signed_by(key: PublicKey, signature: bytes, subject: Subject) -> bool:
@@ -95,18 +107,27 @@ def _fingerprint(key: PublicKey) -> str:
     return digests.compute("sha256", der).hex()
 
 
-def _load_key(location: str) -> PublicKey:
-    """Read a PEM public key. Raise UsageError if it is anything else, unsupported or too short."""
-    data = read_option_file("--key", location)
+def _load_key(given: str | bytes) -> _TrustedKey:
+    """Load a key from its location or its bytes. A key that has no location is named by its fingerprint."""
+    if isinstance(given, bytes):
+        key = _parse_key(given, "the key that was given as bytes")
+        signer = f"key sha256 {_fingerprint(key)}"
+        return _TrustedKey(key, name=f"the {signer}", signer=signer)
+    key = _parse_key(read_option_file("--key", given), f"--key {given}")
+    return _TrustedKey(key, name=given, signer=f"key {given} (sha256 {_fingerprint(key)})")
+
+
+def _parse_key(data: bytes, name: str) -> PublicKey:
+    """Parse a PEM public key. Raise UsageError if the bytes are anything else, unsupported or too short."""
     try:
         # An editor may have saved the key as UTF-16, or with a byte order mark.
         key = serialization.load_pem_public_key(encode_text(decode_text(data)))
     except (ValueError, UnsupportedAlgorithm):
-        raise UsageError(f"--key {location} {_why_not_a_public_key(data)}") from None
+        raise UsageError(f"{name} {_why_not_a_public_key(data)}") from None
     if not isinstance(key, PublicKey):
-        raise UsageError(f"--key {location} is of an unsupported type; use ECDSA, RSA or Ed25519")
+        raise UsageError(f"{name} is of an unsupported type; use ECDSA, RSA or Ed25519")
     if isinstance(key, rsa.RSAPublicKey) and key.key_size < _MIN_RSA_BITS:
-        raise UsageError(f"--key {location} has {key.key_size} bits; RSA needs {_MIN_RSA_BITS} or more")
+        raise UsageError(f"{name} has {key.key_size} bits; RSA needs {_MIN_RSA_BITS} or more")
     return key
 
 
