@@ -108,8 +108,14 @@ def _refuse_listed_file(location: str, run: Run) -> None:
 
 def _is_input(location: str, settings: Settings) -> bool:
     """Tell whether the run was told to read this file."""
-    inputs = [*settings.targets, *settings.key, *settings.lock, CONFIG_FILE_NAME]
-    for value in (settings.manifest, settings.signature, settings.trusted_root, settings.config):
+    inputs = [*settings.targets, *settings.lock, CONFIG_FILE_NAME]
+    for value in (
+        *settings.key,
+        settings.manifest,
+        settings.signature,
+        settings.trusted_root,
+        settings.config,
+    ):
         if isinstance(value, str):
             inputs.append(value)
     return any(os.path.exists(path) and os.path.samefile(path, location) for path in inputs)

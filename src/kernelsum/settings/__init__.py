@@ -61,7 +61,8 @@ class Settings(NamedTuple):
 
     targets: tuple[str, ...] = ()
     pin: tuple[str, ...] = ()
-    key: tuple[str, ...] = ()
+    # The location of each key, or the key itself.
+    key: tuple[str | bytes, ...] = ()
     # The location of the signature, or the signature itself.
     signature: str | bytes | None = None
     identity: tuple[str, ...] = ()

@@ -69,20 +69,28 @@ class Option(NamedTuple):
         return value
 
     def _validate_text(self, value: object) -> object:
-        text: str | bytes | tuple[str, ...]
+        text: str | bytes | tuple[str | bytes, ...]
         if self.is_repeatable:
-            text = tuple(as_strings(value))
-            is_empty = "" in text or (not text and not self.allows_empty_list)
-        elif self.kind == "text-or-bytes" and isinstance(value, bytes):
-            text = value
-            is_empty = not text
+            text = tuple(map(self._as_text_or_bytes, _as_list(value)))
+            is_empty = not all(text) or (not text and not self.allows_empty_list)
         else:
-            text = as_string(value)
+            text = self._as_text_or_bytes(value)
             is_empty = not text
         # An unset CI variable arrives as an empty value, which must not switch authentication off.
         if is_empty:
             raise UsageError(f"{self.long_flag} is empty; give a value or leave the option out")
         return text
+
+    def _as_text_or_bytes(self, value: object) -> str | bytes:
+        """Return one value as a string or, if the option takes a file's content, as those bytes."""
+        if self.kind != "text-or-bytes":
+            return as_string(value)
+        if isinstance(value, bytes | bytearray):
+            return bytes(value)
+        # Messages quote a path, and this text could be a private key.
+        if isinstance(value, str) and "-----BEGIN" in value:
+            raise UsageError(f"{self.long_flag} takes a path, not PEM text; the library also takes bytes")
+        return as_string(value)
 
 
 # In the order of `kernelsum verify --help`.
@@ -127,7 +135,13 @@ _DECLARATIONS = (
         is_host_path=True,
     ),
     Option(
-        "key", _TRUST_GROUP, "a PEM public key that signed it", "PUB", is_repeatable=True, is_host_path=True
+        "key",
+        _TRUST_GROUP,
+        "a PEM public key that signed it",
+        "PUB",
+        kind="text-or-bytes",
+        is_repeatable=True,
+        is_host_path=True,
     ),
     Option(
         "signature",
@@ -210,7 +224,7 @@ class TrustOptions(TypedDict, total=False):
     """The keywords that say what to trust."""
 
     pin: str | Iterable[str] | None
-    key: StrPath | Iterable[StrPath] | None
+    key: StrPath | bytes | Iterable[StrPath | bytes] | None
     signature: StrPath | bytes | None
     identity: str | Iterable[str] | None
     issuer: str | None
@@ -248,11 +262,16 @@ class Options(CheckOptions, total=False):
 
 def as_strings(value: object) -> list[str]:
     """Return an argument that may be one value, several or None as a list of strings."""
+    return [as_string(element) for element in _as_list(value)]
+
+
+def _as_list(value: object) -> list[object]:
+    """Return an argument that may be one value, several or None as a list."""
     if value is None:
         return []
     if isinstance(value, str | bytes | bytearray) or not isinstance(value, Iterable):
-        return [as_string(value)]
-    return [as_string(element) for element in value]
+        return [value]
+    return list(value)
 
 
 def as_string(value: object) -> str:

@@ -136,6 +136,10 @@ class Tree(ABC):
         """Return a clause that says what last wrote or removed a path, or None if the tree does not know."""
         return None
 
+    def environment_variables(self) -> Mapping[str, str]:
+        """Return the variables that an image's configuration sets. Any other tree has none."""
+        return {}
+
     def close(self) -> None:
         """Release the files that the tree holds open."""
 
