@@ -5,11 +5,10 @@ the files and writes the result.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernelsum import formats
-from kernelsum.authoring.convert import require_parsed
 from kernelsum.authoring.drafts import Draft, assign_files, choose_manifests, new_draft
 from kernelsum.authoring.writing import Written, write_manifests
 from kernelsum.core import paths
@@ -20,15 +19,13 @@ from kernelsum.system.files import is_temporary_file, lock_folder
 from kernelsum.system.threads import Progress
 from kernelsum.targets import named
 from kernelsum.targets.discovery import FolderContents, find_contents
-from kernelsum.targets.environments import part, select
+from kernelsum.targets.environments import part
 from kernelsum.targets.environments.site import Installation
 from kernelsum.targets.exemptions import SKIPPED_FOLDERS
-from kernelsum.targets.target import UNLISTED, Context, Target
+from kernelsum.targets.target import Context
 from kernelsum.trees.base import Node, Tree
 from kernelsum.trees.folder import FolderTree, real_file_path
 from kernelsum.verification import pipeline
-from kernelsum.verification.catalog import build_catalog
-from kernelsum.verification.survey import survey
 
 
 class CreateOptions(NamedTuple):
@@ -39,16 +36,6 @@ class CreateOptions(NamedTuple):
     algorithm: str | None = None
     update: bool = False
     output: str | None = None
-
-
-class _BaselineFiles(NamedTuple):
-    """What the baseline of an environment lists. The paths are relative to the prefix."""
-
-    prefix: Tree
-    # The records of the installed distributions, which vouch for most files.
-    records: set[str]
-    # The files for which no record has a digest.
-    unrecorded: set[str]
 
 
 def create(options: CreateOptions, progress: Progress | None = None) -> list[Written]:
@@ -66,9 +53,13 @@ def create(options: CreateOptions, progress: Progress | None = None) -> list[Wri
         if options.output is None:
             return _create_in_place(tree, options, context)
         _require_replaceable(options.output, options.update)
-        draft = new_draft(tree, options.format or "checksums", options.output)
         if Installation(tree).exists:
-            return [_create_baseline(tree, draft, options, context)]
+            from kernelsum.authoring.baseline import create_baseline
+
+            return [
+                create_baseline(options.folder, options.output, options.format, options.algorithm, progress)
+            ]
+        draft = new_draft(tree, options.format or "checksums", options.output)
         return _create_elsewhere(tree, draft, options, context)
 
 
@@ -88,17 +79,6 @@ def _create_elsewhere(tree: Tree, draft: Draft, options: CreateOptions, context:
     """Write one manifest of a whole folder to the output file."""
     files = _list_files(tree, [""], []) - _output_files(tree, draft)
     return write_manifests(tree, assign_files(tree, [draft], files), options.algorithm, context.engine)
-
-
-def _create_baseline(tree: Tree, draft: Draft, options: CreateOptions, context: Context) -> Written:
-    """Write the baseline of an environment to the output file."""
-    if draft.placed.manifest.format != "checksums":
-        raise UsageError("a baseline is a checksums file; leave out --as")
-    baseline = _find_baseline_files(tree, context)
-    unrecorded = baseline.unrecorded - _output_files(baseline.prefix, draft)
-    draft = draft.with_files(baseline.records | unrecorded)
-    (written,) = write_manifests(baseline.prefix, [draft], options.algorithm, context.engine)
-    return written._replace(unrecorded=sorted(unrecorded))
 
 
 def _refuse_installation(tree: Tree, contents: FolderContents, update: bool, context: Context) -> None:
@@ -169,39 +149,3 @@ def _output_files(tree: Tree, draft: Draft) -> set[str]:
     path = paths.path_from(tree.real(""), real_file_path(draft.placed.label))
     signatures = {path + suffix for suffix in draft.placed.manifest.rules.signature_suffixes}
     return {path, *signatures}
-
-
-def _find_baseline_files(tree: Tree, context: Context) -> _BaselineFiles:
-    """Find an environment's records, and the files for which those records have no digest."""
-    installation = Installation(tree)
-    scheme = installation.sites[0].scheme
-    prefix_tree = scheme.tree.at(scheme.to_prefix)
-
-    records = set()
-    for site in installation.sites:
-        for placed in (*site.conda_records, *site.records()):
-            require_parsed(placed, placed.label)
-            records.add(paths.path_from(scheme.prefix, site.scheme.real_of(placed.label)))
-    if not records:
-        raise TargetError(f"{tree.location} holds no manifest: no distribution is installed there")
-
-    unrecorded = set()
-    # A baseline is for anchored runs, which look through the whole prefix.
-    for target in select.installation_targets(installation, context, whole_prefix=True):
-        for path in _find_unrecorded_files(target, context):
-            unrecorded.add(paths.path_from(scheme.prefix, f"{target.tree.real('')}/{path}"))
-    return _BaselineFiles(prefix_tree, records, unrecorded)
-
-
-def _find_unrecorded_files(target: Target, context: Context) -> Iterator[str]:
-    """Yield the files of a target that an anchored run would refuse only because they have no digest."""
-    claimed = build_catalog(target, context.policy)
-    surveyed = survey(target, claimed, context.settings)
-    for path, status in surveyed.statuses.items():
-        is_uncovered = status.kind in ("uncovered", "uncovered-if-anchored")
-        is_listed_without_digest = status == UNLISTED and path in claimed.listed
-        if not (is_uncovered or is_listed_without_digest):
-            continue
-        # Caches are rewritten in ordinary use, so a baseline does not list them.
-        if surveyed.nodes[path] is Node.FILE and paths.CACHE_FOLDER not in path.split("/"):
-            yield path
