@@ -133,8 +133,10 @@ def test_a_key_as_bytes_is_named_by_its_fingerprint(tmp_path, signer):
     for given in (pem, bytearray(pem), [other, pem], [other.read_bytes(), pem]):
         report = kernelsum.verify(root, key=given, strict=True, output=tmp_path / "report.json")
         assert report.ok and report.manifests[0].authenticated_by == f"key sha256 {fingerprint}"
-    assert kernelsum.load_manifest(manifest, key=pem).authenticated
-    assert kernelsum.parse_manifest(manifest.read_bytes(), key=pem, signature=signature).authenticated
+    kernelsum.load_manifest(manifest, key=pem).verify_bytes("relu.so", PAYLOAD["relu.so"])
+    kernelsum.parse_manifest(manifest.read_bytes(), key=pem, signature=signature).verify_bytes(
+        "relu.so", PAYLOAD["relu.so"]
+    )
     with kernelsum.open_package(root, key=pem) as package:
         assert package.read_bytes("relu.so") == PAYLOAD["relu.so"]
     assert "does not match the key sha256 " in refusal(root, key=other.read_bytes())
