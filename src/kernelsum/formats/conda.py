@@ -5,7 +5,8 @@ of a package that is not installed.
 """
 
 from collections.abc import Collection
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from kernelsum.core import paths
 from kernelsum.core.manifest import FormatRules, Manifest, Provenance
@@ -17,6 +18,9 @@ from kernelsum.formats.json_document import text_at, value_at
 META_FOLDER = "conda-meta"
 INFO_FOLDER = "info"
 PACKAGE_MANIFEST = f"{INFO_FOLDER}/paths.json"
+# conda-pack adds this script to an environment, and blanks the paths of the first machine in each record.
+UNPACK_SCRIPT = "bin/conda-unpack"
+PACKED_RECORD_MARK = b'\n "extracted_package_dir": "",'
 
 _INSTALLED_RULES = FormatRules(may_nest=False, exhaustive="in-archive")
 _PACKAGE_RULES = FormatRules(may_nest=False, exhaustive="always")
@@ -27,6 +31,14 @@ _PACKAGE_KEYS_PER_ENTRY = 4
 # The rows of a noarch package have paths in these folders, wherever conda then installs the files.
 _NOARCH_MODULES = "site-packages/"
 _NOARCH_SCRIPTS = "python-scripts/"
+
+
+class RewrittenFile(NamedTuple):
+    """A file into which conda wrote the environment's prefix, as that file was in its package."""
+
+    sha256: bytes
+    # The text that stood for the prefix. micromamba does not record it.
+    placeholder: str | None
 
 
 def installed_root_of(path: str) -> str | None:
@@ -61,6 +73,25 @@ def _parse_installed(text: str, path: str) -> Manifest:
         _add_row(builder, name, row, digest)
     # A metapackage installs no files, and that is no fault.
     return builder.finish(may_be_empty=True)
+
+
+def rewritten_files(installed_record: bytes) -> dict[str, RewrittenFile]:
+    """Return the files of an installed package that conda changed. A damaged record has none."""
+    try:
+        document = json_document.load_json(installed_record)
+    except ValueError:
+        return {}
+    files = value_at(document, "files")
+    rows = value_at(document, "paths_data", "paths")
+    if not isinstance(files, list) or not isinstance(rows, list):
+        return {}
+    rewritten = {}
+    for name, row in _rows_by_installed_path(files, rows, bool(value_at(document, "noarch"))).items():
+        packaged = text_at(row, "sha256")
+        if packaged and text_at(row, "sha256_in_prefix") not in (None, packaged):
+            with suppress(ValueError):
+                rewritten[name] = RewrittenFile(bytes.fromhex(packaged), text_at(row, "prefix_placeholder"))
+    return rewritten
 
 
 def _rows_by_installed_path(files: list[Any], rows: list[Any], is_noarch: bool) -> dict[str, Any]:

@@ -31,10 +31,13 @@ from tests.real.tools import run
 from tests.targets.environment.test_records import conda_package
 
 WHEEL = "relu-1.0-py3-none-any.whl"
-LAUNCHER = (
-    "#!/bin/python\nimport sys\nfrom relu import main\nif __name__ == '__main__':\n    sys.exit(main())\n"
-)
+BODY = "import sys\nfrom relu import main\nif __name__ == '__main__':\n    sys.exit(main())\n"
+LAUNCHER = f"#!ENV/bin/python\n{BODY}"
 DECLARED = {f"{INFO}/entry_points.txt": b"[console_scripts]\nrelu = relu:main\n"}
+
+
+def launcher_in(env, text=LAUNCHER):
+    return text.replace("ENV", str(env)).encode()
 
 
 def locked(folder, files=None, extra="", name=WHEEL):
@@ -68,6 +71,8 @@ def test_any_one_change_fails_a_locked_run_even_with_the_record_rewritten(
     by_pip, tmp_path_factory, pick, at, change
 ):
     env = shutil.copytree(by_pip["env"], tmp_path_factory.mktemp("copy") / "env", symlinks=True)
+    for script in env.glob("bin/relu*"):
+        script.write_bytes(script.read_bytes().replace(bytes(by_pip["env"]), bytes(env)))
     site = next(env.glob("lib/*/site-packages"))
     # The installer's own notes have no digest anywhere, and caches are Python's to rewrite.
     notes = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
@@ -78,7 +83,7 @@ def test_any_one_change_fails_a_locked_run_even_with_the_record_rewritten(
 
     path = files()[pick % len(files())]
     data = path.read_bytes()
-    # A first line may name any Python, since the interpreter is not proved.
+    # A first line may name the environment's Python in several ways.
     start = data.index(b"\n") if data.startswith(b"#!") else 0
     at = start + at % (len(data) - start)
     if change == "delete":
@@ -109,17 +114,18 @@ def test_any_one_change_fails_a_locked_run_even_with_the_record_rewritten(
 )
 def test_a_launcher_may_only_call_its_entry_point(tmp_path, text):
     options = locked(tmp_path, DECLARED)
-    install(tmp_path / "env", {**DECLARED, "../../../bin/relu": LAUNCHER.encode()})
+    install(tmp_path / "env", {**DECLARED, "../../../bin/relu": launcher_in(tmp_path / "env")})
     assert kernelsum.verify(**options, strict=True).ok
-    install(tmp_path / "env", {**DECLARED, "../../../bin/relu": text.encode()})
+    install(tmp_path / "env", {**DECLARED, "../../../bin/relu": launcher_in(tmp_path / "env", text)})
     assert errors(**options) == ["modified ../../../bin/relu"]
 
 
 def test_a_windows_launcher_cannot_be_checked(tmp_path):
     options = locked(tmp_path, DECLARED)
-    install(tmp_path / "env", {**DECLARED, "../../../Scripts/relu.exe": b"MZ"})
+    put(tmp_path / "env/Lib/site-packages", distribution({**DECLARED, "../../Scripts/relu.exe": b"MZ"}))
+    put(tmp_path / "env", {"pyvenv.cfg": "home = C:\\Python312\r\n", "Scripts/python.exe": "MZ"})
     assert errors(env=options["env"], wheels=options["wheels"]) == []
-    assert errors(**options) == ["unverified ../../../Scripts/relu.exe"]
+    assert errors(**options) == ["unverified ../../Scripts/relu.exe"]
 
 
 @pytest.mark.parametrize("name", ["INSTALLER", "REQUESTED", "direct_url.json"])

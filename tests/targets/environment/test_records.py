@@ -91,7 +91,7 @@ def test_a_distribution_that_cannot_be_checked(tmp_path):
     site = put(install(tmp_path), {"old-2.0-py3.12.egg-info/PKG-INFO": "", "old.py": ""})
     install(tmp_path, {"dev-1.0.dist-info/direct_url.json": b'{"dir_info": {"editable": true}}'}, "dev")
     report = kernelsum.verify(site)
-    assert found(report) == ["unlisted old-2.0-py3.12.egg-info/PKG-INFO", "unlisted old.py"]
+    assert found(report) == ["unlisted old.py"]
     assert found(report, "warning") == ["uncovered dev-1.0.dist-info", "uncovered old-2.0-py3.12.egg-info"]
     assert errors(env=site, dist=["old", "dev"]) == [
         "unverified dev-1.0.dist-info",

@@ -8,7 +8,7 @@ import pytest
 
 import kernelsum
 from tests.builders import INFO, TAG, distribution, errors, found, in_hex, install, only, put
-from tests.targets.environment.test_locked import LAUNCHER
+from tests.targets.environment.test_locked import LAUNCHER, launcher_in
 from tests.targets.environment.test_records import conda_package
 
 
@@ -17,7 +17,8 @@ def pin_of(site):
 
 
 def test_scaffolding_is_silent_and_hides_no_module(tmp_path):
-    site = install(put(tmp_path, dict.fromkeys(["bin/activate.fish", "bin/python3.12", "CACHEDIR.TAG"], "1")))
+    site = install(put(tmp_path, dict.fromkeys(["bin/activate.fish", "CACHEDIR.TAG"], "1")))
+    (tmp_path / "bin/python3.12").symlink_to("/usr/bin/python3")
     assert kernelsum.verify(env=tmp_path, pin=pin_of(site), strict=True).ok
     others = ["bin/activate.py", "bin/python/__init__.py", "lib/python3.12/sitecustomize.py", "lib64/x.py"]
     report = kernelsum.verify(env=put(tmp_path, dict.fromkeys(others, "1")))
@@ -26,6 +27,7 @@ def test_scaffolding_is_silent_and_hides_no_module(tmp_path):
     expected = [
         "../../../bin/activate.py",
         "../../../bin/python/__init__.py",
+        "../../../bin/python3.12",
         "../../../lib64/x.py",
         "../sitecustomize.py",
     ]
@@ -115,6 +117,7 @@ def test_rows_without_a_digest(tmp_path):
 def test_a_launcher_without_a_digest_is_held_to_its_entry_point(tmp_path):
     declared = {f"{INFO}/entry_points.txt": b"[console_scripts]\nrelu = relu.cli:App.run [gpu]\n"}
     launcher = LAUNCHER.replace("relu import main", "relu.cli import App").replace("main()", "App.run()")
+    launcher = launcher.replace("ENV", str(tmp_path))
     install(put(tmp_path, {"bin/relu": launcher}), declared, bare=["../../../bin/relu"])
     assert kernelsum.verify(tmp_path, strict=True).ok
     report = kernelsum.verify(put(tmp_path, {"bin/relu": launcher + "import os\n"}))
@@ -240,7 +243,7 @@ def test_the_commands_for_conda(tmp_path, marker, first):
 
 def test_a_launcher_that_only_calls_its_entry_point_outranks_a_seeded_name(tmp_path):
     declared = {f"{INFO}/entry_points.txt": b"[console_scripts]\npip = relu:main\n"}
-    put(tmp_path, {"bin/pip": LAUNCHER})
+    put(tmp_path, {"bin/pip": launcher_in(tmp_path)})
     install(tmp_path, declared, bare=["../../../bin/pip"], maker="virtualenv = 20\n")
     assert kernelsum.verify(tmp_path, strict=True).ok
     put(tmp_path, {"bin/pip": LAUNCHER + "import os\n"})

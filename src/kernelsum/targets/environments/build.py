@@ -43,17 +43,25 @@ def site_target(selection: Selection, extent: scope.Extent, *, is_named: bool = 
     `is_named` says that the user asked for just these, so a distribution that cannot be checked is an error.
     """
     site = extent.site
-    conda_links = exemptions.CondaLinks(site)
-    outermost = [selection.baseline] if selection.baseline else []
-    for distribution in selection.distributions:
-        if distribution.reference_manifest:
-            outermost.append(conda_links.take_over(distribution.reference_manifest))
+    references = [distribution.reference_manifest for distribution in selection.distributions]
+    outermost = list(filter(None, references))
+    conda_links = exemptions.CondaLinks(site, outermost, covers_prefix=extent.covers_prefix)
+    outermost = [conda_links.take_over(placed) for placed in outermost]
+    notes = [*selection.notes, *_report_uncheckable(selection, is_named)]
+    if site.was_packed:
+        from kernelsum.targets.environments import moved
+
+        move = moved.follow_move(site, outermost)
+        outermost = list(move.manifests)
+        notes += move.notes
+    if selection.baseline:
+        outermost.insert(0, selection.baseline)
     return Target(
         site.tree.location,
         site.tree,
         outermost,
         scope.make_scope(extent, conda_links),
-        [*selection.notes, *_report_uncheckable(selection, is_named)],
+        notes,
         repair_steps=partial(_repair_steps, site, selection.distributions),
         runtime=Runtime(site.scheme.prefix, site.python_version),
         neighbours=site.records,
@@ -65,24 +73,36 @@ def _report_uncheckable(selection: Selection, is_error: bool) -> list[Finding]:
     reported = {note.path for note in selection.notes}
     findings = []
     for distribution in selection.distributions:
-        path = distribution.info_path
-        if path in reported:
+        if distribution.info_path in reported:
             continue
-        labels: tuple[str, ...] = ()
-        if distribution.reference_manifest is None:
-            message = "has no RECORD, so its files cannot be checked"
-            remedy = Remedy("Install it again from a wheel.")
-        elif distribution.is_editable:
-            message = "is an editable install, whose source has no digests"
-            remedy = Remedy("Install a built wheel to check it.")
-            labels = (distribution.reference_manifest.label,)
-        else:
+        gap = _why_uncheckable(distribution)
+        if gap is None:
             continue
-        if is_error:
-            findings.append(Finding("unverified", path, message, labels, remedy=remedy))
-        else:
-            findings.append(uncovered(path, message, "unverified", labels, remedy=remedy))
+        findings.append(_as_error(gap) if is_error else gap)
     return findings
+
+
+def _as_error(gap: Finding) -> Finding:
+    return Finding("unverified", gap.path, gap.message, gap.manifests, cause=gap.cause, remedy=gap.remedy)
+
+
+def _why_uncheckable(distribution: Distribution) -> Finding | None:
+    """Return the gap for a distribution whose files cannot be checked, or None if they can."""
+    path, reference = distribution.info_path, distribution.reference_manifest
+    # A distribution that is held to its wheel has no other source, whatever its direct_url.json says.
+    if distribution.is_editable and distribution.wheel_record is None:
+        message = "is an editable install, whose source has no digests"
+        remedy = Remedy("Install a built wheel to check it, or waive it with --allow editable.")
+        gap = uncovered(path, message, "unverified", distribution.record_labels, remedy=remedy)
+        return gap._replace(cause="editable")
+    if reference:
+        return None
+    if distribution.is_legacy:
+        message = "was installed without a RECORD, so its files cannot be checked"
+        return uncovered(path, message, "unverified", remedy=Remedy("Install it again from a wheel."))
+    message = "has no RECORD, so only --wheels can check its files"
+    remedy = Remedy("Give --wheels FOLDER, with the wheels that were installed, or install them again.")
+    return uncovered(path, message, "unverified", remedy=remedy)
 
 
 def _repair_steps(site: Site, distributions: Sequence[Distribution], damage: DamageByPackage) -> list[Remedy]:
@@ -108,8 +128,20 @@ def choose_manifests(site: Site, distributions: Sequence[Distribution], context:
     # A conda package has no wheel, which is a fault only under a lock.
     needing_wheels = [package for package in distributions if settings.lock or not package.is_conda]
     matches = wheels.Wheelhouse(context).match(site, needing_wheels)
+    if not settings.lock:
+        _mark_editables(needing_wheels, matches)
     selection = use_originals(site, distributions, matches)
     return Selection(selection.distributions, [*conflicts, *selection.notes])
+
+
+def _mark_editables(distributions: Sequence[Distribution], matches: "dict[str, Original | Finding]") -> None:
+    """Give the cause `editable` to the error of each editable install that has no wheel."""
+    for distribution in distributions:
+        match = matches[distribution.info_path]
+        if distribution.is_editable and isinstance(match, Finding) and match.kind == "unverified":
+            gap = _why_uncheckable(distribution)
+            assert gap
+            matches[distribution.info_path] = _as_error(gap)
 
 
 def use_originals(

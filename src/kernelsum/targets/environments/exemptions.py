@@ -5,7 +5,7 @@ also have known content. `scope.make_scope` gives the order of the rules.
 """
 
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from kernelsum.core import digests, limits, paths
@@ -13,25 +13,29 @@ from kernelsum.core.manifest import FileDigest
 from kernelsum.formats import conda, record
 from kernelsum.formats.json_document import load_json
 from kernelsum.formats.text import encode_text
+from kernelsum.targets.environments import interpreter, layout
 from kernelsum.targets.environments.site import Distribution, Site
 from kernelsum.targets.environments.undigested import UndigestedRows
 from kernelsum.targets.exemptions import SKIPPED_FOLDERS
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import EXEMPT, PROVEN, PathStatus
-from kernelsum.trees.base import Node
+from kernelsum.targets.target import EXEMPT, OUTSIDE, PROVEN, PathStatus
+from kernelsum.trees.base import Inventory, Node
 
 # The operating system's own folders in the unpacked root of an image.
 SKIPPED_IN_AN_IMAGE = frozenset(("proc", "sys", "dev"))
 # Where a conda installation keeps its downloads and its other environments.
 _CONDA_STORES = ("pkgs", "envs")
+_CONDA_STORE = PathStatus(
+    "uncovered", "holds conda's downloads or other environments, which were not checked"
+)
+_BOOKKEEPING = PathStatus("uncovered", "is a folder of git or huggingface_hub, whose files were not checked")
 
-# Paths as seen from the prefix. None is on Python's path, and the interpreter is not ours to prove.
+# Paths as seen from the prefix. None is on Python's path.
 _SCAFFOLDING = re.compile(
     r"""
-    pyvenv\.cfg | \.gitignore | \.lock | \.project | CACHEDIR\.TAG | \.nonadmin | \.messages\.txt
+    \.gitignore | \.lock | \.project | CACHEDIR\.TAG | \.nonadmin | \.messages\.txt
     | (?:bin|Scripts)/ (?:
-        (?:python|pypy|\U0001d70bthon) [\d.]* [tw]? (?:\.exe)?
-        | pydoc\.bat
+        pydoc\.bat
         | activate_this\.py
         | (?:[Aa]|dea)ctivate (?:\.(?:bat|csh|fish|nu|ps1|xsh))?
     )
@@ -42,6 +46,9 @@ _SCAFFOLDING = re.compile(
     """,
     re.VERBOSE,
 )
+# Beside the interpreter, such a file changes where Python looks for modules, even if it is empty.
+_PATH_CONFIGURATION = re.compile(r"pyvenv\.cfg|pybuilddir\.txt|.*\._pth", re.S)
+_CHANGES_PATH = PathStatus("unlisted", "changes where Python looks for modules, and no record owns it")
 # virtualenv "seeds" a new environment with these distributions, and leaves an empty marker for each.
 _SEED_MARKER = re.compile(r"(?:pip|setuptools|wheel)-[\d.]+\.virtualenv")
 _SEED_LAUNCHER = re.compile(r"(?:pip|wheel|easy_install)(?:-?3(?:\.\d+)?)?(?:\.exe)?")
@@ -71,13 +78,17 @@ _KNOWN_HOOKS = {
 }
 
 _UNUSABLE_LINK = "is a link for which conda records no usable digest"
+_LINK_TO_UNVERIFIED = "is a link to a folder that was not verified, and conda records no usable digest for it"
 
 
 class CondaLinks:
     """The rule for conda's links, for which it records the digest of whatever they once led to."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, manifests: Sequence[PlacedManifest], *, covers_prefix: bool) -> None:
+        """`covers_prefix` says that the target reports every file of the prefix that `manifests` omit."""
         self._site = site
+        self._manifests = manifests
+        self._covers_prefix = covers_prefix
         self._statuses: dict[str, PathStatus] = {}
 
     def take_over(self, placed: PlacedManifest) -> PlacedManifest:
@@ -115,9 +126,39 @@ class CondaLinks:
                 return None
             return PathStatus("uncovered", _UNUSABLE_LINK)
         never_led_to_a_file = link.digest is None or link.digest in digests.EMPTY_DIGESTS
-        if never_led_to_a_file and site.tree.node(destination) in (Node.FOLDER, None):
-            return PathStatus("uncovered", _UNUSABLE_LINK, allowed_reason="conda-link")
-        return None
+        node = site.tree.node(destination)
+        if not never_led_to_a_file or node not in (Node.FOLDER, None):
+            return None
+        if node is Node.FOLDER and not self._is_verified_folder(destination):
+            return PathStatus("uncovered", _LINK_TO_UNVERIFIED)
+        return PathStatus("uncovered", _UNUSABLE_LINK, allowed_reason="conda-link")
+
+    def _is_verified_folder(self, folder: str) -> bool:
+        """Tell whether the target answers for every file below a folder."""
+        scheme = self._site.scheme
+        if self._covers_prefix and scheme.real_of(folder) in self._real_listed_folders:
+            return True
+        for path, node in self._site.tree.list([folder], deep=True).nodes.items():
+            file = paths.source_of_cache(path) or path
+            if node is not Node.FOLDER and scheme.real_of(file) not in self._real_listed_files:
+                return False
+        return True
+
+    @cached_property
+    def _real_listed_files(self) -> set[str]:
+        files: set[str] = set()
+        for placed in self._manifests:
+            files.update(self._site.scheme.real_of(entry.path) for entry in placed.files)
+        return files
+
+    @cached_property
+    def _real_listed_folders(self) -> set[str]:
+        """Return each folder that holds a listed file at any depth, and is in no folder that stays shut."""
+        folders = set(map(paths.parent, self._real_listed_files))
+        for folder in list(folders):
+            folders.update(paths.ancestors(folder))
+        shut = set(map(self._site.scheme.real_of, unopened_folders(self._site)))
+        return {folder for folder in folders if paths.nearest_enclosing(folder, shut) is None}
 
 
 class RecordsAndSignatures:
@@ -142,7 +183,7 @@ class RecordsAndSignatures:
 
 
 class ProvenLaunchers:
-    """The rule that proves a launcher without a digest, if it only calls its declared entry point."""
+    """The rule that proves a launcher without a digest, if our Python only calls its entry point."""
 
     def __init__(self, rows: UndigestedRows) -> None:
         self._rows = rows
@@ -153,11 +194,34 @@ class ProvenLaunchers:
             return {}
         from kernelsum.targets.environments import launchers
 
-        return {
-            path: PROVEN
-            for path, data in self._rows.site.tree.read(entry_points, launchers.MAX_BYTES)
-            if isinstance(data, bytes) and launchers.only_calls(data, entry_points[path])
-        }
+        site = self._rows.site
+        judge = interpreter.ShebangJudge(site.scheme)
+        statuses = {}
+        for path, data in site.tree.read(entry_points, launchers.MAX_BYTES):
+            if isinstance(data, OSError):
+                continue
+            shebang = launchers.shebang_of(data, entry_points[path])
+            if shebang and judge.is_only_a_path(shebang):
+                doubt = judge.doubt_about(path, shebang)
+                statuses[path] = PathStatus("uncovered", doubt) if doubt else PROVEN
+        return statuses
+
+
+class LegacyFiles:
+    """The rule for the files of an egg-info distribution, which has one finding for all of them."""
+
+    def __init__(self, site: Site, distributions: Sequence[Distribution]) -> None:
+        self._site = site
+        self._distributions = distributions
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        if not any(distribution.is_legacy for distribution in self._distributions):
+            return {}
+        from kernelsum.targets.environments.legacy import LegacyInstalls
+
+        installs = LegacyInstalls(self._site, self._distributions)
+        files = [path for path, node in nodes.items() if node is Node.FILE]
+        return {path: OUTSIDE for path in files if installs.accounts_for(path)}
 
 
 class KnownContent:
@@ -210,8 +274,9 @@ class KnownContent:
 class Scaffolding:
     """The rule for what the tool that made an environment leaves in the prefix, outside site-packages."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, distributions: Sequence[Distribution]) -> None:
         self._site = site
+        self._interpreter = interpreter.Interpreter(site.scheme, distributions)
 
     def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
         statuses = {}
@@ -230,14 +295,37 @@ class Scaffolding:
             return _exempt_if(name == "lib64" and self._site.tree.real(path) == lib)
         if node in (Node.FILE, Node.BROKEN_LINK) and _SCAFFOLDING.fullmatch(name):
             return EXEMPT
-        is_script = node is Node.FILE and paths.parent(path) == scheme.scripts
-        if (
-            is_script
-            and _SEED_LAUNCHER.fullmatch(paths.base_name(path))
-            and "virtualenv" in scheme.configuration
-        ):
+        if node is Node.FILE and path == scheme.venv_file:
+            return self._interpreter.fault_of_configuration() or EXEMPT
+        if node in (Node.FILE, Node.BROKEN_LINK) and _is_interpreter(scheme, path):
+            return self._interpreter.fault_of_program(path) or EXEMPT
+        if node is not Node.FILE or paths.parent(path) != scheme.scripts:
+            return None
+        if _PATH_CONFIGURATION.fullmatch(paths.base_name(path)):
+            return _CHANGES_PATH
+        if _SEED_LAUNCHER.fullmatch(paths.base_name(path)) and "virtualenv" in scheme.configuration:
             return PathStatus("uncovered", "is a launcher that virtualenv seeds without a digest")
         return None
+
+
+def excuse_closed_links(site: Site, inventory: Inventory) -> Inventory:
+    """Take scaffolding that this user may not follow, such as a link into /root, for a broken link."""
+    closed = set()
+    for fault in inventory.faults:
+        name = site.scheme.relative_to_prefix(fault.path)
+        is_scaffolding = _is_interpreter(site.scheme, fault.path) or _SCAFFOLDING.fullmatch(name)
+        if is_scaffolding and site.tree.link_text(fault.path) and fault.path not in site.owned:
+            closed.add(fault.path)
+    if not closed:
+        return inventory
+    nodes = dict(inventory.nodes)
+    nodes.update(dict.fromkeys(closed, Node.BROKEN_LINK))
+    return Inventory(nodes, tuple(fault for fault in inventory.faults if fault.path not in closed))
+
+
+def _is_interpreter(scheme: layout.Scheme, path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    return folder == scheme.scripts and interpreter.NAME.fullmatch(name) is not None
 
 
 def _exempt_if(condition: bool) -> PathStatus | None:
@@ -269,22 +357,19 @@ def _status_of_hook(data: bytes, creator: str) -> PathStatus:
     return PathStatus("uncovered", f"is a start-up hook, but none that {creator} is known to write")
 
 
-def skipped_in_site() -> set[str]:
-    """Return the folders of a site-packages that are not looked through: those of git and huggingface_hub."""
-    return set(SKIPPED_FOLDERS)
+def unopened_folders(site: Site) -> dict[str, PathStatus]:
+    """Return the folders that are not looked through, each with the one finding that it gets.
 
-
-def skipped_in_prefix(site: Site) -> set[str]:
-    """Return the folders of a prefix that are not looked through. The scope reports conda's stores."""
-    bookkeeping = {paths.join(site.scheme.to_prefix, name) for name in SKIPPED_FOLDERS}
-    return bookkeeping | conda_stores(site)
-
-
-def conda_stores(site: Site) -> Set[str]:
-    """Return the folders for conda's downloads and other environments, if conda manages the prefix."""
-    if not site.conda_records:
-        return set()
-    return {paths.join(site.scheme.to_prefix, name) for name in _CONDA_STORES}
+    None is exempt, as it would be in a checkout, because much in an environment can point into a folder.
+    """
+    folders = {}
+    for name in SKIPPED_FOLDERS:
+        folders[name] = _BOOKKEEPING
+        folders[paths.join(site.scheme.to_prefix, name)] = _BOOKKEEPING
+    if site.conda_records:
+        for name in _CONDA_STORES:
+            folders[paths.join(site.scheme.to_prefix, name)] = _CONDA_STORE
+    return folders
 
 
 def is_conda_download(folder: str, nodes: Mapping[str, Node]) -> bool:

@@ -1,4 +1,4 @@
-"""Recognise the launchers and `#!` lines that installers write, for which a wheel has no digest.
+"""Recognise the launchers that installers write, for which a wheel has no digest.
 
 A launcher is the small script that an installer generates for an entry point.
 """
@@ -8,40 +8,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from kernelsum import formats
+from kernelsum.targets.environments import shebangs
+from kernelsum.targets.environments.shebangs import Shebang
 
 ENTRY_POINTS = "entry_points.txt"
-# No launcher or `#!` line is longer.
-MAX_BYTES = 8192
-
-_PYTHON = rb"(?:python|pypy)[\d.]*[tw]?(?:\.exe)?"
-# What installers put in place of `#!python`.
-_SHEBANG = re.compile(
-    rb"""
-    # Fixed shell lines that run the interpreter, for a path that a `#!` line cannot hold.
-    \#!/bin/sh\n
-    '''exec'[ ]
-    # In a relocatable environment, the path starts at the script's own folder.
-    (?: "\$\(dirname[ ]--[ ]"\$\(realpath[ ]--[ ]"\$0"\)"\)"/ )?
-    # The path is quoted or plain, and has nothing that the shell would expand.
-    (?: ' [^'\r\n]* PYTHON '
-      | " [^"$`\\\r\n]* PYTHON "
-      | [\w./+-]* PYTHON
-    )
-    [ ]"\$0"[ ]"\$@"\n
-    '[ ]'''\n
-
-    # Or the interpreter itself. Its path may hold a space, but none that starts an option or another path.
-    | \#!
-    (?: /usr/bin/env[ ]
-      | "? (?: [^\s] | [ ](?![-/]) )* [/\\]
-    )
-    PYTHON "?
-    (?P<flags> [ ][^\r\n]*\r? | \r? ) \n
-    """.replace(b"PYTHON", _PYTHON),
-    re.VERBOSE,
-)
-# Python would take this for the script's encoding, which could give the rest another meaning.
-_ENCODING_DECLARATION = re.compile(rb"coding[:=]")
+# No launcher is this long, so a read of this many bytes that holds a launcher holds the whole file.
+MAX_BYTES = shebangs.MAX_BYTES + 4096
 
 # The ways in which installers drop Windows's endings from the program's name.
 _NAME_FIXES = (
@@ -54,7 +26,8 @@ _NAME_FIXES = (
     "    elif sys.argv[0].endswith('.exe'):\n        sys.argv[0] = sys.argv[0][:-4]\n",
 )
 _ANY_NAME_FIX = "|".join(map(re.escape, _NAME_FIXES))
-# A launcher after its `#!` line, with all quotes made single.
+_DOUBLE_QUOTED = re.compile(r""" "([^"'\n]*)" """, re.VERBOSE)
+# A launcher after its shebang, with every string in single quotes.
 _LAUNCHER_BODY = re.compile(
     rf"""
     (?: \#[ ]-\*-[ ]coding:[ ]utf-8[ ]-\*-\n )?
@@ -127,57 +100,33 @@ def entry_point_of(file_name: str, entry_points: EntryPoints) -> EntryPoint | No
     return None
 
 
-def only_calls(launcher: bytes, entry_point: EntryPoint) -> bool:
-    """Tell whether a launcher does nothing but import and call the entry point."""
-    shebang = _match_shebang(launcher)
-    if shebang is None or _interpreter_flags(shebang):
-        return False
-    text = launcher[shebang.end() :].decode("utf-8", "replace")
-    body = _LAUNCHER_BODY.fullmatch(text.replace('"', "'"))
+def shebang_of(launcher: bytes, entry_point: EntryPoint) -> Shebang | None:
+    """Return a launcher's shebang, or None unless all the rest only imports and calls the entry point."""
+    shebang = shebangs.parse(launcher)
+    if shebang is None or shebang.encoding or len(launcher) >= MAX_BYTES:
+        return None
+    if not _only_calls(launcher[len(shebang.text) :].decode("utf-8", "replace"), entry_point):
+        return None
+    return shebang
+
+
+def _only_calls(code: str, entry_point: EntryPoint) -> bool:
+    body = _LAUNCHER_BODY.fullmatch(_DOUBLE_QUOTED.sub(r"'\1'", code))
     if body is None:
         return False
     uses_re = "re.sub" in body["name_fix"]
     if uses_re and not body["import_re"]:
         return False
     imports = (body["import_above"] or "") + (body["import_inside"] or "")
-    return imports.strip() == entry_point.import_statement and body["function"] == entry_point.function
+    return imports.strip(" \n") == entry_point.import_statement and body["function"] == entry_point.function
 
 
 def simplest_launcher(entry_point: EntryPoint) -> bytes:
     """Return the content to expect in place of a launcher that does more than it should."""
     return (
-        "#!/usr/bin/env python3\n"
+        "#!python\n"
         "import sys\n"
         f"{entry_point.import_statement}\n"
         "if __name__ == '__main__':\n"
         f"    sys.exit({entry_point.function}())\n"
     ).encode()
-
-
-def with_installed_shebang(script: bytes, installed_head: bytes) -> bytes | None:
-    """Give a wheel's `#!python` script the `#!` line of the installed file.
-
-    Return None if no installer could have written that line.
-    """
-    shebang = _match_shebang(installed_head)
-    if shebang is None:
-        return None
-    first_line, _, body = script.partition(b"\n")
-    shipped_flags = first_line.split()[1:]
-    installed_flags = _interpreter_flags(shebang)
-    # Some installers keep the interpreter's flags and some drop them, but none adds any.
-    if installed_flags and installed_flags != shipped_flags:
-        return None
-    return shebang[0] + body
-
-
-def _match_shebang(script: bytes) -> re.Match[bytes] | None:
-    """Match the start of a script, if it only runs Python and declares no encoding."""
-    shebang = _SHEBANG.match(script)
-    if shebang is None or _ENCODING_DECLARATION.search(shebang[0]):
-        return None
-    return shebang
-
-
-def _interpreter_flags(shebang: re.Match[bytes]) -> list[bytes]:
-    return (shebang["flags"] or b"").split()

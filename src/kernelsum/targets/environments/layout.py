@@ -20,6 +20,7 @@ SITE_NAMES = ("site-packages", "dist-packages")
 INFO_SUFFIXES = (record.FOLDER_SUFFIX, ".egg-info", ".egg-link")
 VENV_FILE = "pyvenv.cfg"
 INSTALLER = "INSTALLER"
+LONGEST_CONFIGURATION = 1 << 16
 
 _PREFIX_MARKERS = (VENV_FILE, conda.META_FOLDER)
 # The part of a site's path below its prefix. The last form is a user's site on Windows, such as Python313t.
@@ -28,7 +29,8 @@ _SITE_BELOW_PREFIX = re.compile(
 )
 # pip --target writes rows for the home scheme, then moves everything into the one folder.
 _HOME_SCHEME = "../../"
-_CONFIGURATION_BYTES = 1 << 16
+# Debian installs into /usr/local, but puts a distribution's headers with Python's own, in /usr/include.
+_DEBIAN_LOCAL_SITE = re.compile(r"(?P<base>.*)/local/lib/(?P<python>python[\d.]+)/dist-packages")
 _PRINT_SITE = "import sysconfig; print(sysconfig.get_path('purelib'))"
 _SECONDS_TO_ANSWER = 30
 
@@ -53,25 +55,27 @@ class Scheme:
         self.levels = [(paths.join(name, ""), "../" * height) for height, name in enumerate(folders)]
         self.to_prefix = "/".join([".."] * (len(folders) - 1))
         self.tree = folder.at("", reach=self.to_prefix)
+        self.venv_file = paths.join(self.to_prefix, VENV_FILE)
+        # The site's own path says where the launchers are, so no folder that is added can change that.
+        self.is_windows = folders[0].startswith(("Lib/", "Python"))
+        self.scripts = "../Scripts" if self.is_windows else paths.join(self.to_prefix, "bin")
+        if folders[0].startswith("Lib/"):
+            self.scripts = "../../Scripts"
+
+    @cached_property
+    def configuration_text(self) -> str | None:
+        """Read pyvenv.cfg, or return None if that fails. A text over the longest allowed may be cut short."""
+        # A character takes at most four bytes.
+        limit = 4 * (LONGEST_CONFIGURATION + 2)
+        try:
+            return self.tree.head(self.venv_file, limit).decode("utf-8-sig", "surrogateescape")
+        except OSError:
+            return None
 
     @cached_property
     def configuration(self) -> Mapping[str, str]:
-        """Read the settings of pyvenv.cfg. uv and virtualenv leave their names among its keys."""
-        try:
-            data = self.tree.head(paths.join(self.to_prefix, VENV_FILE), _CONFIGURATION_BYTES)
-        except OSError:
-            return {}
-        text = data.decode("utf-8-sig", "replace")
-        return dict(re.findall(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(\S*)", text, re.M))
-
-    @cached_property
-    def scripts(self) -> str:
-        """Return the folder that holds the launchers."""
-        windows_folders = [paths.join(self.to_prefix, "Scripts")]
-        if self.to_prefix:
-            windows_folders.append("../Scripts")
-        present = self.tree.look(windows_folders)
-        return next(iter(present), paths.join(self.to_prefix, "bin"))
+        """Return the settings of pyvenv.cfg. uv and virtualenv leave their names among its keys."""
+        return dict(parse_configuration(self.configuration_text or ""))
 
     def is_in_site(self, path: str) -> bool:
         """Tell whether a path lies in site-packages, and not elsewhere in the prefix."""
@@ -97,7 +101,7 @@ class Scheme:
         return self.from_prefix(real[len(prefix) :])
 
     def from_record_row(self, row: str) -> str | None:
-        """Return the path of the file that a RECORD row names, or None if it lies outside the prefix."""
+        """Return the path of the file that a RECORD row names, or None if no installer puts a file there."""
         if not paths.escapes(row):
             return row
         if "\0" in row:
@@ -105,7 +109,8 @@ class Scheme:
         moved = row.removeprefix(_HOME_SCHEME)
         if not paths.escapes(moved) and self._was_moved(row, moved):
             return moved
-        return self.from_real(row if paths.is_absolute(row) else self.real_of(row))
+        real = row if paths.is_absolute(row) else self.real_of(row)
+        return self.from_real(real) or self._from_debian_headers(real)
 
     def real_of(self, path: str) -> str:
         """Make a path absolute, without following links."""
@@ -113,8 +118,17 @@ class Scheme:
 
     def relative_to_prefix(self, path: str) -> str:
         """Return a path as it is seen from the prefix."""
-        prefix = posixpath.join(self.prefix, "")
-        return self.real_of(path)[len(prefix) :]
+        return self.real_of(path).removeprefix(posixpath.join(self.prefix, ""))
+
+    def _from_debian_headers(self, real: str) -> str | None:
+        """Convert a real path in the folder where Debian's pip puts headers. Return None for any other."""
+        debian = _DEBIAN_LOCAL_SITE.fullmatch(self.site)
+        if debian is None:
+            return None
+        real = posixpath.normpath(real)
+        if not paths.is_under(real, f"{debian['base']}/include/{debian['python']}"):
+            return None
+        return paths.path_from(self.site, real)
 
     def _was_moved(self, row: str, moved: str) -> bool:
         """Tell whether pip --target moved the file of a row into the site."""
@@ -123,6 +137,16 @@ class Scheme:
         # A --target folder may be named like a prefix's site-packages, as in an AWS Lambda layer.
         present = self.tree.look([moved, row])
         return present.keys() == {moved} and not is_prefix(self.tree, self.to_prefix)
+
+
+def parse_configuration(text: str) -> list[tuple[str, str]]:
+    """Return the key and the value on each line of a pyvenv.cfg, as Python reads them."""
+    settings = []
+    for line in text.split("\n"):
+        key, separator, value = line.partition("=")
+        if separator:
+            settings.append((key.strip().lower(), value.strip()))
+    return settings
 
 
 def is_prefix(tree: Tree, folder: str = "") -> bool:

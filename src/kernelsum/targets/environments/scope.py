@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import cached_property
 
 from kernelsum.core import paths
 from kernelsum.core.manifest import FileDigest
@@ -11,9 +12,6 @@ from kernelsum.targets.target import OUTSIDE, UNLISTED, PathStatus, Scope
 from kernelsum.trees.base import Inventory, Node
 
 _IN_PREFIX = PathStatus("uncovered", "lies in the environment, and no record owns it")
-_CONDA_STORE = PathStatus(
-    "uncovered", "holds conda's downloads or other environments, which were not checked"
-)
 _LEFTOVER = PathStatus("unlisted", "was left behind by a pip that was interrupted", cause="leftover")
 _FOREIGN_CODE = PathStatus(
     "uncovered-if-anchored", "would run as part of this distribution, and only another one's RECORD lists it"
@@ -34,9 +32,10 @@ def make_scope(extent: "Extent", conda_links: exemptions.CondaLinks) -> Scope:
         exemptions.RecordsAndSignatures(site, extent.distributions),
         exemptions.ProvenLaunchers(rows),
         exemptions.KnownContent(site),
-        exemptions.Scaffolding(site),
+        exemptions.Scaffolding(site, extent.distributions),
         undigested.UnprovenLaunchers(rows),
         undigested.ExplainedRows(rows),
+        exemptions.LegacyFiles(site, extent.distributions),
         extent.remaining_paths,
     )
     return Scope(extent.inventory, rules)
@@ -45,10 +44,22 @@ def make_scope(extent: "Extent", conda_links: exemptions.CondaLinks) -> Scope:
 class Extent(ABC):
     """The part of an environment that a target answers for."""
 
+    # Whether every file of the prefix that no manifest lists is reported.
+    covers_prefix = False
+
     def __init__(self, site: Site, distributions: Sequence[Distribution]) -> None:
         self.site = site
         self.distributions = distributions
         self.undigested_rows = undigested.UndigestedRows(site, distributions)
+
+    @cached_property
+    def _installer_rows(self) -> set[str]:
+        """Return the rows of each RECORD that a wheel outranks. Such a row vouches for no file."""
+        rows: set[str] = set()
+        for distribution in self.distributions:
+            if distribution.wheel_record and distribution.record:
+                rows.update(entry.path for entry in distribution.record.files)
+        return rows
 
     @abstractmethod
     def inventory(self, listed: Set[str]) -> Inventory:
@@ -103,21 +114,31 @@ class EntireSite(Extent):
     def __init__(self, site: Site, distributions: Sequence[Distribution], rest: RestOfPrefix | None) -> None:
         super().__init__(site, distributions)
         self._rest = rest
-        self._conda_stores = exemptions.conda_stores(site)
+        self.covers_prefix = rest is not None
+        self._unopened = exemptions.unopened_folders(site)
 
     def inventory(self, listed: Set[str]) -> Inventory:
         if self._rest:
             inventory = self._list_prefix(self._rest, listed)
         else:
             caches = _cache_folders(path for path in listed if path.startswith("../"))
-            skip = exemptions.skipped_in_site()
-            inventory = self.site.tree.list(["", *caches], deep=True, also=listed, skip=skip)
-        return _collapse_leftovers(inventory, listed)
+            # The target for the prefix leaves the files that this site's records list to this target.
+            also = [*listed, *self._installer_rows]
+            inventory = self.site.tree.list(["", *caches], deep=True, also=also, skip=set(self._unopened))
+        return _collapse_leftovers(self._with_unopened(inventory), listed)
+
+    def _with_unopened(self, inventory: Inventory) -> Inventory:
+        """Add each folder that the listing skipped, as one path."""
+        nodes = dict(inventory.nodes)
+        for folder, node in self.site.tree.look(self._unopened).items():
+            if node is Node.FOLDER:
+                nodes[folder] = Node.UNOPENED
+        return inventory._replace(nodes=nodes)
 
     def _list_prefix(self, rest: RestOfPrefix, listed: Set[str]) -> Inventory:
         scheme, tree = self.site.scheme, self.site.tree
         folders = [""]
-        skip = exemptions.skipped_in_site() | exemptions.skipped_in_prefix(self.site)
+        skip = set(self._unopened)
         # Each folder up to the prefix is listed without the one below it, so that a file has one name.
         for (below, _), (_, way_up) in zip(scheme.levels, scheme.levels[1:], strict=False):
             folders.append(way_up.rstrip("/"))
@@ -128,18 +149,24 @@ class EntireSite(Extent):
             if other_folder:
                 skip.add(other_folder)
         inventory = tree.list(folders, deep=True, also=listed, skip=skip)
-        nodes = dict(inventory.nodes)
-        for store in tree.look(self._conda_stores):
-            nodes[store] = Node.UNOPENED
-        return inventory._replace(nodes=nodes)
+        return exemptions.excuse_closed_links(self.site, inventory)
 
     def _status_of_unlisted(self, path: str, node: Node) -> PathStatus:
         scheme = self.site.scheme
         if scheme.is_in_site(path):
-            return _status_in_site(node)
-        if self._rest is None or self._rest.belongs_to_another_target(scheme.real_of(path)):
+            status = _status_in_site(node)
+        elif self._answers_outside_site(path):
+            status = _IN_PREFIX
+        else:
             return OUTSIDE
-        return _CONDA_STORE if path in self._conda_stores else _IN_PREFIX
+        if node is Node.UNOPENED:
+            return self._unopened.get(path, status)
+        return status
+
+    def _answers_outside_site(self, path: str) -> bool:
+        if self._rest and not self._rest.belongs_to_another_target(self.site.scheme.real_of(path)):
+            return True
+        return path in self._installer_rows
 
 
 class PartOfSite(Extent):
@@ -167,13 +194,9 @@ class NamedDistributions(Extent):
     def __init__(self, site: Site, distributions: Sequence[Distribution]) -> None:
         super().__init__(site, distributions)
         self._entries: dict[str, FileDigest] = {}
-        # Against a wheel, a file that only the installer's RECORD lists is unlisted wherever it lies.
-        self._installer_rows: set[str] = set()
         for distribution in distributions:
             if distribution.reference_manifest:
                 self._entries.update({entry.path: entry for entry in distribution.reference_manifest.files})
-            if distribution.wheel_record and distribution.record:
-                self._installer_rows.update(entry.path for entry in distribution.record.files)
         self._top_names = {path.partition("/")[0] for path in self._entries} - {paths.CACHE_FOLDER, ".."}
         self._modules = shadows.modules_of(self._entries)
 
@@ -199,6 +222,7 @@ class NamedDistributions(Extent):
         if shadowed is not None:
             return PathStatus("unlisted", f"would be imported in place of {shadowed}")
         source = paths.source_of_cache(path)
+        # Against a wheel, a file that only the installer's RECORD lists is unlisted wherever it lies.
         if path in self._installer_rows or source in self._entries:
             return UNLISTED
         if path.partition("/")[0] not in self._top_names or source in self.site.owned:

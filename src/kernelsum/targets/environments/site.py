@@ -54,7 +54,13 @@ class Distribution(NamedTuple):
 
     @property
     def is_editable(self) -> bool:
-        return bool(value_at(self.direct_url, "dir_info", "editable"))
+        # `setup.py develop` leaves an egg-link.
+        return self.info_path.endswith(".egg-link") or bool(value_at(self.direct_url, "dir_info", "editable"))
+
+    @property
+    def is_legacy(self) -> bool:
+        """Tell whether `setup.py` installed the distribution, which leaves no RECORD."""
+        return self.info_path.endswith((".egg-info", ".egg-link"))
 
     @property
     def is_conda(self) -> bool:
@@ -161,6 +167,15 @@ class Site:
             manifests.place_entries(placed, self.tree, self.scheme.from_prefix)
             for placed in manifests.read_candidates(self.tree, candidates)
         ]
+
+    @cached_property
+    def was_packed(self) -> bool:
+        """Tell whether conda-pack has moved the environment."""
+        if not self.conda_records:
+            return False
+        if conda.PACKED_RECORD_MARK in self.conda_records[0].data:
+            return True
+        return self.tree.node(paths.join(self.scheme.to_prefix, conda.UNPACK_SCRIPT)) is not None
 
     @cached_property
     def _conda_packages(self) -> list[Distribution]:
