@@ -27,7 +27,7 @@ def test_every_format_says_the_same(read, name, saved):
         ("gemm", None, sha256()),
         ("torch", "2.1.0+cu128", sha256(B)),
     ]
-    required = [package.name for package in lock.packages if package.is_required]
+    required = [package.name for package in lock.packages if package.is_required and not package.marker]
     assert required == (["demo-kernels", "gemm"] if name in ("requirements", "pylock") else [])
 
 

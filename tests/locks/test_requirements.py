@@ -35,12 +35,12 @@ def test_ways_to_write_one_requirement(read, line):
         ("demo==1.0", ("1.0", sha256(), True)),
         (f"demo>=1 {HASH}", (None, sha256(A), True)),
         (f"demo==1.* {HASH}", (None, sha256(A), True)),
-        (f'demo==1;os_name=="nt" {HASH}', ("1", sha256(A), False)),
-        (f"demo @ {HOST}/download/1; os_name == 'nt' {HASH}", (None, sha256(A), False)),
+        (f'demo==1;os_name=="nt" {HASH}', ("1", sha256(A), True)),
+        (f"demo @ {HOST}/download/1; os_name == 'nt' {HASH}", (None, sha256(A), True)),
         (f"demo @ {HOST}/demo-1.0.tar.gz {HASH}", (None, sha256(), True)),
         (f"demo @ git+{HOST}/demo {HASH}", (None, sha256(), True)),
         (f"-e git+{HOST}/demo@abc#egg=demo[a]&subdirectory=b", (None, sha256(), True)),
-        ("--editable=demo @ file:///src ; os_name == 'nt'", (None, sha256(), False)),
+        ("--editable=demo @ file:///src ; os_name == 'nt'", (None, sha256(), True)),
     ],
 )
 def test_entries_that_say_less(read, line, expected):

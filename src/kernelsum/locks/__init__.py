@@ -3,7 +3,7 @@
 packaging and tomllib are slow to import, so the functions here import them only when they are called.
 """
 
-from kernelsum.locks.model import Lock, LockedPackage, is_lock
+from kernelsum.locks.model import Lock, LockedPackage, is_lock, same_version
 
 __all__ = ["Lock", "LockedPackage", "is_lock", "read_lock", "same_version"]
 
@@ -16,16 +16,3 @@ def read_lock(location: str) -> Lock:
     from kernelsum.locks import documents
 
     return documents.read(location)
-
-
-def same_version(first: str, second: str) -> bool:
-    """Tell whether two versions are equal: 1.0 is 1.0.0, but 2.1.0+cu128 is not 2.1.0.
-
-    Versions that are not valid are compared as text.
-    """
-    from packaging.version import Version
-
-    try:
-        return Version(first) == Version(second)
-    except ValueError:
-        return first == second

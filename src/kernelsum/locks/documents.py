@@ -3,8 +3,8 @@
 Those are pylock.toml, uv.lock, poetry.lock, pdm.lock and Pipfile.lock.
 """
 
+import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -15,15 +15,10 @@ from packaging.utils import canonicalize_name
 
 from kernelsum.errors import UsageError
 from kernelsum.formats.json_document import ObjectWithRepeats, load_json, value_at
+from kernelsum.formats.text import load_toml
 from kernelsum.locks import entries, requirements
-from kernelsum.locks.entries import LockedFile
-from kernelsum.locks.model import Lock, LockedPackage, syntax_of
+from kernelsum.locks.model import Indexes, Lock, LockedFile, LockedPackage, SourceKind, is_sdist, syntax_of
 from kernelsum.locks.reading import LockReader, Table, Unreadable, field, list_field, located, quoted
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _LockFormat = Literal["requirements", "pylock", "uv", "poetry", "pdm", "pipfile"]
 
@@ -56,6 +51,10 @@ _PACKAGE_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*packages?[ \t]*\]\]", re.M)
 
 _PIPFILE_SPEC = "6"
 _VERSION_CONTROL_KEYS = ("git", "hg", "svn", "bzr")
+# The source that each `type` in Poetry's [package.source] stands for. The other types are files and indexes.
+_POETRY_SOURCES: dict[str, SourceKind] = {"git": "repository", "directory": "folder"}
+# The `kernels` library's lock is JSON that names repositories of the Hub.
+_KERNELS_LOCK = re.compile(r'\s*[\[{].*"repo[-_]id"\s*:\s*"', re.S)
 
 
 def read(location: str) -> Lock:
@@ -64,29 +63,32 @@ def read(location: str) -> Lock:
     lock_format: _LockFormat
     with located(location):
         text = reader.read_text(location)
+        if _KERNELS_LOCK.match(text):
+            raise Unreadable(
+                "it is a kernels.lock, which locks commits on the Hub and no wheels; "
+                "verify the downloaded kernel with --repository, --key or --pin instead"
+            )
         syntax = syntax_of(text)
         if syntax == "toml":
-            lock_format, packages = _read_toml(text, location)
+            lock_format, lock = _read_toml(text, location)
         elif syntax == "json":
             lock_format = "pipfile"
-            packages = _read_pipfile(text, location)
+            lock = _read_pipfile(text, location)
         else:
             lock_format = "requirements"
-            packages = requirements.read(text, location, reader)
-    if not any(package.hashes for package in packages):
+            lock = requirements.read(text, location, reader)
+    if not any(package.hashes for package in lock.packages):
         raise UsageError(
             f"the lock {location} has no strong hash of any wheel, so it proves nothing; "
             f"make a hashed lock with {_HOW_TO_HASH[lock_format]}"
         )
-    # A package that is in several groups, or has extras, is written once for each.
-    distinct_packages = tuple(dict.fromkeys(packages))
-    return Lock(location, distinct_packages)
+    return lock.without_repeats()
 
 
-def _read_toml(text: str, location: str) -> tuple[_LockFormat, list[LockedPackage]]:
-    """Return the format of a TOML lock, and its entries."""
+def _read_toml(text: str, location: str) -> tuple[_LockFormat, Lock]:
+    """Return the format of a TOML lock, and what the lock says."""
     try:
-        document = tomllib.loads(text)
+        document = load_toml(text)
     except (ValueError, RecursionError) as error:
         raise Unreadable(f"it is not valid TOML: {error}") from None
     lock_format = _detect_toml_format(document)
@@ -102,7 +104,8 @@ def _read_toml(text: str, location: str) -> tuple[_LockFormat, list[LockedPackag
     for index, table in enumerate(tables):
         with located(location, partial(_line_of_package, text, index, len(tables))):
             packages.append(read_package(table))
-    return lock_format, packages
+    default_groups = frozenset(list_field(document, "default-groups", str))
+    return lock_format, Lock(location, tuple(packages), default_groups=default_groups)
 
 
 def _detect_toml_format(document: Table) -> _LockFormat:
@@ -136,21 +139,88 @@ def _check_format_version(lock_format: _LockFormat, version: Any) -> None:
 def _read_pylock_package(table: Table) -> LockedPackage:
     # packaging.pylock would refuse the whole lock over one wheel without a hash, as PyTorch's often are.
     file_tables = [*list_field(table, "wheels", dict), field(table, "archive", dict)]
-    files = [_read_pylock_file(file_table) for file_table in file_tables]
-    has_marker = bool(field(table, "marker", str).strip())
-    return _make_package(table, files, is_required=not has_marker)
+    source: SourceKind | None = None
+    if "directory" in table:
+        source = "folder"
+    elif "vcs" in table:
+        source = "repository"
+    elif "sdist" in table:
+        source = "sdist"
+    return entries.make_package(
+        field(table, "name", str),
+        field(table, "version", str),
+        [_read_pylock_file(file_table) for file_table in file_tables],
+        source=source,
+        is_required=True,
+        marker=field(table, "marker", str).strip(),
+        index_url=field(table, "index", str),
+    )
 
 
 def _read_pylock_file(table: Table) -> LockedFile:
-    name = _read_file_name(table, "name", "path", "url")
+    name = entries.file_name(_first_field(table, "name", "path", "url"))
     hash_table = field(table, "hashes", dict)
     written_hashes = ((algorithm, field(hash_table, algorithm, str)) for algorithm in hash_table)
-    return LockedFile(name, entries.strong_hashes(written_hashes))
+    return LockedFile(name, entries.strong_hashes(written_hashes), _first_field(table, "path", "url"))
 
 
 def _read_uv_package(table: Table) -> LockedPackage:
-    files = [_read_file(wheel) for wheel in list_field(table, "wheels", dict)]
-    return _make_package(table, files)
+    source_table = field(table, "source", dict)
+    # The package may come from one file, which the wheel's own table then only names.
+    archive = _first_field(source_table, "url", "path")
+    source: SourceKind | None = None
+    if "editable" in source_table or "directory" in source_table:
+        source = "folder"
+    elif "git" in source_table:
+        source = "repository"
+    elif "sdist" in table or is_sdist(entries.file_name(archive)):
+        source = "sdist"
+
+    # A registry on the disk is a folder, and its wheels have paths from there.
+    registry = field(source_table, "registry", str)
+    is_remote = "://" in registry
+    files = []
+    for wheel in list_field(table, "wheels", dict):
+        location = field(wheel, "url", str) or archive
+        if "path" in wheel and not is_remote:
+            location = os.path.join(registry, field(wheel, "path", str))
+        files.append(_read_file(wheel, location))
+    return entries.make_package(
+        field(table, "name", str),
+        field(table, "version", str),
+        files,
+        source=source,
+        index_url=registry if is_remote else "",
+    )
+
+
+class _Origin(NamedTuple):
+    """Where a package comes from, if not from the usual index. At most one field is set."""
+
+    source: SourceKind | None = None
+    # The URL or path of the package's only file.
+    archive: str = ""
+    index_url: str = ""
+
+
+def _read_poetry_origin(table: Table) -> _Origin:
+    source_table = field(table, "source", dict)
+    source_type, url = field(source_table, "type", str), field(source_table, "url", str)
+    if source_type == "legacy":
+        return _Origin(index_url=url)
+    if source_type in ("file", "url"):
+        return _Origin(archive=url)
+    return _Origin(source=_POETRY_SOURCES.get(source_type))
+
+
+def _read_origin(table: Table) -> _Origin:
+    """Read where a package comes from, as PDM and Pipenv write it."""
+    if any(key in table for key in _VERSION_CONTROL_KEYS):
+        return _Origin(source="repository")
+    location = _first_field(table, "file", "url", "path")
+    if entries.is_folder(location):
+        return _Origin(source="folder")
+    return _Origin(archive=location)
 
 
 class _PoetryOrPdmReader:
@@ -175,9 +245,12 @@ class _PoetryOrPdmReader:
         name = entries.canonical_name(field(table, "name", str))
         version = field(table, "version", str)
         file_tables = [*list_field(table, "files", dict), *self._file_lists.get((name, version), [])]
-        files_by_name = self._files_listed_by_name(name, version)
-        files = [_read_file(file_table) for file_table in file_tables]
-        return _make_package(table, files + files_by_name)
+        origin = _read_poetry_origin(table) if "source" in table else _read_origin(table)
+        files = [_read_file(file_table, origin.archive) for file_table in file_tables]
+        files += self._files_listed_by_name(name, version)
+        if origin.archive and not files:
+            files.append(LockedFile(entries.file_name(origin.archive), (), origin.archive))
+        return entries.make_package(name, version, files, source=origin.source, index_url=origin.index_url)
 
     def _files_listed_by_name(self, name: str, version: str) -> list[LockedFile]:
         """Return a version's files from the list that an old Poetry lock keeps for all versions of a name."""
@@ -188,24 +261,19 @@ class _PoetryOrPdmReader:
         return [file for file in files if entries.wheel_identity(file.name) == identity]
 
 
-def _make_package(table: Table, files: list[LockedFile], *, is_required: bool = False) -> LockedPackage:
-    name = field(table, "name", str)
-    version = field(table, "version", str)
-    return entries.make_package(name, version, files, is_required=is_required)
+def _read_file(table: Table, location: str = "") -> LockedFile:
+    """Read a file as uv, Poetry and PDM write it. `location` is for a file that has no URL of its own."""
+    name = entries.file_name(_first_field(table, "filename", "file", "path", "url"))
+    hashes = entries.prefixed_hashes([field(table, "hash", str)])
+    return LockedFile(name, hashes, field(table, "url", str) or location)
 
 
-def _read_file(table: Table) -> LockedFile:
-    """Read a file as uv, Poetry and PDM write it."""
-    name = _read_file_name(table, "filename", "file", "path", "url")
-    return LockedFile(name, entries.prefixed_hashes([field(table, "hash", str)]))
-
-
-def _read_file_name(table: Table, *keys: str) -> str:
-    """Return the file name in the first of these keys that has a value, or else an empty string."""
+def _first_field(table: Table, *keys: str) -> str:
+    """Return the value of the first of these keys that has one, or else an empty string."""
     for key in keys:
-        location = field(table, key, str)
-        if location:
-            return entries.file_name(location)
+        value = field(table, key, str)
+        if value:
+            return value
     return ""
 
 
@@ -217,8 +285,8 @@ def _line_of_package(text: str, index: int, package_count: int) -> int | None:
     return text.count("\n", 0, header_offsets[index]) + 1
 
 
-def _read_pipfile(text: str, location: str) -> list[LockedPackage]:
-    """Return the entries of Pipenv's Pipfile.lock."""
+def _read_pipfile(text: str, location: str) -> Lock:
+    """Read Pipenv's Pipfile.lock."""
     try:
         document = load_json(text, on_repeat=_refuse_repeated_key)
     except ValueError as error:
@@ -228,6 +296,9 @@ def _read_pipfile(text: str, location: str) -> list[LockedPackage]:
         raise Unreadable("it is JSON but no Pipfile.lock, which has pipfile-spec in _meta")
     if str(spec) != _PIPFILE_SPEC:
         raise Unreadable(f"its pipfile-spec is {quoted(str(spec))}, and only {_PIPFILE_SPEC} is supported")
+    index_urls = {}
+    for index in list_field(document["_meta"], "sources", dict):
+        index_urls[field(index, "name", str)] = field(index, "url", str)
     # Besides `default` and `develop`, a project may name any category.
     categories = [key for key in document if key != "_meta"]
     packages = []
@@ -235,8 +306,9 @@ def _read_pipfile(text: str, location: str) -> list[LockedPackage]:
         tables = field(document, category, dict)
         for name in tables:
             with located(location, partial(_line_of_keys, text, category, name)):
-                packages.append(_read_pipfile_package(name, field(tables, name, dict)))
-    return packages
+                packages.append(_read_pipfile_package(name, field(tables, name, dict), index_urls))
+    # Pipenv takes a package that names no index from the first one.
+    return Lock(location, tuple(packages), Indexes(index_url=next(iter(index_urls.values()), "")))
 
 
 def _refuse_repeated_key(repeat: ObjectWithRepeats) -> NoReturn:
@@ -244,16 +316,21 @@ def _refuse_repeated_key(repeat: ObjectWithRepeats) -> NoReturn:
     raise Unreadable(f"the key {quoted(key)} is repeated, as after a bad merge; run `pipenv lock`")
 
 
-def _read_pipfile_package(name_and_extras: str, table: Table) -> LockedPackage:
-    source = field(table, "file", str) or field(table, "path", str)
-    hashes = entries.prefixed_hashes(list_field(table, "hashes", str)) + entries.fragment_hashes(source)
-    file = LockedFile(entries.file_name(source), hashes)
-    is_checkout = any(key in table for key in _VERSION_CONTROL_KEYS)
-    is_editable_source = bool(table.get("editable")) and not file.name.endswith(".whl")
+def _read_pipfile_package(name_and_extras: str, table: Table, index_urls: dict[str, str]) -> LockedPackage:
+    origin = _read_origin(table)
+    hashes = entries.prefixed_hashes(list_field(table, "hashes", str))
+    hashes += entries.fragment_hashes(origin.archive)
+    files = []
     # Pipenv has been seen to give a checkout the hashes of the index's release of the same name.
-    files = [] if is_checkout or is_editable_source else [file]
-    name = name_and_extras.partition("[")[0]
-    return entries.make_package(name, _read_pipfile_version(table), files)
+    if origin.source is None:
+        files.append(LockedFile(entries.file_name(origin.archive), hashes, origin.archive))
+    return entries.make_package(
+        name_and_extras.partition("[")[0],
+        _read_pipfile_version(table),
+        files,
+        source=origin.source,
+        index_url=index_urls.get(field(table, "index", str), ""),
+    )
 
 
 def _read_pipfile_version(table: Table) -> str:

@@ -9,20 +9,11 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from kernelsum.core import digests
-from kernelsum.locks.model import Hash, LockedPackage
+from kernelsum.locks.model import Hash, LockedFile, LockedPackage, SourceKind, is_local, is_sdist
 from kernelsum.locks.reading import Unreadable, quoted
 
-# What an index may serve besides wheels.
-SOURCE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tar", ".zip")
-_NON_WHEEL_SUFFIXES = (*SOURCE_SUFFIXES, ".egg", ".exe", ".msi", ".rpm")
-
-
-class LockedFile(NamedTuple):
-    """A file that a lock allows for a package."""
-
-    # Empty if the lock does not name the file.
-    name: str
-    hashes: list[Hash]
+# What an index may serve besides wheels and sdists.
+_OLD_BINARY_SUFFIXES = (".egg", ".exe", ".msi", ".rpm")
 
 
 class WheelIdentity(NamedTuple):
@@ -33,16 +24,43 @@ class WheelIdentity(NamedTuple):
 
 
 def make_package(
-    name: str, version: str, files: Iterable[LockedFile], *, is_required: bool = False
+    name: str,
+    version: str,
+    files: Iterable[LockedFile],
+    *,
+    source: SourceKind | None = None,
+    is_required: bool = False,
+    marker: str = "",
+    index_url: str = "",
 ) -> LockedPackage:
     """Return an entry with the hashes of those files that may be wheels. `version` may be empty."""
-    possible_wheels = [file for file in files if not file.name.lower().endswith(_NON_WHEEL_SUFFIXES)]
-    if not version:
-        version = _version_of_wheels(possible_wheels)
+    possible_wheels = []
     hashes: set[Hash] = set()
-    for file in possible_wheels:
-        hashes.update(file.hashes)
-    return LockedPackage(canonical_name(name), normal_version(version), frozenset(hashes), is_required)
+    for file in files:
+        if is_sdist(file.name):
+            source = source or "sdist"
+        elif file.name.lower().endswith(_OLD_BINARY_SUFFIXES):
+            continue
+        elif file.name or file.hashes:
+            possible_wheels.append(file)
+            hashes.update(file.hashes)
+    return LockedPackage(
+        name=canonical_name(name),
+        version=normal_version(version or _version_of_wheels(possible_wheels)),
+        hashes=frozenset(hashes),
+        is_required=is_required,
+        marker=marker,
+        wheels=tuple(possible_wheels),
+        source=source,
+        index_url=index_url,
+    )
+
+
+def is_folder(location: str) -> bool:
+    """Tell whether a URL or path that a lock installs from names a folder, and not an archive."""
+    name = file_name(location)
+    is_archive = is_sdist(name) or name.lower().endswith(".whl")
+    return bool(location) and is_local(location) and not is_archive
 
 
 def _version_of_wheels(files: Iterable[LockedFile]) -> str:
@@ -102,7 +120,7 @@ def wheel_identity(name: str) -> WheelIdentity | None:
     return WheelIdentity(project, str(version))
 
 
-def strong_hashes(written_hashes: Iterable[tuple[str, str]]) -> list[Hash]:
+def strong_hashes(written_hashes: Iterable[tuple[str, str]]) -> tuple[Hash, ...]:
     """Decode pairs of an algorithm and a hex digest.
 
     Skip a weak or unknown algorithm, which cannot prove that a wheel is the locked one.
@@ -117,10 +135,10 @@ def strong_hashes(written_hashes: Iterable[tuple[str, str]]) -> list[Hash]:
         if not decoded:
             raise Unreadable(f"the {algorithm} hash {quoted(hex_digest)} is not {2 * size} hex digits")
         hashes.append((algorithm, decoded[0]))
-    return hashes
+    return tuple(hashes)
 
 
-def prefixed_hashes(texts: Iterable[str]) -> list[Hash]:
+def prefixed_hashes(texts: Iterable[str]) -> tuple[Hash, ...]:
     """Return the strong hashes among texts of the form `sha256:HEX`. Skip an empty text."""
     return strong_hashes(_split_prefixed_hash(text) for text in texts if text)
 
@@ -132,7 +150,7 @@ def _split_prefixed_hash(text: str) -> tuple[str, str]:
     return algorithm, hex_digest
 
 
-def fragment_hashes(url: str) -> list[Hash]:
+def fragment_hashes(url: str) -> tuple[Hash, ...]:
     """Return the strong hashes in a URL's fragment, as in `#sha256=HEX`."""
     return strong_hashes(fragment_values(url).items())
 

@@ -6,6 +6,11 @@ from typing import Literal, NamedTuple
 
 # hashlib's name for an algorithm, and a raw digest.
 Hash = tuple[str, bytes]
+# What a package can be built from.
+SourceKind = Literal["sdist", "repository", "folder"]
+
+_SDIST_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tar", ".zip")
+_PROJECT_ROOT = re.compile(r"^[/\\]?\$\{PROJECT_ROOT\}")
 
 # Only this much of a file is looked at to tell what it is.
 _HEAD_CHARACTERS = 1 << 16
@@ -34,6 +39,16 @@ _BARE_NAME_LINE = re.compile(r"[A-Za-z][\w-]{0,20}(?:\[[\w,-]+\])?\s*(?:#|$)")
 _MANIFEST_LINE = re.compile(r"^\\?[0-9a-fA-F]{32,}\s|,(?:\w+=[^,]*)?,\s*\d*$")
 
 
+class LockedFile(NamedTuple):
+    """A file that a lock allows for a package."""
+
+    # Empty if the lock does not name the file.
+    name: str
+    hashes: tuple[Hash, ...]
+    # A URL, or a path from the lock's folder. Empty if the file has to be looked up in an index.
+    location: str = ""
+
+
 class LockedPackage(NamedTuple):
     """One entry of a lock. A name may have several: for other platforms or groups, or as a constraint."""
 
@@ -43,12 +58,50 @@ class LockedPackage(NamedTuple):
     version: str | None
     # The strong hashes of each file that is, or may be, a wheel.
     hashes: frozenset[Hash]
-    # Whether every environment that is made from the lock has the package.
+    # Whether every environment that is made from the lock, and for which the marker holds, has the package.
     is_required: bool
+    marker: str
+    # Each file that is, or may be, a wheel.
+    wheels: tuple[LockedFile, ...]
+    source: SourceKind | None
+    # The index that the lock names for this package, as a URL. Empty if it names none.
+    index_url: str
+
+    @property
+    def is_built_from_source(self) -> bool:
+        """Tell whether the lock has the package's source, and no wheel at all."""
+        return self.source is not None and not self.wheels
+
+    def allows_version(self, version: str) -> bool:
+        """Tell whether the entry allows a version. The entry `1.0` allows `1.0+cu12` too."""
+        if not self.version:
+            return True
+        public_version = version.partition("+")[0]
+        return same_version(self.version, version) or same_version(self.version, public_version)
 
     def as_constraint(self) -> "LockedPackage":
         """Return the entry as a constraint, which applies to a package but does not ask for it."""
         return self._replace(is_required=False)
+
+
+class Indexes(NamedTuple):
+    """Where to look for the files of any package. The fields are named after pip's options."""
+
+    index_url: str = ""
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    trusted_hosts: tuple[str, ...] = ()
+    no_index: bool = False
+
+    def followed_by(self, later: "Indexes") -> "Indexes":
+        """Add options that were given later. The main index is replaced, and the other places add up."""
+        return Indexes(
+            later.index_url or self.index_url,
+            self.extra_index_urls + later.extra_index_urls,
+            self.find_links + later.find_links,
+            self.trusted_hosts + later.trusted_hosts,
+            self.no_index or later.no_index,
+        )
 
 
 class Lock(NamedTuple):
@@ -56,6 +109,49 @@ class Lock(NamedTuple):
 
     location: str
     packages: tuple[LockedPackage, ...]
+    indexes: Indexes = Indexes()
+    # The dependency groups that an installer takes unless it is told otherwise.
+    default_groups: frozenset[str] = frozenset()
+    # The real paths of the folders that the lock has, as in `-e .`, with no way to tell their packages.
+    unnamed_folders: tuple[str, ...] = ()
+
+    def without_repeats(self) -> "Lock":
+        """Return the lock with each entry once. A package is often written again for each group or extra."""
+        return self._replace(packages=tuple(dict.fromkeys(self.packages)))
+
+
+def is_sdist(name: str) -> bool:
+    """Tell whether a file is named like an archive of source code."""
+    return name.lower().endswith(_SDIST_SUFFIXES)
+
+
+def is_local(location: str) -> bool:
+    """Tell whether a location is a path or a `file:` URL."""
+    return "://" not in location or location.startswith("file:")
+
+
+def local_path(location: str) -> str:
+    """Return the path that a path or a `file:` URL names. PDM's name for the lock's folder becomes `.`."""
+    path = location.partition("#")[0]
+    if path.startswith("file:"):
+        # urllib.request takes a while to import, and few locks have such a URL.
+        from urllib.request import url2pathname
+
+        path = url2pathname(re.sub(r"^file:(?://[^/]*)?", "", path))
+    return _PROJECT_ROOT.sub(".", path)
+
+
+def same_version(first: str, second: str) -> bool:
+    """Tell whether two versions are equal: 1.0 is 1.0.0, but 2.1.0+cu128 is not 2.1.0.
+
+    Versions that are not valid are compared as text.
+    """
+    from packaging.version import Version
+
+    try:
+        return Version(first) == Version(second)
+    except ValueError:
+        return first == second
 
 
 def syntax_of(text: str) -> Literal["json", "toml", "requirements"]:

@@ -5,25 +5,26 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, NoReturn
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
+from kernelsum.formats.json_document import value_at
+from kernelsum.formats.text import load_toml
 from kernelsum.locks import entries
-from kernelsum.locks.entries import LockedFile
-from kernelsum.locks.model import Hash, LockedPackage
+from kernelsum.locks.model import Hash, Indexes, Lock, LockedFile, LockedPackage, is_sdist, local_path
 from kernelsum.locks.reading import LockReader, Unreadable, located, quoted
 
 _DEEPEST_INCLUDE = 50
 
-# These options say where and how to get a package, and not which bytes are right.
+# These options say how to choose or build a package, which matters neither to a check nor to a download.
 _IGNORED_OPTIONS_WITH_VALUE = (
-    "-i --index-url --pypi-url --extra-index-url -f --find-links --trusted-host --no-binary --only-binary "
-    "--use-feature --all-releases --only-final -C --config-settings --global-option --install-option"
+    "--no-binary --only-binary --use-feature --all-releases --only-final -C --config-settings "
+    "--global-option --install-option"
 )
-_IGNORED_FLAGS = "--no-index --prefer-binary --require-hashes --no-require-hashes --pre"
+_IGNORED_FLAGS = "--prefer-binary --require-hashes --no-require-hashes --pre"
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _EDITABLE_OPTION = re.compile(r"(?:--editable[\s=]|-e)\s*")
@@ -36,10 +37,17 @@ _EXTRAS = re.compile(r"\[[\w\s,.-]*\]$")
 _VARIABLE = re.compile(r"\$\{\w+\}")
 
 
+class _Folder(NamedTuple):
+    """A requirement that is only a project's folder, as in `-e .`."""
+
+    location: str
+
+
 class _Line(NamedTuple):
     """What one logical line says."""
 
-    package: LockedPackage | None
+    wanted: LockedPackage | _Folder | None
+    indexes: Indexes
     # The files that the line includes with -r, and with -c.
     requirement_files: Sequence[str]
     constraint_files: Sequence[str]
@@ -61,9 +69,11 @@ class _OptionParser(optparse.OptionParser):
         raise Unreadable(f"its options are not pip's: {quoted(msg)}")
 
 
-def read(text: str, location: str, reader: LockReader) -> list[LockedPackage]:
-    """Return the entries of a requirements file and of the files that it includes."""
-    return list(_IncludeWalker(reader).read_packages(text, [location], is_constraint=False))
+def read(text: str, location: str, reader: LockReader) -> Lock:
+    """Read a requirements file and the files that it includes."""
+    walker = _IncludeWalker(reader)
+    packages = tuple(walker.read_packages(text, [location], is_constraint=False))
+    return Lock(location, packages, walker.indexes, unnamed_folders=tuple(walker.unnamed_folders))
 
 
 class _IncludeWalker:
@@ -76,18 +86,35 @@ class _IncludeWalker:
         self._reader = reader
         # A file is read at most twice: once for requirements, and once for constraints.
         self._visited: set[tuple[str, bool]] = set()
+        self.indexes = Indexes()
+        self.unnamed_folders: list[str] = []
 
     def read_packages(self, text: str, chain: list[str], *, is_constraint: bool) -> Iterator[LockedPackage]:
         """Yield the entries of one file, with those of each included file in its place."""
         for number, line_text in _logical_lines(text):
             with located(chain[-1], number):
                 line = _parse_line(line_text)
-                if line.package:
-                    yield line.package.as_constraint() if is_constraint else line.package
+                self.indexes = self.indexes.followed_by(line.indexes)
+                if isinstance(line.wanted, _Folder):
+                    yield from self._read_folder(line.wanted, chain)
+                elif line.wanted:
+                    yield line.wanted.as_constraint() if is_constraint else line.wanted
                 for name in line.requirement_files:
                     yield from self._include(name, chain, is_constraint=is_constraint)
                 for name in line.constraint_files:
                     yield from self._include(name, chain, is_constraint=True)
+
+    def _read_folder(self, folder: _Folder, chain: list[str]) -> Iterator[LockedPackage]:
+        """Yield the entry of a folder whose project names itself, or else remember the folder.
+
+        The entry is not required, since a project is often left out when its dependencies are installed.
+        """
+        path = os.path.join(os.path.dirname(chain[0]), local_path(folder.location))
+        name = _project_name(path, self._reader)
+        if name:
+            yield entries.make_package(name, "", [], source="folder")
+        else:
+            self.unnamed_folders.append(os.path.realpath(path))
 
     def _include(self, name: str, chain: list[str], *, is_constraint: bool) -> Iterator[LockedPackage]:
         location = _locate_included_file(name, chain)
@@ -154,11 +181,18 @@ def _parse_line(line: str) -> _Line:
         )
     if options.hash and not requirement:
         raise Unreadable("--hash has no requirement before it; end the line above with a backslash")
-    package = None
+    wanted = None
     if requirement:
         hashes = entries.prefixed_hashes(options.hash or ())
-        package = _parse_requirement(requirement, hashes, is_editable=editable is not None)
-    return _Line(package, options.requirement or (), options.constraint or ())
+        wanted = _parse_requirement(requirement, hashes, is_editable=editable is not None)
+    indexes = Indexes(
+        index_url=options.index_url or "",
+        extra_index_urls=tuple(options.extra_index_url or ()),
+        find_links=tuple(options.find_links or ()),
+        trusted_hosts=tuple(options.trusted_host or ()),
+        no_index=bool(options.no_index),
+    )
+    return _Line(wanted, indexes, options.requirement or (), options.constraint or ())
 
 
 @cache
@@ -167,6 +201,11 @@ def _option_parser() -> _OptionParser:
     parser.add_option("--hash", action="append")
     parser.add_option("-r", "--requirement", action="append")
     parser.add_option("-c", "--constraint", action="append")
+    parser.add_option("-i", "--index-url", "--pypi-url")
+    parser.add_option("--extra-index-url", action="append")
+    parser.add_option("-f", "--find-links", action="append")
+    parser.add_option("--trusted-host", action="append")
+    parser.add_option("--no-index", action="store_true")
     parser.add_option(*_IGNORED_OPTIONS_WITH_VALUE.split(), dest="ignored")
     parser.add_option(*_IGNORED_FLAGS.split(), dest="ignored", action="store_true")
     return parser
@@ -183,31 +222,50 @@ def _split_words(text: str) -> list[str]:
         raise Unreadable("a quotation mark is not closed") from None
 
 
-def _parse_requirement(text: str, hashes: list[Hash], *, is_editable: bool) -> LockedPackage | None:
-    """Return a requirement's entry, or None for a URL or path that names no package and locks no wheel."""
+def _parse_requirement(
+    text: str, hashes: tuple[Hash, ...], *, is_editable: bool
+) -> LockedPackage | _Folder | None:
+    """Return a requirement's entry, or its folder if it names no package, or None if it locks nothing."""
     wanted, marker = _split_marker(text)
     try:
         if marker is not None:
-            # The marker is checked but not evaluated, since the target may be for another platform.
+            # The marker is only checked here. It is evaluated later, for the platform of the target.
             Marker(marker)
         source = _parse_source(wanted)
     except (ValueError, SyntaxError, RecursionError):
         _refuse_variables(text)
         raise Unreadable(f"{quoted(text)} is not a requirement, a URL or a path") from None
-    is_required = marker is None
-    file = LockedFile(entries.file_name(source.location), hashes + entries.fragment_hashes(source.location))
+    hashes += entries.fragment_hashes(source.location)
+    file = LockedFile(entries.file_name(source.location), hashes, source.location)
+    make_entry = partial(entries.make_package, is_required=True, marker=marker or "")
 
-    if is_editable or _VERSION_CONTROL_URL.match(source.location):
-        # The package is built on the spot, so no hash can be that of its wheel.
+    # A checkout or a folder is built on the spot, so no hash can be that of its wheel.
+    if is_editable or entries.is_folder(source.location):
+        if not source.name:
+            return _Folder(source.location)
+        return make_entry(source.name, source.version, [], source="folder")
+    if _VERSION_CONTROL_URL.match(source.location):
         if not source.name:
             return None
-        return entries.make_package(source.name, source.version, [], is_required=is_required)
+        return make_entry(source.name, source.version, [], source="repository")
     name = _package_name(source.name, file.name)
     if name:
-        return entries.make_package(name, source.version, [file], is_required=is_required)
-    if file.hashes and not file.name.lower().endswith(entries.SOURCE_SUFFIXES):
+        return make_entry(name, source.version, [file])
+    if file.hashes and not is_sdist(file.name):
         raise Unreadable(f"{quoted(wanted)} has a hash but names no package; write it as NAME @ URL")
     return None
+
+
+def _project_name(folder: str, reader: LockReader) -> str:
+    """Return the name in a folder's pyproject.toml, or an empty string if there is none to be read."""
+    location = os.path.join(folder, "pyproject.toml")
+    if not os.path.isfile(location):
+        return ""
+    try:
+        name = value_at(load_toml(reader.read_text(location)), "project", "name")
+    except (Unreadable, ValueError, RecursionError):
+        return ""
+    return name if isinstance(name, str) else ""
 
 
 def _split_marker(text: str) -> tuple[str, str | None]:
@@ -231,7 +289,7 @@ def _parse_source(text: str) -> _Source:
             raise ValueError(text)
         return _Source(name=Requirement(name_before_url[0].removesuffix("@")).name, location=location)
     location = _EXTRAS.sub("", text)
-    if _URL_OR_PATH.match(text) or location.lower().endswith((".whl", *entries.SOURCE_SUFFIXES)):
+    if _URL_OR_PATH.match(text) or location.lower().endswith(".whl") or is_sdist(location):
         egg = entries.fragment_values(location).get("egg")
         name = Requirement(egg).name if egg else ""
         return _Source(name=name, location=location)

@@ -4,20 +4,21 @@ import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import NamedTuple
 
-from kernelsum import locks
 from kernelsum.core import limits, paths, shell
 from kernelsum.core.findings import Finding, FindingKind
 from kernelsum.core.shell import Remedy
 from kernelsum.errors import LimitError, TargetError, UsageError
 from kernelsum.formats.record import canonical_name
+from kernelsum.locks.model import Hash, LockedFile, is_sdist
+from kernelsum.settings import Settings
 from kernelsum.system import threads
 from kernelsum.targets import archive, named
-from kernelsum.targets.environments import originals
+from kernelsum.targets.environments import locked, originals, platforms
 from kernelsum.targets.environments.originals import Original
 from kernelsum.targets.environments.site import Distribution, Site
 from kernelsum.targets.named import LoadedManifest
@@ -25,14 +26,14 @@ from kernelsum.targets.target import Context
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
 
-_TAG_LINE = re.compile(rb"^Tag:[ \t]*(\S+)", re.M)
+_WHEEL_MEMBER = re.compile(r"[^/]+\.dist-info/WHEEL")
 
 # For each dist-info, its wheel or the error that says why there is none.
 Matches = dict[str, Original | Finding]
 
 
 class _WheelFile(NamedTuple):
-    """A wheel in one of the `--wheels` folders."""
+    """A wheel, or an sdist, in one of the `--wheels` folders."""
 
     folder: Tree
     path: str
@@ -56,6 +57,7 @@ class Wheelhouse:
         self._context = context
         # A file's name only says where to look first. Its content decides.
         self._by_file_name: dict[str, list[_WheelFile]] = defaultdict(list)
+        self._sdists: list[_WheelFile] = []
         for folder in map(FolderTree, context.settings.wheels):
             if folder.node("") not in FOLDERS:
                 raise UsageError(f"--wheels {folder.location} is not a folder")
@@ -63,18 +65,14 @@ class Wheelhouse:
                 if node is Node.FILE and archive.is_wheel(path):
                     project = _project_name(paths.base_name(path))
                     self._by_file_name[project].append(_WheelFile(folder, path))
-        self._locked: dict[str, list[locks.LockedPackage]] = defaultdict(list)
-        for lock in context.policy.locks:
-            for package in lock.packages:
-                self._locked[package.name].append(package)
+                elif node is Node.FILE and is_sdist(path):
+                    self._sdists.append(_WheelFile(folder, path))
+        self._locked = locked.LockedPackages(context.policy.locks)
 
     def match(self, site: Site, distributions: Sequence[Distribution]) -> Matches:
         """Find the wheel of each distribution. All cores are used, since every wheel is hashed whole."""
         engine = self._context.engine
-        wanted = [f"{distribution.info_path}/WHEEL" for distribution in distributions]
-        tags = {
-            paths.parent(path): _tags(data) for path, data in site.tree.read(wanted, limits.SIGNATURE_BYTES)
-        }
+        tags = platforms.installed_tags(site, distributions)
         attempts: dict[str, list[_Attempt]] = {}
         pending = list(distributions)
 
@@ -90,7 +88,7 @@ class Wheelhouse:
             tried = attempts[distribution.info_path]
             if not distribution.is_editable and all(attempt.refusal for attempt in tried):
                 tried += self._try_wheels(self._misnamed, distribution, tags)
-            matches[distribution.info_path] = self._choose(distribution, tried)
+            matches[distribution.info_path] = self._choose(site, distribution, tried)
         return matches
 
     @cached_property
@@ -117,7 +115,7 @@ class Wheelhouse:
         self,
         by_project: Mapping[str, list[_WheelFile]],
         distribution: Distribution,
-        tags: Mapping[str, set[bytes]],
+        tags: Mapping[str, set[str]],
     ) -> list[_Attempt]:
         """Read and authenticate each wheel of a distribution's project that has its version and platform."""
         attempts = []
@@ -142,17 +140,23 @@ class Wheelhouse:
             return _Attempt(original, f"{label} {trust.refusal}")
         return _Attempt(original, None)
 
-    def _choose(self, distribution: Distribution, attempts: Sequence[_Attempt]) -> Original | Finding:
+    def _choose(
+        self, site: Site, distribution: Distribution, attempts: Sequence[_Attempt]
+    ) -> Original | Finding:
         """Return the best accepted wheel, or else the error that says why there is none."""
+        unlocked = self._locked.report_unlocked(distribution) if self._context.policy.locks else None
+        # No wheel describes the source that an editable install runs.
+        if unlocked and distribution.is_editable:
+            return unlocked
         accepted = [attempt.original for attempt in attempts if attempt.original and not attempt.refusal]
         if accepted:
             return _closest_build(distribution, accepted)
-        if self._context.policy.locks:
-            unlocked = self._check_locked(distribution)
-            if unlocked:
-                return unlocked
+        if unlocked:
+            return unlocked
+        if self._locks_only_sdists(distribution):
+            return locked.report_built(distribution, "sdist")
         path, labels = distribution.info_path, distribution.record_labels
-        download = self._download_remedy(distribution)
+        download = self._download_remedy(site, distribution)
         if not attempts:
             message = "has no wheel of its version and platform in --wheels"
             return Finding("unverified", path, message, labels, remedy=download)
@@ -161,31 +165,70 @@ class Wheelhouse:
         remedy = Remedy(f"Delete that wheel. {download.advice}", download.commands)
         return Finding(kind, path, message, labels, remedy=remedy)
 
-    def _check_locked(self, distribution: Distribution) -> Finding | None:
-        """Report a distribution for whose version no lock has the hash of a wheel."""
-        path, labels = distribution.info_path, distribution.record_labels
-        version = distribution.version or ""
-        entries = self._locked.get(canonical_name(distribution.name), [])
-        allowing = [entry for entry in entries if _allows_version(entry, version)]
-        if any(entry.hashes for entry in allowing):
-            return None
-        if allowing:
-            remedy = Remedy("Install it from a wheel that is in --wheels and has a --pin, or waive it.")
-            return Finding("unlocked", path, "is locked without the hash of a wheel", labels, remedy=remedy)
-        remedy = Remedy("Install the environment from the lock again, or update the lock.")
-        if entries:
-            locked_versions = " or ".join(sorted({str(entry.version) for entry in entries}))
-            message = f"is version {version}, and the lock has {locked_versions}"
-            return Finding("unlocked", path, message, labels, cause="other-version", remedy=remedy)
-        return Finding("unlocked", path, "is installed, and is not in the lock", labels, remedy=remedy)
+    def _locks_only_sdists(self, distribution: Distribution) -> bool:
+        """Tell whether every hash that the locks have for a distribution is that of an sdist in `--wheels`.
 
-    def _download_remedy(self, distribution: Distribution) -> Remedy:
+        Requirements files and Pipfile.lock do not name their files, so only the file itself can show that.
+        """
+        files: list[LockedFile] = []
+        for entry in self._locked.entries_for(distribution):
+            files += entry.wheels
+        if not files or any(file.name for file in files):
+            return False
+        return all(self._sdist_hashes.issuperset(file.hashes) for file in files)
+
+    @cached_property
+    def _sdist_hashes(self) -> set[Hash]:
+        """Hash the archives of source code in `--wheels`. A wheel that was renamed is none of them."""
+        hashes: set[Hash] = set()
+        for folder, path in self._sdists:
+            if read_wheel_tags(str(folder.locate(path))) is None:
+                measured = folder.measure({path: self._locked.algorithms}, self._context.engine)
+                for hashed in measured.hashed.values():
+                    hashes.update(hashed.digests.items())
+        return hashes
+
+    def _download_remedy(self, site: Site, distribution: Distribution) -> Remedy:
+        settings = self._context.settings
+        if settings.lock:
+            return Remedy("Let kernelsum download the locked wheels.", (_fetch_command(site, settings),))
         advice = "Download the wheel that was installed, on the same platform."
         if distribution.requirement is None:
             return Remedy(advice)
-        folder = self._context.settings.wheels[0]
-        words = ("pip", "download", "--no-deps", "--only-binary=:all:", f"--dest={folder}")
+        words = ("pip", "download", "--no-deps", "--only-binary=:all:", f"--dest={settings.wheels[0]}")
         return Remedy(advice, (shell.Command(words, (distribution.requirement,)),))
+
+
+def _fetch_command(site: Site, settings: Settings) -> shell.Command:
+    """Return the `kernelsum fetch` that fills `--wheels` for a run."""
+    words = ["kernelsum", "fetch"]
+    if settings.image:
+        words.append(f"--image={settings.image}")
+    if settings.env:
+        words.append(f"--env={settings.env}")
+    elif not settings.image:
+        words.append(f"--env={site.tree.locate('')}")
+    words += [f"--dist={name}" for name in settings.dist]
+    words += [f"--lock={location}" for location in settings.lock]
+    words += [f"--wheels={location}" for location in settings.wheels]
+    return shell.command(*words)
+
+
+def read_wheel_tags(location: str) -> set[str] | None:
+    """Return the tags in the WHEEL file of an archive on this machine, or None if the archive is no wheel."""
+    # zipfile is slow to import, and a run that has all its wheels never gets here.
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(location) as wheel:
+            for member in wheel.namelist():
+                if _WHEEL_MEMBER.fullmatch(member):
+                    with wheel.open(member) as file:
+                        return platforms.parse_tags(file.read(limits.SIGNATURE_BYTES))
+    except Exception:
+        # zipfile and its decompressors have no common error for a damaged archive.
+        return None
+    return None
 
 
 def match_named_wheel(location: str, versions: Sequence[Distribution], context: Context) -> Matches:
@@ -217,24 +260,7 @@ def match_named_wheel(location: str, versions: Sequence[Distribution], context: 
     return matches
 
 
-def report_not_installed(lock_files: Iterable[locks.Lock], sites: Sequence[Site]) -> list[Finding]:
-    """Report each package that a lock requires and no site has."""
-    required = {}
-    for lock in lock_files:
-        for package in lock.packages:
-            if package.is_required:
-                required[package.name] = package
-    remedy = Remedy("Install the environment from the lock again.")
-    findings = []
-    for name, package in required.items():
-        if not any(name in site.names for site in sites):
-            release = "-".join(filter(None, (name, package.version)))
-            message = "is locked, and is not installed"
-            findings.append(Finding("missing", f"{release}.dist-info", message, remedy=remedy))
-    return findings
-
-
-def _is_wheel_of(loaded: LoadedManifest, distribution: Distribution, installed_tags: set[bytes]) -> bool:
+def _is_wheel_of(loaded: LoadedManifest, distribution: Distribution, installed_tags: set[str]) -> bool:
     """Tell whether a wheel has a distribution's name, version and platform."""
     provenance = loaded.placed.manifest.provenance
     if not distribution.has_name(provenance.name or ""):
@@ -242,7 +268,7 @@ def _is_wheel_of(loaded: LoadedManifest, distribution: Distribution, installed_t
     dist_info = paths.parent(loaded.placed.label)
     [(_, data)] = loaded.home.read([f"{dist_info}/WHEEL"], limits.SIGNATURE_BYTES)
     # If the installation no longer has its tags, any platform will do.
-    is_same_platform = not installed_tags or _tags(data) == installed_tags
+    is_same_platform = not installed_tags or platforms.parse_tags(data) == installed_tags
     return is_same_platform and distribution.has_version(provenance.version or "")
 
 
@@ -258,21 +284,6 @@ def _closest_build(distribution: Distribution, builds: Sequence[Original]) -> Or
     return max(builds, key=count_shared)
 
 
-def _allows_version(entry: locks.LockedPackage, version: str) -> bool:
-    """Tell whether a lock's entry allows a version. The entry `1.0` allows `1.0+cu12` too."""
-    if not entry.version:
-        return True
-    public_version = version.partition("+")[0]
-    return locks.same_version(entry.version, version) or locks.same_version(entry.version, public_version)
-
-
 def _project_name(file_name: str) -> str:
     """Return the canonical name with which the name of a wheel or a dist-info starts."""
     return canonical_name(file_name.partition("-")[0])
-
-
-def _tags(wheel_file: bytes | OSError) -> set[bytes]:
-    """Return the compatibility tags in a WHEEL file, or none if it could not be read."""
-    if isinstance(wheel_file, OSError):
-        return set()
-    return set(_TAG_LINE.findall(wheel_file))
