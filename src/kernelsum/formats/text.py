@@ -1,10 +1,11 @@
-"""Turn the bytes of a manifest into text and lines, within the limit on entries."""
+"""Turn bytes into text, and text into lines or TOML, within limits."""
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kernelsum.core import limits
 
@@ -13,6 +14,9 @@ _BLOCK_CHARACTERS = 1 << 20
 _LINES_IN_A_BATCH = 256
 # Blank lines are not entries, but there may be no more than this many lines for each entry allowed.
 _LINES_PER_ENTRY = 4
+# tomllib needs memory by the square of the number of parts in a dotted key. Real keys have fewer than ten.
+_MOST_KEY_PARTS = 32
+_KEY_PART = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
 
 _Line = TypeVar("_Line")
 
@@ -28,6 +32,20 @@ def decode_text(data: bytes) -> str:
 def encode_text(text: str) -> bytes:
     """Encode text as UTF-8, and restore the bytes that surrogates stand for."""
     return text.encode("utf-8", "surrogateescape")
+
+
+def load_toml(text: str) -> dict[str, Any]:
+    """Parse TOML. Raise ValueError or RecursionError if it is not valid, or would exhaust the memory."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    long_key = re.search(f"{_KEY_PART}(?:{_KEY_PART}){{{_MOST_KEY_PARTS - 1}}}", text)
+    if long_key:
+        line = text.count("\n", 0, long_key.start()) + 1
+        raise ValueError(f"a dotted key has more than {_MOST_KEY_PARTS} parts (at line {line})")
+    return tomllib.loads(text)
 
 
 def line_ending(text: str) -> str:

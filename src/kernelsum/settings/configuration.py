@@ -1,13 +1,12 @@
 """Read `[tool.kernelsum]`, and combine it with the options that were given directly."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from kernelsum.errors import UsageError, describe_error
-from kernelsum.formats.text import decode_text
+from kernelsum.formats.text import decode_text, load_toml
 from kernelsum.settings.options import OPTIONS, Options, as_string, as_strings
 
 CONFIG_FILE_NAME = "pyproject.toml"
@@ -113,13 +112,9 @@ def read_config(location: str) -> GivenOptions | None:
 
 def _load_table(location: str) -> object:
     """Return whatever a TOML file holds at `tool.kernelsum`, or None."""
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
     try:
         with open(location, "rb") as file:
-            tools = tomllib.loads(decode_text(file.read())).get("tool")
+            tools = load_toml(decode_text(file.read())).get("tool")
     except OSError as error:
         raise UsageError(f"cannot read the configuration {location}: {describe_error(error)}") from None
     except (ValueError, RecursionError) as error:

@@ -163,7 +163,7 @@ _DECLARATIONS = (
     Option(
         "allow",
         _CHECK_GROUP,
-        "waive a kind or a cause, as in 'missing:*.so'",
+        "waive a kind or a cause, as in 'missing:*.so' or 'modified:PATH@sha256:HEX'",
         "NAME[:GLOB]",
         is_repeatable=True,
         allows_empty_list=True,

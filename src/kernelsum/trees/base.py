@@ -140,6 +140,10 @@ class Tree(ABC):
         """Return the variables that an image's configuration sets. Any other tree has none."""
         return {}
 
+    def platform(self) -> str:
+        """Return the platform that an image is for, as in `linux/arm64`. Any other tree has none."""
+        return ""
+
     def close(self) -> None:
         """Release the files that the tree holds open."""
 

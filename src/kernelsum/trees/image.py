@@ -251,6 +251,9 @@ class ImageTree(IndexedTree):
     def environment_variables(self) -> Mapping[str, str]:
         return self._image.variables
 
+    def platform(self) -> str:
+        return self._image.platform
+
     def history(self, path: str) -> str | None:
         trail = self._follow(path)
         # A link that was made later than its target is what put those bytes at this path.

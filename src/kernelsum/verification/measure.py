@@ -14,16 +14,18 @@ from kernelsum.verification import compare
 from kernelsum.verification.catalog import Catalog
 
 
-def measure(target: Target, claimed: Catalog, nodes: Mapping[str, Node], engine: Engine) -> Measurements:
-    """Hash each listed regular file. A file that an earlier stage has read is not read again."""
-    plan = _files_to_read(target.tree, claimed.listed, nodes)
+def measure(
+    target: Target, claimed: Catalog, wanted: Plan, nodes: Mapping[str, Node], engine: Engine
+) -> Measurements:
+    """Hash each wanted regular file. A file that an earlier stage has read is not read again."""
+    plan = _files_to_read(target.tree, wanted, nodes)
     known: dict[str, Hashed] = {}
     for path, data in claimed.contents.items():
         if path in plan:
             known[path] = hash_chunks((data,), plan.pop(path))
     for path, result in target.hashed.items():
-        algorithms = plan.pop(path, None)
-        if algorithms:
+        if path in plan and result.digests.keys() >= set(plan[path]):
+            del plan[path]
             known[path] = result
     hashed, errors = target.tree.measure(plan, engine)
     if known:

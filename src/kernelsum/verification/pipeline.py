@@ -32,7 +32,7 @@ def run(settings: Settings) -> Run:
     waiver_rules = list(settings.allow)
     if settings.ignore_missing:
         waiver_rules.append("missing")
-    waivers = Waivers(waiver_rules)
+    waivers = Waivers(waiver_rules, is_anchored=settings.is_anchored)
     context = make_context(settings)
     labels: set[str] = set()
     try:
@@ -54,7 +54,8 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
     # Learn what the manifests claim, what is present, and which digests it has.
     claimed = build_catalog(target, context.policy)
     present = survey(target, claimed, settings)
-    measured = measure(target, claimed, present.nodes, context.engine)
+    plan = waivers.extend_plan(claimed.listed, present.nodes)
+    measured = measure(target, claimed, plan, present.nodes, context.engine)
     measured, suspects = confirm_mismatches(tree, claimed.manifests, measured, context.engine)
 
     # Find the differences, and their causes.
@@ -64,11 +65,13 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
     findings = explain(findings, target, claimed, judged.doubtful, measured.hashed, context)
 
     # Check the bytecode caches of the sources that have not failed.
-    compiled = _check_bytecode(target, claimed, judged.caches, waivers.unwaived_errors(findings), context)
+    sha256s = measured.hashed.by_algorithm.get("sha256", {})
+    errors = waivers.unwaived_errors(findings, sha256s)
+    compiled = _check_bytecode(target, claimed, judged.caches, errors, context)
     findings += to_findings([*compiled.findings, *compiled.uncovered], tree, settings.is_anchored)
 
     # Apply the waivers, and keep what the report needs.
-    waived = waivers.apply([prepare_for_report(tree, finding) for finding in findings])
+    waived = waivers.apply([prepare_for_report(tree, finding) for finding in findings], sha256s)
     _log("%r has %d listed files and %d findings", target.label, len(claimed.listed), len(waived.findings))
     return summarise_target(target, claimed, judged, measured, compiled, waived, settings)
 

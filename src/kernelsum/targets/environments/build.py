@@ -120,7 +120,7 @@ def choose_manifests(site: Site, distributions: Sequence[Distribution], context:
         if settings.lock:
             raise UsageError(
                 "a lock hashes whole wheels, so an installation needs them too: give --wheels FOLDER, "
-                "which `pip download --no-deps -r requirements.txt -d FOLDER` fills"
+                "which `kernelsum fetch` fills"
             )
         return Selection(distributions, conflicts)
     from kernelsum.targets.environments import wheels

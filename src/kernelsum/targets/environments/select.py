@@ -78,9 +78,9 @@ def installation_targets(
     targets = [_site_target(site, rest if site is prefix_site else None, baseline, context) for site in sites]
 
     if context.policy.locks and not all(site.is_managed_by_debian for site in installation.sites):
-        from kernelsum.targets.environments import wheels
+        from kernelsum.targets.environments import locked
 
-        missing = wheels.report_not_installed(context.policy.locks, installation.sites)
+        missing = locked.report_not_installed(context.policy.locks, installation.sites)
         targets[0] = targets[0]._replace(notes=[*targets[0].notes, *missing])
     return targets
 
