@@ -189,3 +189,45 @@ def test_a_new_inner_manifest_is_listed_by_the_outer(tmp_path):
     kernelsum.create_manifest(tmp_path, "checksums", update=True)
     report = kernelsum.verify(tmp_path, strict=True)
     assert report.ok and [manifest.entries for manifest in report.manifests] == [4, 3]
+
+
+def test_a_dry_run_writes_nothing(tmp_path, cli):
+    put(tmp_path, {**PAYLOAD, ".kernelsum-0123456789ab": "left by a run that was killed"})
+    before = sorted(tmp_path.rglob("*"))
+    assert cli("create", tmp_path, "--dry-run").out.startswith("would write")
+    assert cli("create", tmp_path, "--dry-run", "--output", tmp_path / "new/sums").status == 0
+    planned = kernelsum.create_manifest(tmp_path, dry_run=True)
+    assert sorted(tmp_path.rglob("*")) == before
+    assert planned == kernelsum.create_manifest(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "culprit"),
+    [
+        (lambda root: put(root, {"debug.py": ""}), "debug.py"),
+        (lambda root: put(root, {"sub/a.py": "2"}), "sub/a.py"),
+        (lambda root: (root / "sub/a.py").unlink(), "sub/a.py"),
+        # The nested list was made to agree with the edit, so only the outer list can show it.
+        (lambda root: listed_folder(root / "sub", {"a.py": b"2", "k.so": b"1"}), "sub/checksums.txt"),
+    ],
+)
+def test_only_refuses_any_other_difference(tmp_path, change, culprit):
+    listed_folder(tmp_path / "sub", {"a.py": b"1", "k.so": b"1"})
+    listed_folder(tmp_path, {"sub/checksums.txt": (tmp_path / "sub/checksums.txt").read_bytes()})
+    kernelsum.create_manifest(put(tmp_path, {"sub/k.so": "stripped"}), update=True, only="*.so")
+    change(tmp_path)
+    put(tmp_path, {"sub/k.so": "stripped again"})
+    before = [path.read_bytes() for path in tmp_path.rglob("checksums.txt")]
+    with pytest.raises(kernelsum.ManifestError, match=f"difference: {culprit};"):
+        kernelsum.create_manifest(tmp_path, update=True, only="*.so")
+    assert [path.read_bytes() for path in tmp_path.rglob("checksums.txt")] == before
+
+
+def test_only_needs_an_update(tmp_path, cli):
+    assert "--update" in cli("create", put(tmp_path, PAYLOAD), "--only", "*").err
+
+
+def test_the_row_of_a_cache_that_is_gone_does_not_stay(tmp_path):
+    put(tmp_path, distribution(bare=[f"relu/__pycache__/gone.{TAG}.pyc"]))
+    manifest = kernelsum.create_manifest(tmp_path, update=True)
+    assert [file.path for file in manifest.files if not file.digest] == [f"{INFO}/RECORD"]

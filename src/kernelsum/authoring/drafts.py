@@ -4,14 +4,13 @@ A format either describes a release, and then lists every file below its root, o
 a checksums file, which may leave files to other manifests.
 """
 
-import json
 import os
-import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from kernelsum import formats
+from kernelsum.authoring import variants
 from kernelsum.authoring.convert import require_parsed
 from kernelsum.core import paths
 from kernelsum.core.manifest import Format
@@ -21,14 +20,6 @@ from kernelsum.targets.discovery import FolderContents
 from kernelsum.targets.manifests import PlacedManifest, ending_with, place_under_root, read_candidates
 from kernelsum.trees.base import Node, Tree
 
-# The word in a folder's name that shows each backend, as in torch28-cxx11-cu128-x86_64-linux.
-_BACKEND_PATTERNS = {
-    "cuda": r"cu(?:da|\d+)",
-    "rocm": r"rocm\d*",
-    "metal": "metal",
-    "xpu": r"xpu\d*",
-    "webgpu": "webgpu",
-}
 # The place in the order of writing of a file that `create` does not write: before every manifest.
 _ALREADY_WRITTEN = -1
 
@@ -44,7 +35,9 @@ class Draft(NamedTuple):
 
     @property
     def is_loose_list(self) -> bool:
-        return not self.placed.manifest.rules.describes_a_release
+        # Kernel metadata at the top of a wheel does not answer for the whole wheel.
+        is_at_top_of_wheel = self.placed.listed_by is not None and not self.placed.root
+        return is_at_top_of_wheel or not self.placed.manifest.rules.describes_a_release
 
     def with_files(self, files: Set[str]) -> "Draft":
         return Draft(self.placed, self.is_new, frozenset(files))
@@ -53,31 +46,41 @@ class Draft(NamedTuple):
 def choose_manifests(
     tree: Tree, contents: FolderContents, format_name: Format | None, update: bool
 ) -> list[Draft]:
-    """Choose the manifests to write in a folder: with `update` the existing ones, and a new one if needed."""
+    """Choose the manifests to write in a folder: with `update` the existing ones, and any that are needed."""
     drafts = []
     if update:
-        drafts = _find_existing(tree, contents.inventory.nodes, contents.packages)
-    if not _needs_new_manifest(drafts, contents.packages, format_name):
-        return drafts
+        drafts = _find_existing(tree, contents)
 
-    top_manifests = [placed for placed in contents.packages if not placed.root]
-    draft = new_draft(tree, format_name or _default_format(tree, top_manifests))
-    _require_unused_path(tree, draft.placed, update)
-    if not update:
-        _require_no_outer_manifest(draft.placed, top_manifests)
-    return [*drafts, draft]
+    new_drafts = []
+    if format_name == "kernel-builder":
+        new_drafts = _start_variants(tree, drafts, contents.packages)
+    elif _needs_new_manifest(drafts, contents.packages, format_name):
+        new_drafts = [new_draft(tree, format_name or _default_format(tree, contents.packages))]
+    for draft in new_drafts:
+        _require_unused_path(tree, draft.placed, update)
+        if not update:
+            _require_no_outer_manifest(draft.placed, contents.packages)
+    return [*drafts, *new_drafts]
 
 
-def new_draft(tree: Tree, format_name: Format, location: str | None = None) -> Draft:
-    """Start a blank manifest, to be written at `location` or else at its usual path in the tree."""
+def choose_in_wheel(tree: Tree, members: Mapping[str, Node], wheel_record: PlacedManifest) -> list[Draft]:
+    """Choose the manifests to refresh in a wheel: its RECORD, and all that are nested in it."""
+    manifests = [wheel_record]
+    for placed in _read_nested(tree, members):
+        manifests.append(placed._replace(listed_by=wheel_record.label))
+    return _to_drafts(tree, manifests)
+
+
+def new_draft(tree: Tree, format_name: Format, location: str | None = None, root: str = "") -> Draft:
+    """Start a blank manifest of the folder `root`, to be written at `location` or else at its usual path."""
     data = b""
     if format_name == "kernel-builder":
-        data = _minimal_metadata(paths.base_name(tree.real("")))
+        data = variants.blank_metadata(tree, root)
     if location:
         label, path = location, None
     else:
-        label = path = _usual_path(tree, format_name)
-    return Draft(PlacedManifest(label, path, "", data, formats.empty_manifest(format_name)), is_new=True)
+        label = path = paths.join(root, _usual_path(tree, format_name))
+    return Draft(PlacedManifest(label, path, root, data, formats.empty_manifest(format_name)), is_new=True)
 
 
 def assign_files(tree: Tree, drafts: Sequence[Draft], files: Set[str]) -> list[Draft]:
@@ -105,6 +108,7 @@ class _FileAssignment:
     def __init__(
         self, tree: Tree, drafts: Sequence[Draft], files: Set[str], manifest_paths: Set[str]
     ) -> None:
+        self._is_archive = tree.container is not None
         self._present = {*files, *manifest_paths}
         self._sorted_paths = sorted(self._present)
         # The files that no manifest lists so far.
@@ -129,7 +133,10 @@ class _FileAssignment:
         """Return the files that a manifest must list whether or not it did, and note them as listed."""
         candidates = paths.select_under(self._sorted_paths, draft.placed.root)
         if not draft.is_loose_list:
-            files = _without_caches(self._written_before(position, candidates))
+            files = self._written_before(position, candidates)
+            # All that an archive holds gets installed, so nothing in it counts as a cache.
+            if not self._is_archive:
+                files = _without_caches(files)
             self._unlisted -= files
             return files
 
@@ -163,15 +170,17 @@ def _without_caches(files: Set[str]) -> set[str]:
     return {path for path in files if not paths.match_cache(path)}
 
 
-def _writing_order(draft: Draft, manifest_paths: Set[str]) -> tuple[int, str, int, int, str]:
+def _writing_order(draft: Draft, manifest_paths: Set[str]) -> tuple[int, str, bool, int, int, str]:
     """Return a sort key that puts each manifest before the manifests that may list it.
 
-    Deeper roots come first. Within one root, inner formats come first, and then the manifests that list
-    fewer other manifests.
+    Deeper roots come first. Within one root, the manifests that are nested in a wheel come first, then
+    inner formats, and then the manifests that list fewer other manifests.
     """
     placed = draft.placed
+    may_be_outermost = placed.listed_by is None
     listed_manifests = [entry for entry in placed.files if entry.path in manifest_paths]
-    return -len(placed.root), placed.root, -_format_rank(placed), len(listed_manifests), placed.label
+    rank = _format_rank(placed)
+    return -len(placed.root), placed.root, may_be_outermost, -rank, len(listed_manifests), placed.label
 
 
 def _format_rank(placed: PlacedManifest) -> int:
@@ -179,28 +188,45 @@ def _format_rank(placed: PlacedManifest) -> int:
     return formats.SEARCHED.index(placed.manifest.format)
 
 
-def _find_existing(tree: Tree, nodes: Mapping[str, Node], outermost: Sequence[PlacedManifest]) -> list[Draft]:
-    """Return the manifests to refresh: the outermost ones, and the nested ones that list files.
-
-    Any other file that is named like a manifest is data, and is left alone.
-    """
+def _find_existing(tree: Tree, contents: FolderContents) -> list[Draft]:
+    """Return the manifests to refresh in a folder. Those of an installation are its installer's."""
+    outermost = [placed for placed in contents.packages if not contents.installations_around(placed.label)]
     record_roots = [placed.root for placed in outermost if placed.manifest.format == "record"]
     if len(set(record_roots)) < len(record_roots):
         raise UsageError(f"{tree.location} holds several distributions; update each in a folder of its own")
 
+    nodes = contents.inventory.nodes
     outermost_labels = {placed.label for placed in outermost}
-    candidates = [
-        candidate
-        for candidate in formats.find_nested(nodes)
-        if candidate.path not in outermost_labels and nodes[candidate.path] is Node.FILE
-    ]
-    manifests = list(outermost)
-    for placed in read_candidates(tree, candidates):
-        if placed.manifest.files:
-            manifests.append(place_under_root(placed, tree))
+    nested_nodes = {}
+    for candidate in formats.find_nested(nodes):
+        if candidate.path not in outermost_labels and not contents.installations_around(candidate.path):
+            nested_nodes[candidate.path] = nodes[candidate.path]
+    return _to_drafts(tree, [*outermost, *_read_nested(tree, nested_nodes)])
+
+
+def _read_nested(tree: Tree, nodes: Mapping[str, Node]) -> list[PlacedManifest]:
+    """Read the manifests among the nodes. A file that is named like one but lists nothing is only data."""
+    candidates = [candidate for candidate in formats.find_nested(nodes) if nodes[candidate.path] is Node.FILE]
+    unplaced = read_candidates(tree, candidates)
+    return [place_under_root(placed, tree) for placed in unplaced if placed.manifest.files]
+
+
+def _to_drafts(tree: Tree, manifests: Sequence[PlacedManifest]) -> list[Draft]:
     for placed in manifests:
         _require_rewritable(tree, placed)
     return [Draft(placed) for placed in manifests]
+
+
+def _start_variants(
+    tree: Tree, existing: Sequence[Draft], outermost: Sequence[PlacedManifest]
+) -> list[Draft]:
+    """Start the metadata of each variant that has none among the existing drafts."""
+    roots = variants.find_variants(tree)
+    # A folder that holds whole repositories is not made a variant itself.
+    if roots == [""] and not _needs_new_manifest(existing, outermost, "kernel-builder"):
+        return []
+    described = {draft.placed.root for draft in existing if draft.placed.manifest.format == "kernel-builder"}
+    return [new_draft(tree, "kernel-builder", root=root) for root in roots if root not in described]
 
 
 def _require_rewritable(tree: Tree, placed: PlacedManifest) -> None:
@@ -231,9 +257,9 @@ def _needs_new_manifest(
     return True
 
 
-def _default_format(tree: Tree, top_manifests: Sequence[PlacedManifest]) -> Format:
+def _default_format(tree: Tree, outermost: Iterable[PlacedManifest]) -> Format:
     """Choose the format that suits what a folder holds."""
-    if any(placed.manifest.format == "kernel-builder" for placed in top_manifests):
+    if any(placed.manifest.format == "kernel-builder" and not placed.root for placed in outermost):
         return "kernel-builder"
     if _find_dist_infos(tree):
         return "record"
@@ -266,35 +292,15 @@ def _require_unused_path(tree: Tree, new: PlacedManifest, update: bool) -> None:
         raise UsageError(f"{os.path.join(tree.location, new.label)} exists; {remedy}")
 
 
-def _require_no_outer_manifest(new: PlacedManifest, top_manifests: Sequence[PlacedManifest]) -> None:
+def _require_no_outer_manifest(new: PlacedManifest, outermost: Sequence[PlacedManifest]) -> None:
     """Refuse a new manifest that an existing one would report as an unlisted file."""
-    for existing in top_manifests:
-        if existing.files and _format_rank(existing) < _format_rank(new):
+    for existing in outermost:
+        if existing.root == new.root:
+            is_outer = _format_rank(existing) < _format_rank(new)
+        else:
+            is_outer = paths.is_under(new.root, existing.root)
+        if is_outer and existing.files:
             raise UsageError(
                 f"{existing.label} would have to list the new {new.label}; add --update to refresh it too, "
                 "or convert it with `kernelsum show --as`"
             )
-
-
-def _minimal_metadata(folder_name: str) -> bytes:
-    """Make the keys without which the `kernels` loader refuses metadata, from the name of the folder."""
-    words = re.findall(r"[a-z0-9]+", folder_name.lower())
-    # A kernel's name starts with a letter, and has at least two characters.
-    if not re.fullmatch(r"[a-z].+", "".join(words)):
-        words.insert(0, "kernel")
-    metadata = {
-        "name": "-".join(words),
-        "id": "_" + "_".join(words),
-        "version": 1,
-        "license": "NOASSERTION",
-        "python-depends": [],
-        "backend": {"type": _guess_backend(words)},
-    }
-    return json.dumps(metadata).encode()
-
-
-def _guess_backend(words: Sequence[str]) -> str:
-    for backend, pattern in _BACKEND_PATTERNS.items():
-        if any(re.fullmatch(pattern, word) for word in words):
-            return backend
-    return "cpu"

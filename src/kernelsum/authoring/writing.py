@@ -1,7 +1,8 @@
-"""Hash the files of drafted manifests, write the manifests, and say what changed in each."""
+"""Hash the files of drafted manifests, work out what changes in each manifest, and save the manifests."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from kernelsum import formats
@@ -10,14 +11,17 @@ from kernelsum.core import digests, paths
 from kernelsum.core.digests import Hashed
 from kernelsum.core.manifest import FileDigest
 from kernelsum.errors import ManifestError, TargetError, UsageError, describe_error
-from kernelsum.formats import record
+from kernelsum.formats import kernel_builder, record
+from kernelsum.formats.text import decode_text, encode_text
 from kernelsum.hashing.engine import Engine
 from kernelsum.hashing.schedule import Plan
 from kernelsum.system.files import replace_files
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Node, Tree
+from kernelsum.verification import compare
 
 _DEFAULT_ALGORITHMS = ("sha256",)
+_MOST_PATHS_NAMED = 10
 
 
 class Written(NamedTuple):
@@ -25,53 +29,136 @@ class Written(NamedTuple):
 
     location: str
     is_new: bool
+    # The manifest's bytes.
+    data: bytes
     # How many files the manifest lists.
     files: int
     added: Sequence[str]
     removed: Sequence[str]
     changed: Sequence[str]
-    stale_signatures: Sequence[str]
+    stale_signatures: Sequence[str] = ()
+    # False for a manifest that is up to date, which keeps its bytes and so its signatures.
+    is_saved: bool = True
+    # The keys of kernel metadata that get a new value, such as `id`, each with that value.
+    new_keys: Sequence[tuple[str, str]] = ()
     # For a baseline, the files that it vouches for though no record does.
     unrecorded: Sequence[str] = ()
+    # For a baseline, the digest to give to `--pin`.
+    pin: str | None = None
 
-    @property
-    def needs_saving(self) -> bool:
-        """Tell whether the file must be written. One that is up to date keeps its bytes and signatures."""
-        return bool(self.is_new or self.added or self.removed or self.changed)
+    def with_stale_signatures(self, signatures: Sequence[str]) -> "Written":
+        """Return the description with more signatures that no longer match."""
+        return self._replace(stale_signatures=[*self.stale_signatures, *signatures])
 
 
-def write_manifests(
-    tree: Tree, drafts: Sequence[Draft], algorithm: str | None, engine: Engine
-) -> list[Written]:
-    """Write drafts, which come innermost first. No file changes until every manifest has been prepared."""
+class Prepared(NamedTuple):
+    """A manifest that has been worked out, and has not been saved yet."""
+
+    draft: Draft
+    written: Written
+
+
+def prepare_manifests(
+    tree: Tree, drafts: Sequence[Draft], algorithm: str | None, commit: str | None, engine: Engine
+) -> list[Prepared]:
+    """Work out the bytes of drafts, which come innermost first. Kernel metadata is made to name `commit`."""
     plans = [_choose_algorithms(draft, algorithm) for draft in drafts]
     combined_plan = _combine_plans(plans)
     hashed = _hash_existing_files(tree, combined_plan, drafts, engine)
 
-    results = []
-    new_contents = {}
+    manifests = []
     for draft, plan in zip(drafts, plans, strict=True):
-        placed = draft.placed
-        entries = _make_entries(tree, draft, plan, hashed)
-        result = _describe_changes(tree, draft, entries)
-        results.append(result)
-        if not result.needs_saving:
-            continue
-        if placed.path and tree.resolve(paths.parent(placed.path)) is None:
-            raise TargetError(
-                f"{result.location} lies behind a link that leaves {tree.location}; copy it first"
-            )
-        data = formats.write(placed.manifest.format, entries, placed.data)
-        new_contents[result.location] = data
+        written = _prepare(tree, draft, _make_entries(tree, draft, plan, hashed), commit)
+        manifests.append(Prepared(draft, written))
         # An outer manifest must list this one as it will be, and not as it is on disk now.
-        hashed[placed.label] = digests.hash_chunks((data,), combined_plan.get(placed.label, ()))
+        label = draft.placed.label
+        if label in combined_plan and draft.placed.path:
+            hashed[label] = digests.hash_chunks((written.data,), combined_plan[label])
+    return manifests
 
-    for draft in drafts:
+
+def save_manifests(manifests: Sequence[Prepared]) -> None:
+    """Write the manifests that have changed to their files, all together."""
+    contents = {}
+    for draft, written in manifests:
+        if not written.is_saved:
+            continue
+        contents[written.location] = written.data
         # A manifest that is kept outside the tree may be the first file in its folder.
         if draft.placed.path is None:
-            os.makedirs(os.path.dirname(draft.placed.label) or ".", exist_ok=True)
-    replace_files(new_contents)
-    return results
+            os.makedirs(os.path.dirname(written.location) or ".", exist_ok=True)
+    replace_files(contents)
+
+
+def _prepare(tree: Tree, draft: Draft, entries: Sequence[FileDigest], commit: str | None) -> Written:
+    """Work out the bytes of one manifest from its new entries, unless it is up to date."""
+    placed = draft.placed
+    manifest = placed.manifest
+    written = _describe_changes(tree, draft, entries)
+    is_kernel = manifest.format == "kernel-builder"
+    previous = placed.data
+    new_keys = []
+    if is_kernel and commit and commit != manifest.provenance.commit:
+        previous = encode_text(kernel_builder.with_commit(decode_text(previous), commit))
+        new_keys.append(("commit", commit))
+    # Installers refuse a RECORD that is untidy, such as one with hex digests.
+    is_untidy_record = bool(tree.container and manifest.format == "record" and manifest.oddity)
+    if not (written.added or written.removed or written.changed or new_keys or is_untidy_record):
+        return written
+
+    if placed.path and tree.resolve(paths.parent(placed.path)) is None:
+        raise TargetError(f"{written.location} lies behind a link that leaves {tree.location}; copy it first")
+    data = formats.write(manifest.format, entries, previous)
+    if is_kernel:
+        kernel_id = kernel_builder.read_id(decode_text(data))
+        if kernel_id and kernel_id != kernel_builder.read_id(decode_text(previous)):
+            new_keys.append(("id", kernel_id))
+    signatures = _find_signatures(tree, placed)
+    return written._replace(data=data, is_saved=True, stale_signatures=signatures, new_keys=new_keys)
+
+
+def require_only(manifests: Sequence[Prepared], globs: Sequence[str]) -> None:
+    """Refuse an update in which a path differs that matches none of the globs."""
+    globs = [paths.from_native(glob.removeprefix("./")) for glob in globs]
+    others = []
+    for path in sorted(_differing_paths(manifests)):
+        # Real names hold brackets, so a glob also matches the path that it spells.
+        if not any(glob == path or fnmatchcase(path, glob) for glob in globs):
+            others.append(path)
+    if not others:
+        return
+    names = ", ".join(others[:_MOST_PATHS_NAMED])
+    if len(others) > _MOST_PATHS_NAMED:
+        names += f" and {len(others) - _MOST_PATHS_NAMED:,} more"
+    raise ManifestError(
+        f"nothing was changed, because --only does not cover every difference: {names}; "
+        "undo those changes, or add a glob if you meant them"
+    )
+
+
+def _differing_paths(manifests: Sequence[Prepared]) -> set[str]:
+    """Return the paths in the tree that differed from some manifest before this run.
+
+    A nested manifest that only this run changes is not among them. One that was edited earlier is, because
+    the edit could hide any other change.
+    """
+    drafts_by_path = {prepared.draft.placed.path: prepared.draft for prepared in manifests}
+    differing = set()
+    for draft, written in manifests:
+        for name in (*written.changed, *written.added, *written.removed):
+            path = paths.join(draft.placed.root, name)
+            nested = drafts_by_path.get(path)
+            if nested is None or not (nested.is_new or _vouches_for(draft.placed, nested.placed)):
+                differing.add(path)
+    return differing
+
+
+def _vouches_for(outer: PlacedManifest, nested: PlacedManifest) -> bool:
+    """Tell whether a manifest, as it is now, lists another with the bytes that the other has now."""
+    for entry in outer.files:
+        if entry.path == nested.path and entry.algorithm in digests.STRONG:
+            return compare.agrees(entry, digests.hash_chunks((nested.data,), (entry.algorithm,)))
+    return False
 
 
 def _choose_algorithms(draft: Draft, asked_for: str | None) -> Plan:
@@ -130,7 +217,7 @@ def _make_entries(tree: Tree, draft: Draft, plan: Plan, hashed: Mapping[str, Has
     """Make the entries of a manifest, with paths that are relative to its root."""
     placed = draft.placed
     has_sizes = placed.manifest.rules.has_sizes
-    without_digest = _paths_without_digest(placed)
+    without_digest = _paths_without_digest(tree, placed)
     entries = []
     for path in draft.files - without_digest:
         listed_path = paths.relative(path, placed.root)
@@ -139,7 +226,8 @@ def _make_entries(tree: Tree, draft: Draft, plan: Plan, hashed: Mapping[str, Has
         for algorithm in plan[path]:
             entries.append(FileDigest(listed_path, algorithm, content.digests[algorithm], size))
     if not entries:
-        raise ManifestError(f"{os.path.join(tree.location, placed.root)} holds no files to list")
+        remedy = "" if draft.is_new else f"; restore them, or remove {placed.label}"
+        raise ManifestError(f"{os.path.join(tree.location, placed.root)} holds no files to list{remedy}")
 
     # A RECORD has a row for itself too.
     if placed.manifest.format == "record" and placed.path:
@@ -148,20 +236,20 @@ def _make_entries(tree: Tree, draft: Draft, plan: Plan, hashed: Mapping[str, Has
     return entries
 
 
-def _paths_without_digest(placed: PlacedManifest) -> set[str]:
-    """Return the paths that a RECORD rightly lists without a digest, and that are to stay so.
+def _paths_without_digest(tree: Tree, placed: PlacedManifest) -> set[str]:
+    """Return the files that a RECORD rightly lists without a digest, and that are to stay so.
 
-    A cache that gained a digest would no longer be subject to the bytecode check.
+    A cache that gained a digest would no longer be subject to the bytecode check. In a wheel, installers
+    want a digest in every row but RECORD's own.
     """
-    if placed.manifest.format != "record":
+    if placed.manifest.format != "record" or tree.container:
         return set()
-    return {
-        entry.path for entry in placed.files if not entry.algorithm and record.needs_no_digest(entry.path)
-    }
+    undigested = [entry.path for entry in placed.files if not entry.algorithm]
+    return set(tree.status(filter(record.needs_no_digest, undigested)))
 
 
 def _describe_changes(tree: Tree, draft: Draft, entries: Sequence[FileDigest]) -> Written:
-    """Compare a manifest's new entries with its old ones."""
+    """Compare a manifest's new entries with its old ones. The result still has the old bytes."""
     placed = draft.placed
     # The way in which a digest is spelt is no change.
     old_rows = {(entry.path, entry.algorithm, entry.digest, entry.size) for entry in placed.manifest.files}
@@ -176,11 +264,12 @@ def _describe_changes(tree: Tree, draft: Draft, entries: Sequence[FileDigest]) -
     return Written(
         location=location,
         is_new=draft.is_new,
+        data=placed.data,
+        is_saved=False,
         files=len(new_paths),
         added=sorted(new_paths - old_paths),
         removed=sorted(old_paths - new_paths),
         changed=sorted(differing_paths & old_paths & new_paths),
-        stale_signatures=_find_signatures(tree, placed) if differing_paths else [],
     )
 
 

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 CREATE_EXAMPLES = """\
 kernelsum create cubins                      write cubins/checksums.txt
+kernelsum create build --as kernel-builder   write each variant's metadata.json
 kernelsum create build --update              after strip or patchelf
+kernelsum create relu-1.0-*.whl --update     after auditwheel
 kernelsum create .venv --output env.sums     a baseline of an environment"""
 SHOW_EXAMPLES = """\
 kernelsum show relu-1.0-py3-none-any.whl
@@ -31,7 +33,7 @@ _MAX_DROPPED_ROWS_NAMED = 5
 
 
 def add_create_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER", help="the folder that the manifest describes")
+    parser.add_argument("folder", metavar="PATH", help="the folder to describe, or a wheel to update")
     parser.add_argument(
         "--as",
         dest="format",
@@ -47,40 +49,62 @@ def add_create_arguments(parser: ArgumentParser) -> None:
         help="refresh the manifests that are there, as after strip or patchelf",
     )
     parser.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="refuse the update if any other path differs; may be repeated",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="say what would change, and write nothing")
+    parser.add_argument("--commit", metavar="SHA", help="record the source's commit in kernel metadata")
+    parser.add_argument(
         "--output", metavar="FILE", help="write it to FILE instead; for an environment, a baseline"
     )
 
 
 def run_create(arguments: Namespace) -> int:
-    """Write or refresh a folder's manifests, and say what changed."""
+    """Write or refresh the manifests of a folder or a wheel, and say what changed."""
     from kernelsum.authoring.create import CreateOptions, create
 
     options = CreateOptions(
-        arguments.folder, arguments.format, arguments.algorithm, arguments.update, arguments.output
+        folder=arguments.folder,
+        format=arguments.format,
+        algorithm=arguments.algorithm,
+        update=arguments.update,
+        output=arguments.output,
+        dry_run=arguments.dry_run,
+        only=arguments.only,
+        commit=arguments.commit,
     )
     with terminal.progress() as progress:
         written_manifests = create(options, progress)
     lines: list[Line] = []
     for written in written_manifests:
-        lines += _describe_written(written)
+        lines += _describe_written(written, options.dry_run)
     terminal.show(lines)
     return terminal.EXIT_OK
 
 
-def _describe_written(written: "Written") -> Iterator[Line]:
-    """Yield the lines that say what `create` did to one manifest."""
-    changes: list[Line] = []
-    if written.is_new:
-        verb = "wrote"
+def _describe_written(written: "Written", is_dry_run: bool) -> Iterator[Line]:
+    """Yield the lines that say what `create` did to one manifest, or would do."""
+    if not written.is_saved:
+        verb = "unchanged"
+    elif written.is_new:
+        verb = "would write" if is_dry_run else "wrote"
     else:
-        changes += ([("  changed ", "yellow"), (printable(path), "")] for path in written.changed)
-        changes += ([("  added   ", "green"), (printable(path), "")] for path in written.added)
-        changes += ([("  removed ", "red"), (printable(path), "")] for path in written.removed)
-        verb = "updated" if changes else "unchanged"
+        verb = "would update" if is_dry_run else "updated"
     yield [(verb, "bold"), (f" {printable(written.location)} ({count(written.files, 'file')})", "")]
-    yield from changes
+    if not written.is_new:
+        yield from ([("  changed ", "yellow"), (printable(path), "")] for path in written.changed)
+        yield from ([("  added   ", "green"), (printable(path), "")] for path in written.added)
+        yield from ([("  removed ", "red"), (printable(path), "")] for path in written.removed)
+    for key, value in written.new_keys:
+        yield [(f"  {key:8}", "cyan"), (printable(value), "")]
+    staleness = "would no longer match" if is_dry_run else "no longer matches; sign again"
     for signature in written.stale_signatures:
-        yield [("  stale   ", "bold red"), (f"{printable(signature)} no longer matches; sign again", "")]
+        yield [("  stale   ", "bold red"), (f"{printable(signature)} {staleness}", "")]
+    if written.pin:
+        yield [("  pin     ", "cyan"), (written.pin, "")]
     if written.unrecorded:
         yield [("  No record has a digest for these, so the baseline vouches for them as they are:", "")]
         for path in written.unrecorded:

@@ -22,6 +22,8 @@ _RULES = FormatRules(may_nest=True, exhaustive="always")
 _KERNEL_KEY = r'"(?:digest|backend|python-depends)"'
 _ESCAPED_ASCII = r"\\u00([2-7][0-9a-fA-F])"
 _SURROGATE = "[\ud800-\udfff]"
+# How many hex digits of the content's digest end an id that kernelsum makes.
+_ID_DIGITS = 12
 _PLAIN_ID = re.compile(r"(?!\.+\Z)[^/\\:\0]+")
 
 
@@ -151,8 +153,66 @@ def _add_shaders_without_digest(builder: Builder, variants: Any) -> None:
                 builder.add_without_digest(path)
 
 
+def blank(name: str, backend: str) -> str:
+    """Return metadata that lists no file, with the keys that the `kernels` loader requires."""
+    document = {
+        "name": name,
+        "id": f"_{name.replace('-', '_')}_{backend}{_id_ending({})}",
+        "version": 1,
+        "license": "NOASSERTION",
+        "python-depends": [],
+        "backend": {"type": backend},
+    }
+    return json.dumps(document)
+
+
+def read_id(text: str) -> str | None:
+    """Return the id in metadata that is known to parse."""
+    return text_at(load_json(text), "id")
+
+
+def with_commit(text: str, commit: str) -> str:
+    """Return metadata that names a commit as its kernel's source. A mark of uncommitted changes stays."""
+    document = load_json(text)
+    provenance = _object_at(document, "provenance")
+    # The loader refuses provenance that does not give the builder's version.
+    provenance.setdefault("kernel-builder", {"version": "unknown"})
+    kernel = _object_at(provenance, "kernel")
+    # The key has two spellings, and the loader refuses metadata that has both.
+    kernel.pop("commit", None)
+    kernel["sha"] = commit
+    kernel.setdefault("dirty", False)
+    return json.dumps(document) + line_ending(text)
+
+
+def _object_at(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the object under a key, after putting an empty one there if there is none."""
+    if not isinstance(parent.get(key), dict):
+        parent[key] = {}
+    child: dict[str, Any] = parent[key]
+    return child
+
+
+def _id_ending(files: Any) -> str:
+    """Return the end of an id that is made from the value of `digest.files`."""
+    listing = json.dumps(files, sort_keys=True).encode()
+    return "_" + digests.compute("sha256", listing).hex()[:_ID_DIGITS]
+
+
+def _renew_id(document: dict[str, Any], files: dict[str, str]) -> None:
+    """Make an id that ends with the digest of the old content end with that of the new content.
+
+    The loader refuses two builds that share an id. Any other id is kept, because kernel-builder compiles
+    its own into the kernel, and in the zip layout a file is named after the id.
+    """
+    kernel_id = text_at(document, "id") or ""
+    old_ending = _id_ending(value_at(document, "digest", "files") or {})
+    if kernel_id.endswith(old_ending) and f"{kernel_id}.zip" not in files:
+        document["id"] = kernel_id.removesuffix(old_ending) + _id_ending(files)
+
+
 def write(entries: Sequence[FileDigest], previous: str = "") -> str:
-    """Return the metadata `previous` with a digest of these entries. All other keys are kept."""
+    """Return the metadata `previous` with a digest of these entries. Only the id may change besides."""
     algorithms = {entry.algorithm for entry in entries}
     if len(algorithms) != 1 or not algorithms.issubset(_ALGORITHMS):
         raise ManifestError("kernel-builder metadata takes one algorithm for all files, sha256 or sha512")
@@ -161,10 +221,10 @@ def write(entries: Sequence[FileDigest], previous: str = "") -> str:
         raise ManifestError("kernel-builder metadata cannot give a path two digests")
 
     document = load_json(previous or "{}")
-    digest = document.get("digest") or {}
+    _renew_id(document, files)
+    digest = _object_at(document, "digest")
     digest["algorithm"] = algorithms.pop()
     digest["files"] = files
-    document["digest"] = digest
     text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
     if re.search(_SURROGATE, text):
         raise ManifestError("kernel-builder metadata cannot hold a name that is not UTF-8; rename the file")

@@ -5,7 +5,7 @@ import re
 import signal
 import stat
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 from kernelsum.errors import TargetError, describe_error
@@ -13,10 +13,11 @@ from kernelsum.errors import TargetError, describe_error
 _TEMPORARY_PREFIX = ".kernelsum-"
 _TEMPORARY_PATH = re.compile(r"(?:.*/)?\.kernelsum-[0-9a-f]{12}", re.S)
 _SECONDS_BETWEEN_LOCK_ATTEMPTS = 0.05
+_BUFFER_BYTES = 256 << 10
 
 
-def replace_files(contents: Mapping[str, bytes]) -> None:
-    """Give several files new contents together.
+def replace_files(contents: Mapping[str, bytes | Iterable[bytes]]) -> None:
+    """Give several files new contents together. A large file's content may come in chunks.
 
     Each is first written to a temporary file beside it, and all of those are on disk before the first is
     renamed. A link is therefore replaced, and never written through.
@@ -46,10 +47,11 @@ def is_temporary_file(path: str) -> bool:
     return _TEMPORARY_PREFIX in path and _TEMPORARY_PATH.fullmatch(path) is not None
 
 
-def _write_to_disk(location: str, data: bytes) -> None:
+def _write_to_disk(location: str, data: bytes | Iterable[bytes]) -> None:
     """Create a file, and wait until its bytes are on the disk."""
-    with open(location, "xb") as file:
-        file.write(data)
+    chunks = (data,) if isinstance(data, bytes) else data
+    with open(location, "xb", buffering=_BUFFER_BYTES) as file:
+        file.writelines(chunks)
         file.flush()
         os.fsync(file.fileno())
 

@@ -1,4 +1,4 @@
-"""Read a zip's central directory, and decode the names of its members.
+"""Read a zip's central directory, decode the names of its members, and write the records that end a zip.
 
 This reader refuses all that `zipfile` refuses and, unlike `zipfile`, behaves the same on every Python.
 """
@@ -17,14 +17,16 @@ UTF8_NAME = 0x800
 # The ID of the extra field that holds 64-bit numbers, and what a 32-bit number says when its value is there.
 ZIP64_FIELD = 0x1
 IN_ZIP64_FIELD = 0xFFFFFFFF
+# The smallest size or offset that is written to a ZIP64 field.
+ZIP64_FROM = IN_ZIP64_FIELD
 NAMES_ANOTHER_FILE = "its Unicode path field names another file"
 
 _END_SIGNATURE = b"PK\x05\x06"
-_END = struct.Struct("<4s6xHII2x")
+_END = struct.Struct("<4s4xHHIIH")
 _ZIP64_LOCATOR_SIGNATURE = b"PK\x06\x07"
 _ZIP64_LOCATOR = struct.Struct("<4sIQI")
 _ZIP64_END_SIGNATURE = b"PK\x06\x06"
-_ZIP64_END = struct.Struct("<4sQ20xQQQ")
+_ZIP64_END = struct.Struct("<4sQHH8xQQQQ")
 # The length that a ZIP64 end record declares leaves out its signature and the length itself.
 _ZIP64_END_LENGTH = _ZIP64_END.size - 12
 _RECORD_SIGNATURE = b"PK\x01\x02"
@@ -34,6 +36,7 @@ _LONGEST_COMMENT = 0xFFFF
 _LARGEST_SHORT_COUNT = 0xFFFF
 # A member that needs a newer version of the format than 6.3 is refused.
 _NEWEST_VERSION = 63
+ZIP64_VERSION = 45
 
 _UNICODE_PATH_FIELD = 0x7075
 # The code pages in which DOS and Windows tools write a name that is not UTF-8.
@@ -57,6 +60,8 @@ class Record(NamedTuple):
     size: int
     mode: int
     extra: bytes
+    # Where the record starts, counted from the start of the directory.
+    position: int
 
 
 class Directory(NamedTuple):
@@ -64,6 +69,9 @@ class Directory(NamedTuple):
 
     records: list[Record]
     offset: int
+    size: int
+    # The comment of the whole archive.
+    comment: bytes
     # Whether the ZIP64 field of any record holds more numbers than that record asks for.
     has_spare_zip64: bool
 
@@ -75,6 +83,7 @@ class _EndRecord(NamedTuple):
     member_count: int
     directory_size: int
     directory_offset: int
+    comment: bytes
 
 
 def read_directory(source: Source) -> Directory:
@@ -98,7 +107,7 @@ def read_directory(source: Source) -> Directory:
     if parsed_bytes != end.directory_size or end.member_count not in acceptable_counts:
         raise BadZip("its directory is not of the declared length")
     records.sort()
-    return Directory(records, start, has_spare_zip64)
+    return Directory(records, start, end.directory_size, end.comment, has_spare_zip64)
 
 
 def _read_end_record(source: Source) -> _EndRecord:
@@ -114,8 +123,10 @@ def _read_end_record(source: Source) -> _EndRecord:
     if not 0 <= position <= last_position:
         raise BadZip("it has no directory at its end")
 
-    _, count, size, offset = _END.unpack_from(tail, position)
-    end = _EndRecord(tail_start + position, count, size, offset)
+    count, size, offset, comment_length = _END.unpack_from(tail, position)[2:]
+    comment_start = position + _END.size
+    comment = tail[comment_start : comment_start + comment_length]
+    end = _EndRecord(tail_start + position, count, size, offset, comment)
     locator = source.read_at(_ZIP64_LOCATOR.size, end.offset - _ZIP64_LOCATOR.size)
     if locator.startswith(_ZIP64_LOCATOR_SIGNATURE):
         return _read_zip64_end_record(source, locator, end)
@@ -129,7 +140,9 @@ def _read_zip64_end_record(source: Source, locator: bytes, short_end: _EndRecord
         raise BadZip("it is one piece of a split archive")
     position = short_end.offset - _ZIP64_LOCATOR.size - _ZIP64_END.size
     data = source.read_at(_ZIP64_END.size, position).ljust(_ZIP64_END.size)
-    signature, length, count, size, offset = _ZIP64_END.unpack(data)
+    fields = _ZIP64_END.unpack(data)
+    signature, length = fields[:2]
+    count, size, offset = fields[-3:]
     is_sound = (
         signature == _ZIP64_END_SIGNATURE
         and length == _ZIP64_END_LENGTH
@@ -140,7 +153,21 @@ def _read_zip64_end_record(source: Source, locator: bytes, short_end: _EndRecord
     )
     if not is_sound:
         raise BadZip("its ZIP64 end record is damaged")
-    return _EndRecord(position, count, size, offset)
+    return _EndRecord(position, count, size, offset, short_end.comment)
+
+
+def end_records(count: int, size: int, offset: int, comment: bytes) -> bytes:
+    """Return the records that follow a directory of `count` members, which has this size and offset."""
+    records = b""
+    if count >= _LARGEST_SHORT_COUNT or max(size, offset) >= ZIP64_FROM:
+        records += _ZIP64_END.pack(
+            _ZIP64_END_SIGNATURE, _ZIP64_END_LENGTH, ZIP64_VERSION, ZIP64_VERSION, count, count, size, offset
+        )
+        records += _ZIP64_LOCATOR.pack(_ZIP64_LOCATOR_SIGNATURE, 0, offset + size, 1)
+        count = min(count, _LARGEST_SHORT_COUNT)
+        size = min(size, IN_ZIP64_FIELD)
+        offset = min(offset, IN_ZIP64_FIELD)
+    return records + _END.pack(_END_SIGNATURE, count, count, size, offset, len(comment)) + comment
 
 
 def _stands_for(short_value: int, full_value: int, largest: int) -> bool:
@@ -189,7 +216,7 @@ def _parse_records(data: bytes, shift: int) -> tuple[list[Record], int, bool]:
             if is_spare:
                 has_spare_zip64 = True
         mode = attributes >> 16
-        fields = (offset + shift, name, flags, method, crc, compressed_size, size, mode, extra)
+        fields = (offset + shift, name, flags, method, crc, compressed_size, size, mode, extra, position)
         # Calling `Record` itself would make opening a large wheel about 6% slower.
         records.append(new_tuple(Record, fields))
         position = name_end + extra_length + comment_length
