@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Iterable
 from contextlib import closing
@@ -17,6 +18,7 @@ from kernelsum.settings import (
     CheckOptions,
     GivenOptions,
     Options,
+    Settings,
     StrPath,
     TrustOptions,
     as_string,
@@ -187,15 +189,21 @@ def create_manifest(
     algorithm: str | None = None,
     update: bool = False,
     output: StrPath | None = None,
+    dry_run: bool = False,
+    only: str | Iterable[str] = (),
+    commit: str | None = None,
 ) -> Manifest:
     """Write a folder's manifest, and return the outermost one. A signature that goes stale is a UserWarning.
 
     Args:
-        folder: The folder to describe.
+        folder: The folder to describe, or a wheel to update.
         format: "checksums", "record" or "kernel-builder". The default is what the folder holds.
         algorithm: sha256 unless another is named.
         update: Refresh the manifests that are there.
         output: Write it to this file and leave the folder alone. For an environment, it is a baseline.
+        dry_run: Write nothing, and return the manifest as it would be.
+        only: One glob or several. The update is refused if any other path differs.
+        commit: The full hash of the source's commit, to record in kernel metadata.
 
     Raises:
         KernelsumError: It cannot be written without losing something. Nothing was changed.
@@ -211,13 +219,18 @@ def create_manifest(
         algorithm=algorithm,
         update=update,
         output=None if output is None else as_string(output),
+        dry_run=dry_run,
+        only=as_strings(only),
+        commit=commit,
     )
     written = create(options)
+    staleness = "would no longer match" if dry_run else "no longer matches; sign again"
     for manifest in written:
         for signature in manifest.stale_signatures:
-            warnings.warn(f"{signature} no longer matches; sign again", stacklevel=2)
+            warnings.warn(f"{signature} {staleness}", stacklevel=2)
     outermost = written[-1]
-    return load_manifest(outermost.location)
+    placed = named.parse_in_memory(outermost.data, outermost.location.replace(os.sep, "/"))
+    return _to_public_manifest(placed, outermost.location, Policy(Settings()))
 
 
 def diff(old: StrPath, new: StrPath) -> Diff:

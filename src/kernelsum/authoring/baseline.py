@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kernelsum.authoring.convert import require_parsed
 from kernelsum.authoring.drafts import new_draft
-from kernelsum.authoring.writing import Written, write_manifests
+from kernelsum.authoring.writing import Written, prepare_manifests, save_manifests
 from kernelsum.core import paths
 from kernelsum.core.manifest import Format
 from kernelsum.errors import TargetError, UsageError
@@ -45,8 +45,9 @@ def create_baseline(
     signatures = {path + suffix for suffix in draft.placed.manifest.rules.signature_suffixes}
     unrecorded = baseline.unrecorded - {path, *signatures}
     draft = draft.with_files(baseline.records | unrecorded)
-    (written,) = write_manifests(baseline.prefix, [draft], algorithm, context.engine)
-    return written._replace(unrecorded=sorted(unrecorded))
+    (prepared,) = prepare_manifests(baseline.prefix, [draft], algorithm, None, context.engine)
+    save_manifests([prepared])
+    return prepared.written._replace(unrecorded=sorted(unrecorded))
 
 
 def _find_baseline_files(tree: Tree, context: Context) -> _BaselineFiles:

@@ -44,7 +44,7 @@ _SUBCOMMANDS = {
         run=authoring.run_show,
     ),
     "create": _Subcommand(
-        summary="write a folder's manifest, or refresh the ones it has",
+        summary="write a folder's manifest, or refresh those of a folder or wheel",
         examples=authoring.CREATE_EXAMPLES,
         add_arguments=authoring.add_create_arguments,
         run=authoring.run_create,

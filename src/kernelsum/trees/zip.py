@@ -151,6 +151,11 @@ class ZipTree(SeekableTree):
         record, _, _ = self._members[path]
         return record.size
 
+    def offset_of(self, path: str) -> int:
+        """Return where a member's local header starts."""
+        record, _, _ = self._members[path]
+        return record.offset
+
     def list(
         self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
     ) -> Inventory:
