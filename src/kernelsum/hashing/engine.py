@@ -1,19 +1,24 @@
 """Compute the sizes and digests of many files, with threads and, for long runs, child processes."""
 
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from kernelsum.core.digests import Hashed, hash_chunks
-from kernelsum.hashing.schedule import Batch, FileSizes, Plan, plan_batches, streamed_batches
+from kernelsum.hashing.schedule import BATCH_STEP, Batch, Plan, Schedule, next_batch_length
 from kernelsum.hashing.small import Window, can_use_lanes, hash_small
-from kernelsum.system import threads
-from kernelsum.system.threads import Chunks, ProgressMeter, read_ahead
+from kernelsum.system.threads import Chunks, ProgressMeter, ThreadGroup, read_ahead
+from kernelsum.system.waiting import Overlap, WaitMeter
 
 if TYPE_CHECKING:
     from kernelsum.hashing.children import HashingChild, HashingChildren
 
+# Up to this many files, the size of every file is looked up first.
+_FEW_FILES = 256
+# Below this, one thread with full lanes finishes before two threads with half-empty lanes.
+_BYTES_WORTH_SPLITTING_LANES = 2 << 20
 # Less work than this is finished before a thread, or a child process, has started.
 _BYTES_WORTH_A_THREAD = 1 << 20
 _FILES_WORTH_A_CHILD = 6000
@@ -23,6 +28,9 @@ _BYTES_WORTH_READING_AHEAD = 16 << 20
 # thread pauses after a batch of tiny files, which leaves most of them to the calling thread and the children.
 _TINY_BYTES = 8 << 10
 _PAUSE_SECONDS_PER_FILE = 0.0001
+# While the time goes on waiting, the number of threads is multiplied by this in each period.
+_GROWTH_FACTOR = 4
+_WAIT_PERIOD_SECONDS = 0.01
 
 
 class Engine(NamedTuple):
@@ -34,11 +42,16 @@ class Engine(NamedTuple):
     lanes: bool = True
 
 
-class FileReader(FileSizes, Protocol):
+class FileReader(Protocol):
     """The part of a tree that hashing needs. `trees.base.SeekableTree` documents each member."""
 
     @property
     def disk_prefix(self) -> str | None: ...
+    @property
+    def knows_sizes(self) -> bool: ...
+    @property
+    def overlap(self) -> Overlap: ...
+    def size(self, path: str) -> int: ...
     def read_small(self, path: str) -> bytes | None: ...
     def chunks(self, path: str) -> Chunks: ...
 
@@ -117,102 +130,132 @@ class Measurements(NamedTuple):
 def hash_files(files: FileReader, plan: Plan, engine: Engine) -> Measurements:
     """Hash the regular files that a plan names. An error is recorded for its file and stops no other."""
     use_lanes = engine.lanes and can_use_lanes(len(plan))
-    batches = plan_batches(files, plan, engine.jobs, use_lanes)
-    engine.meter.start("hashing", sum(batch.size for batch in batches))
+    sizes = {}
+    if files.knows_sizes or len(plan) <= _FEW_FILES:
+        paths = list(plan)
+        sizes = dict(zip(paths, files.overlap.map(files.size, paths), strict=True))
+    jobs = engine.jobs
+    if use_lanes and sizes and sum(sizes.values()) < _BYTES_WORTH_SPLITTING_LANES:
+        jobs = 1
 
-    most_children = 0
-    if files.disk_prefix:
-        most_children = min(engine.jobs - 1, len(plan) // _FILES_WORTH_A_CHILD)
-    run = _HashingRun(files, Engine(engine.jobs, engine.meter, use_lanes))
-    run.hash_batches(batches, most_children)
-
-    # A file that was larger than expected, or could not be read, is streamed like any large file.
-    if run.skipped:
-        sizes = {path: files.size(path) for path in run.skipped}
-        run.hash_batches(streamed_batches(sizes, plan), most_children=0)
+    schedule = Schedule(plan, sizes, jobs)
+    engine.meter.start("hashing", schedule.size)
+    run = _HashingRun(files, schedule, Engine(jobs, engine.meter, use_lanes))
+    run.hash_all()
     return Measurements(run.hashed, run.errors)
 
 
 class _HashingRun:
     """The state that the threads of one call to `hash_files` share."""
 
-    def __init__(self, files: FileReader, engine: Engine) -> None:
+    def __init__(self, files: FileReader, schedule: Schedule, engine: Engine) -> None:
         self._files = files
+        self._schedule = schedule
         self._engine = engine
         self._calling_thread = threading.get_ident()
+        self._threads = ThreadGroup(self._work)
+        self._children: HashingChildren | None = None
+        self._child_count = 0
+        self._wait_meter = WaitMeter(_WAIT_PERIOD_SECONDS)
+        self._is_waiting = False
         self._all_batches_taken = threading.Event()
         # Only the calling thread moves these into `hashed`, so that no child waits while that is done.
         self._finished: list[tuple[Batch, Iterable[Window]]] = []
         self.hashed = Digests()
         self.errors: dict[str, OSError] = {}
-        # The files that a batch of small files left out.
-        self.skipped: list[str] = []
 
-    def hash_batches(self, pending: list[Batch], most_children: int) -> None:
-        """Hash a stack of batches, on as many threads as the work is worth."""
-        children = None
-        if most_children:
+    def hash_all(self) -> None:
+        """Hash all that is scheduled, starting with as many threads and children as the work is worth."""
+        jobs = self._engine.jobs
+        if self._files.disk_prefix:
+            self._child_count = min(jobs - 1, len(self._schedule) // _FILES_WORTH_A_CHILD)
+        if self._child_count:
             # Importing `subprocess` is slow, and most runs need no child.
             from kernelsum.hashing.children import HashingChildren
 
-            children = HashingChildren(most_children, self._engine.lanes)
+            self._children = HashingChildren(self._child_count, self._engine.lanes)
 
-        total_bytes = sum(batch.size for batch in pending)
-        thread_count = min(self._engine.jobs, len(pending), 1 + total_bytes // _BYTES_WORTH_A_THREAD)
-        report_progress = partial(self._engine.meter.advance, 0)
+        thread_count = min(jobs, len(self._schedule), 1 + self._schedule.size // _BYTES_WORTH_A_THREAD)
         try:
-            threads.run(partial(self._work, pending, children), thread_count, report_progress)
+            self._threads.run(thread_count, partial(self._engine.meter.advance, 0))
         finally:
             self._all_batches_taken.set()
-            if children:
-                children.dismiss(including_busy=True)
+            if self._children:
+                self._children.dismiss(including_busy=True)
         self._collect_results()
 
-    def _work(self, pending: list[Batch], children: "HashingChildren | None", stop: threading.Event) -> None:
+    def _work(self, stop: threading.Event) -> None:
         """Do one thread's part of the work."""
         if threading.get_ident() == self._calling_thread:
-            self._work_as_caller(pending, stop)
-            if children:
-                children.dismiss(including_busy=False)
-        elif children:
-            with children.borrow() as child:
-                self._work_as_worker(pending, child, stop)
+            self._hash_batches(None, stop)
+            self._all_batches_taken.set()
+            if self._children:
+                self._children.dismiss(including_busy=False)
+        elif self._children:
+            with self._children.borrow() as child:
+                self._hash_batches(child, stop)
         else:
-            self._work_as_worker(pending, None, stop)
+            self._hash_batches(None, stop)
 
-    def _work_as_caller(self, pending: list[Batch], stop: threading.Event) -> None:
-        """Hash batches until none is left, and collect the results of all threads in between."""
-        for batch in threads.drain(pending, stop):
-            if batch.is_streamed:
+    def _hash_batches(self, child: "HashingChild | None", stop: threading.Event) -> None:
+        """Hash batches until none is left. Small files go to this thread's child process, if it has one."""
+        is_slow = self._is_waiting or self._files.overlap.has_waited
+        most_files = 1 if is_slow else BATCH_STEP
+        while not stop.is_set():
+            batch = self._schedule.take(most_files)
+            if batch is None:
+                if not self._schedule.wait_for_more():
+                    return
+                self._engine.meter.advance(0)
+            elif batch.is_streamed:
                 self._hash_streamed(batch, stop)
             else:
-                self._finish(batch, self._hash_in_thread(batch, stop))
-            self._collect_results()
-        self._all_batches_taken.set()
+                seconds = self._hash_small_files(batch, child, stop)
+                most_files = next_batch_length(len(batch.paths), seconds)
+            self._supervise()
 
-    def _work_as_worker(
-        self, pending: list[Batch], child: "HashingChild | None", stop: threading.Event
-    ) -> None:
-        """Hash batches until none is left. Small files go to this thread's child process, if it has one."""
-        for batch in threads.drain(pending, stop):
-            if batch.is_streamed:
-                self._hash_streamed(batch, stop)
-                continue
-            if child and self._hash_in_child(batch, child):
-                continue
-            windows = self._hash_in_thread(batch, stop)
-            self._finish(batch, windows)
-            if pending and _has_tiny_files(batch, windows):
-                self._all_batches_taken.wait(_PAUSE_SECONDS_PER_FILE * len(batch.paths))
+    def _supervise(self) -> None:
+        """On the calling thread, collect results, and add threads if the time is going on waiting."""
+        if threading.get_ident() != self._calling_thread:
+            return
+        self._collect_results()
+        overlap = self._files.overlap
+        if not overlap.may_overlap or not self._schedule:
+            return
+        # The CPU time of a child is not this process's, so its core does not count.
+        own_cores = max(1, min(len(self._threads), self._engine.jobs) - self._child_count)
+        if self._wait_meter.is_waiting(len(self.hashed), own_cores):
+            self._is_waiting = True
+            wanted = min(len(self._threads) * _GROWTH_FACTOR, len(self._threads) + len(self._schedule))
+            self._threads.grow_to(min(wanted, overlap.most_threads()))
 
-    def _hash_in_child(self, batch: Batch, child: "HashingChild") -> bool:
-        """Have a child process hash a batch of small files. Return False if the child has died."""
-        prefix = self._files.disk_prefix or ""
-        windows = child.ask(prefix, batch.paths, batch.algorithms, self._engine.lanes)
+    def _hash_small_files(self, batch: Batch, child: "HashingChild | None", stop: threading.Event) -> float:
+        """Hash a batch of small files, queue the results, and return how many seconds that took."""
+        started = time.perf_counter()
+        windows = None
+        if child:
+            prefix = self._files.disk_prefix or ""
+            windows = child.ask(prefix, batch.paths, batch.algorithms, self._engine.lanes)
+        # A child that has died gives no answer, and then this thread does its work.
+        used_the_gil = windows is None
         if windows is None:
-            return False
-        self._finish(batch, windows)
-        return True
+            windows = self._hash_in_thread(batch, stop)
+        seconds = time.perf_counter() - started
+        if stop.is_set():
+            return seconds
+
+        # A file that is large after all, or could not be read, is streamed like any large file.
+        sizes_left_out = {path: self._files.size(path) for path in _left_out(batch, windows)}
+        self._engine.meter.add_work(sum(sizes_left_out.values()))
+        self._schedule.close(sizes_left_out)
+        self._finished.append((batch, windows))
+        self._engine.meter.advance(batch.size)
+
+        is_worker = threading.get_ident() != self._calling_thread
+        fights_for_the_gil = is_worker and used_the_gil and not self._is_waiting
+        if fights_for_the_gil and self._schedule and _has_tiny_files(batch, windows):
+            self._all_batches_taken.wait(_PAUSE_SECONDS_PER_FILE * len(batch.paths))
+        return seconds
 
     def _hash_in_thread(self, batch: Batch, stop: threading.Event) -> list[Window]:
         """Hash a batch of small files in this thread."""
@@ -225,17 +268,12 @@ class _HashingRun:
                 break
         return windows
 
-    def _finish(self, batch: Batch, windows: list[Window]) -> None:
-        """Queue the results of a batch of small files, and count its progress."""
-        self._finished.append((batch, windows))
-        self._engine.meter.advance(batch.size)
-
     def _hash_streamed(self, batch: Batch, stop: threading.Event) -> None:
         """Hash the one file of a batch in chunks, and queue its result or record its error."""
         (path,) = batch.paths
         try:
             chunks = self._files.chunks(path)
-            if batch.size >= _BYTES_WORTH_READING_AHEAD and self._engine.jobs > 1:
+            if batch.size >= _BYTES_WORTH_READING_AHEAD and self._engine.jobs > 1 and not self._is_waiting:
                 chunks = read_ahead(chunks)
             size, digests = hash_chunks(self._with_progress(chunks, stop), batch.algorithms)
         except OSError as error:
@@ -251,18 +289,26 @@ class _HashingRun:
             if stop.is_set():
                 raise InterruptedError("the run was stopped")
             self._engine.meter.advance(len(chunk))
+            self._supervise()
             yield chunk
 
     def _collect_results(self) -> None:
-        """Move the queued results into `hashed`, and note the files that their batches left out."""
+        """Move the queued results into `hashed`."""
         while self._finished:
             batch, windows = self._finished.pop()
-            count_before = len(self.hashed)
             for indexes, sizes, columns in windows:
                 paths = [batch.paths[index] for index in indexes]
                 self.hashed.add_all(paths, sizes, dict(zip(batch.algorithms, columns, strict=True)))
-            if len(self.hashed) - count_before < len(batch.paths):
-                self.skipped += [path for path in batch.paths if path not in self.hashed]
+
+
+def _left_out(batch: Batch, windows: list[Window]) -> list[str]:
+    """Return the paths of a batch that none of its windows has."""
+    if sum(len(indexes) for indexes, _, _ in windows) == len(batch.paths):
+        return []
+    hashed_indexes = set()
+    for indexes, _, _ in windows:
+        hashed_indexes.update(indexes)
+    return [path for index, path in enumerate(batch.paths) if index not in hashed_indexes]
 
 
 def _has_tiny_files(batch: Batch, windows: list[Window]) -> bool:

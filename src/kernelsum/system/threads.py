@@ -64,6 +64,10 @@ class ProgressMeter:
         if threading.get_ident() == self._owner_thread and time.monotonic() >= self._next_call_time:
             self._report(min(self._done, self._total))
 
+    def add_work(self, amount: int) -> None:
+        """Raise the total of the current stage, which has turned out to be larger than it seemed."""
+        self._total += amount
+
     def finish(self) -> None:
         """Tell the callback that the current stage is complete."""
         self._report(self._total)
@@ -100,45 +104,64 @@ def _cached_cpu_quota() -> int | None:
     return cpu_quota()
 
 
-def run(
-    work: Callable[[threading.Event], None], count: int, tick: Callable[[], object] | None = None
-) -> None:
-    """Call `work` on `count` threads, this one among them, and raise the first failure.
+class ThreadGroup:
+    """Threads that all call one function, among them the thread that calls `run`.
 
-    `work` is given an event, and must return soon after that event is set. The calling thread takes part
-    so that Ctrl-C interrupts the work, and so that one job needs no other thread. While that thread waits
-    for the others, it calls `tick` now and then.
+    The function is given an event, and must return soon after that event is set. The calling thread takes
+    part so that Ctrl-C interrupts the work, and so that one job needs no other thread.
     """
-    stop = threading.Event()
-    failures: list[BaseException] = []
 
-    def work_and_keep_failure() -> None:
+    def __init__(self, work: Callable[[threading.Event], None]) -> None:
+        self._work = work
+        self._stop = threading.Event()
+        self._workers: list[threading.Thread] = []
+        self._failures: list[BaseException] = []
+
+    def __len__(self) -> int:
+        return len(self._workers) + 1
+
+    def run(self, count: int, tick: Callable[[], object] | None = None) -> None:
+        """Do the work on `count` threads, and raise the first failure.
+
+        While the calling thread waits for the others, it calls `tick` now and then.
+        """
         try:
-            work(stop)
-        except BaseException as failure:
-            failures.append(failure)
-            stop.set()
+            self.grow_to(count)
+            self._work(self._stop)
+            for worker in self._workers:
+                _wait_for(worker, tick)
+        finally:
+            self._stop.set()
+            # After Ctrl-C, a worker that is in the middle of a large file is left behind as a daemon.
+            for worker in self._workers:
+                worker.join(timeout=_SECONDS_TO_STOP / len(self._workers))
+        if self._failures:
+            raise self._failures[0]
 
-    workers = []
-    try:
-        for _ in range(count - 1):
-            worker = threading.Thread(target=work_and_keep_failure, daemon=True)
+    def grow_to(self, count: int) -> None:
+        """Start threads until there are `count`. Only the calling thread may do this, while it works."""
+        while len(self) < count:
+            worker = threading.Thread(target=self._work_and_keep_failure, daemon=True)
             try:
                 worker.start()
             except RuntimeError:
                 # Under a cap on memory or threads, the threads that did start share the work.
-                break
-            workers.append(worker)
-        work(stop)
-        for worker in workers:
-            _wait_for(worker, tick)
-    finally:
-        stop.set()
-        # After Ctrl-C, a worker that is in the middle of a large file is left behind as a daemon.
-        for worker in workers:
-            worker.join(timeout=_SECONDS_TO_STOP / len(workers))
-    if failures:
-        raise failures[0]
+                return
+            self._workers.append(worker)
+
+    def _work_and_keep_failure(self) -> None:
+        try:
+            self._work(self._stop)
+        except BaseException as failure:
+            self._failures.append(failure)
+            self._stop.set()
+
+
+def run(
+    work: Callable[[threading.Event], None], count: int, tick: Callable[[], object] | None = None
+) -> None:
+    """Call `work` on a group of `count` threads, this one among them, and raise the first failure."""
+    ThreadGroup(work).run(count, tick)
 
 
 def _wait_for(worker: threading.Thread, tick: Callable[[], object] | None) -> None:

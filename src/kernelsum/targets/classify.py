@@ -13,7 +13,6 @@ from kernelsum.targets import archive, file, folder, named
 from kernelsum.targets.named import TreeOpener
 from kernelsum.targets.target import Context, Target
 from kernelsum.trees.base import Tree
-from kernelsum.trees.folder import FolderTree
 
 
 class NamedInput(NamedTuple):
@@ -93,7 +92,7 @@ def claim_label(label: str, used_labels: set[str]) -> str:
 def _inputs_in(image: Tree | None, context: Context) -> Iterator[NamedInput]:
     """Yield the user's inputs as found in an image or, with no image, on this machine."""
     settings = context.settings
-    open_tree: TreeOpener = image.at if image else FolderTree
+    open_tree: TreeOpener = image.at if image else context.open_folder
     for location in _distinct_locations(open_tree, settings.targets):
         yield NamedInput(location, partial(classify, open_tree, location, context))
     # An image in which no path is named stands for all that is installed in it.

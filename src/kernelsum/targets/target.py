@@ -10,8 +10,10 @@ from kernelsum.core.findings import AllowedReason, Cause, Finding
 from kernelsum.core.shell import Remedy
 from kernelsum.hashing.engine import Engine
 from kernelsum.settings import Settings
+from kernelsum.system.waiting import Overlap
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.base import Inventory, Node, Tree
+from kernelsum.trees.folder import FolderTree
 from kernelsum.trust.policy import Policy
 
 # The findings on damaged files, by the label of the outermost manifest that lists the files.
@@ -24,6 +26,10 @@ class Context(NamedTuple):
     settings: Settings
     policy: Policy
     engine: Engine
+
+    def open_folder(self, location: str) -> FolderTree:
+        """Return the tree of a folder on this machine, whose requests may overlap as `--jobs` allows."""
+        return FolderTree(location, overlap=Overlap(self.settings.jobs))
 
 
 class PathStatus(NamedTuple):

@@ -16,6 +16,7 @@ from kernelsum.core.findings import Finding, unreadable
 from kernelsum.hashing.engine import Engine, Measurements, hash_files
 from kernelsum.hashing.schedule import Plan
 from kernelsum.system.threads import Chunks
+from kernelsum.system.waiting import NO_OVERLAP, Overlap
 
 
 class Node(Enum):
@@ -79,6 +80,8 @@ class Tree(ABC):
     store: str = ""
     # Only a package archive has a container. All its members get installed, so none of them is a cache.
     container: Container | None = None
+    # How many requests may be in flight when they prove slow. Only a tree on disk has a use for that.
+    overlap: Overlap = NO_OVERLAP
 
     @abstractmethod
     def list(
@@ -235,9 +238,9 @@ class WalkedTree(Tree):
 
     def look(self, paths: Iterable[str]) -> Mapping[str, Node]:
         walk = _Walk(self, frozenset())
-        for path in paths:
-            walk.probe(path)
-        return walk.nodes
+        distinct_paths = list(dict.fromkeys(paths))
+        nodes = self.overlap.map(walk.probe, distinct_paths)
+        return {path: node for path, node in zip(distinct_paths, nodes, strict=True) if node is not None}
 
     def resolve(self, path: str) -> str | None:
         real = self.real(path)
@@ -275,11 +278,15 @@ class _Walk:
             if self._leads_to_an_ancestor(folder):
                 return False
             self.nodes[folder] = Node.FOLDER
-        pending = [folder]
-        while pending:
-            subfolders = self._add_folder(pending.pop())
-            if deep:
-                pending += subfolders
+        # The folders of one level are listed together, so that their requests can overlap.
+        level = [folder]
+        while level:
+            level = list(filterfalse(self._listed_folders.__contains__, level))
+            listings = self._tree.overlap.map(self._try_to_list, level)
+            next_level: list[str] = []
+            for path, listing in zip(level, listings, strict=True):
+                next_level += self._add_folder(path, listing)
+            level = next_level if deep else []
         return True
 
     def find(self, path: str) -> None:
@@ -305,15 +312,18 @@ class _Walk:
         target = self._tree.real(link)
         return any(_is_within(self._tree.real(ancestor), target) for ancestor in paths.ancestors(link))
 
-    def _add_folder(self, folder: str) -> Sequence[str]:
-        """Add what lies directly in a folder, once. Return the subfolders that are not skipped."""
-        if folder in self._listed_folders:
-            return ()
+    def _try_to_list(self, folder: str) -> FolderListing | OSError:
         try:
-            nodes, subfolders, faults = self._tree._list_folder(folder)
+            return self._tree._list_folder(folder)
         except OSError as error:
-            self._record_error(folder, error)
+            return error
+
+    def _add_folder(self, folder: str, listing: FolderListing | OSError) -> Sequence[str]:
+        """Add what lies directly in a folder. Return the subfolders that are not skipped."""
+        if isinstance(listing, OSError):
+            self._record_error(folder, listing)
             return ()
+        nodes, subfolders, faults = listing
         self._listed_folders.add(folder)
         self.nodes.update(nodes)
         self.faults += faults

@@ -3,23 +3,28 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 from kernelsum.core import paths
 from kernelsum.core.findings import unreadable
 from kernelsum.hashing import small
 from kernelsum.system.threads import Chunks
+from kernelsum.system.waiting import NO_OVERLAP, Overlap
 from kernelsum.trees.base import FileStatus, FolderListing, Node, SeekableTree, Tree, WalkedTree
 
 # The errors of `os.stat` which mean that a path leads to nothing.
 _LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+# How many small files are read before any of them is handed on.
+_FILES_READ_TOGETHER = 64
 
 
 class FolderTree(WalkedTree, SeekableTree):
     """A folder on disk. The operating system follows its links, and each subfolder is scanned only once."""
 
-    def __init__(self, location: str, *, reach: str = "") -> None:
+    def __init__(self, location: str, *, reach: str = "", overlap: Overlap = NO_OVERLAP) -> None:
         self.location = location
+        self.overlap = overlap
         self._native_root = os.path.join(os.path.realpath(location), "")
         # In another encoding each path must be converted, so no prefix is enough to open it.
         self.disk_prefix = self._native_root if paths.NATIVE_IS_UTF8 else None
@@ -31,7 +36,7 @@ class FolderTree(WalkedTree, SeekableTree):
         location = self.location
         if folder:
             location = os.path.join(location, paths.to_native(folder))
-        return FolderTree(location, reach=reach)
+        return FolderTree(location, reach=reach, overlap=self.overlap)
 
     def locate(self, path: str) -> str:
         return os.path.normpath(self._disk_path(path))
@@ -58,10 +63,25 @@ class FolderTree(WalkedTree, SeekableTree):
         return small.read_small(self._disk_path(path))
 
     def chunks(self, path: str) -> Chunks:
-        data = self.read_small(path)
-        if data is None:
-            return small.read_chunks(self._disk_path(path))
-        return (data,)
+        return small.read_chunks(self._disk_path(path))
+
+    def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
+        remaining = iter(paths)
+        while True:
+            group = list(islice(remaining, _FILES_READ_TOGETHER))
+            for path, data in zip(group, self.overlap.map(self._read_if_small, group), strict=True):
+                if data is None:
+                    yield from super().read([path], limit)
+                else:
+                    yield path, data[:limit]
+            if len(group) < _FILES_READ_TOGETHER:
+                return
+
+    def _read_if_small(self, path: str) -> bytes | None:
+        try:
+            return self.read_small(path)
+        except OSError:
+            return None
 
     def size(self, path: str) -> int:
         try:
@@ -70,16 +90,19 @@ class FolderTree(WalkedTree, SeekableTree):
             return 0
 
     def status(self, paths: Iterable[str]) -> Mapping[str, FileStatus]:
-        statuses = {}
-        for path in paths:
-            try:
-                status = os.stat(self._disk_path(path))
-            except (OSError, ValueError):
-                continue
-            if stat.S_ISREG(status.st_mode):
-                is_executable = None if os.name == "nt" else bool(status.st_mode & 0o111)
-                statuses[path] = FileStatus(status.st_size, is_executable)
-        return statuses
+        paths = list(paths)
+        statuses = self.overlap.map(self._status_of, paths)
+        return {path: status for path, status in zip(paths, statuses, strict=True) if status is not None}
+
+    def _status_of(self, path: str) -> FileStatus | None:
+        try:
+            status = os.stat(self._disk_path(path))
+        except (OSError, ValueError):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        is_executable = None if os.name == "nt" else bool(status.st_mode & 0o111)
+        return FileStatus(status.st_size, is_executable)
 
     def _disk_path(self, path: str) -> str:
         """Return the absolute name by which the operating system knows a path."""
@@ -96,7 +119,7 @@ class FolderTree(WalkedTree, SeekableTree):
         """Read a folder's entries from the disk. Only links and special files cost a further system call."""
         nodes = {}
         subfolders = []
-        faults = []
+        others = []
         prefix = paths.join(folder, "")
         # These are looked up once, because the loop runs for every file.
         file_node, is_utf8 = Node.FILE, paths.NATIVE_IS_UTF8
@@ -109,19 +132,22 @@ class FolderTree(WalkedTree, SeekableTree):
                     nodes[path] = Node.FOLDER
                     subfolders.append(path)
                 else:
-                    try:
-                        nodes[path] = self._probe_existing(path)
-                    except OSError as error:
-                        nodes[path] = Node.FAULTY
-                        faults.append(unreadable(path, error))
+                    others.append(path)
+        faults = []
+        for path, node in zip(others, self.overlap.map(self._probe_existing, others), strict=True):
+            if isinstance(node, OSError):
+                nodes[path] = Node.FAULTY
+                faults.append(unreadable(path, node))
+            else:
+                nodes[path] = node
         return FolderListing(nodes, subfolders, faults)
 
-    def _probe_existing(self, path: str) -> Node:
-        """Return the node of a path that its folder lists. Raises OSError."""
-        node = self._probe(path)
-        if node is None:
-            raise OSError("it vanished, or its path is too long")
-        return node
+    def _probe_existing(self, path: str) -> Node | OSError:
+        """Return the node of a path that its folder lists, or why it has none."""
+        try:
+            return self._probe(path) or OSError("it vanished, or its path is too long")
+        except OSError as error:
+            return error
 
     def _probe(self, path: str) -> Node | None:
         try:
