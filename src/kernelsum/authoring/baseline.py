@@ -1,86 +1,92 @@
-"""Write the baseline of an environment for `create --output`."""
+"""Baselines for the authoring commands: `create --output` saves one, and `diff` compares two."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import glob
 
-from kernelsum.authoring.convert import require_parsed
-from kernelsum.authoring.drafts import new_draft
-from kernelsum.authoring.writing import Written, prepare_manifests, save_manifests
-from kernelsum.core import paths
-from kernelsum.core.manifest import Format
-from kernelsum.errors import TargetError, UsageError
+from kernelsum.authoring.writing import Written
+from kernelsum.core import digests, paths
+from kernelsum.core.manifest import Baseline, Format
+from kernelsum.core.report import Report
+from kernelsum.errors import IntegrityError, UsageError
+from kernelsum.formats import record
+from kernelsum.formats.baseline import ALGORITHM
+from kernelsum.formats.text import encode_text
 from kernelsum.settings import Settings
 from kernelsum.system.threads import Progress
-from kernelsum.targets.environments import select
-from kernelsum.targets.environments.site import Installation
-from kernelsum.targets.target import UNLISTED, Context, Target
-from kernelsum.trees.base import Node, Tree
-from kernelsum.trees.folder import FolderTree, real_file_path
 from kernelsum.verification import pipeline
-from kernelsum.verification.catalog import build_catalog
-from kernelsum.verification.survey import survey
-
-
-class _BaselineFiles(NamedTuple):
-    """What the baseline of an environment lists. The paths are relative to the prefix."""
-
-    prefix: Tree
-    # The records of the installed distributions, which vouch for most files.
-    records: set[str]
-    # The files for which no record has a digest.
-    unrecorded: set[str]
 
 
 def create_baseline(
     folder: str, output: str, format_name: Format | None, algorithm: str | None, progress: Progress | None
 ) -> Written:
-    """Write the baseline of an environment to the output file."""
+    """Check an environment against its records, and write its baseline to the output file.
+
+    Raise IntegrityError if the check finds any error but a row without a digest.
+    """
     if format_name not in (None, "checksums"):
         raise UsageError("a baseline is a checksums file; leave out --as")
-    context = pipeline.make_context(Settings(progress=progress))
-    tree = FolderTree(folder)
-    baseline = _find_baseline_files(tree, context)
-    draft = new_draft(tree, "checksums", output)
-    path = paths.path_from(baseline.prefix.real(""), real_file_path(output))
-    signatures = {path + suffix for suffix in draft.placed.manifest.rules.signature_suffixes}
-    unrecorded = baseline.unrecorded - {path, *signatures}
-    draft = draft.with_files(baseline.records | unrecorded)
-    (prepared,) = prepare_manifests(baseline.prefix, [draft], algorithm, None, context.engine)
-    save_manifests([prepared])
-    return prepared.written._replace(unrecorded=sorted(unrecorded))
+    if algorithm and digests.normalise_algorithm(algorithm) != ALGORITHM:
+        raise UsageError(f"a baseline holds {ALGORITHM} digests; leave out --algorithm")
+    settings = Settings(env=folder, save_baseline=output, progress=progress)
+    run = pipeline.run(settings._replace(allow=_waivers_for_rows_without_digest(settings)))
+    saved = run.baseline
+    if saved is None:
+        raise _damaged(folder, run.report)
+    return Written(
+        location=output,
+        data=saved.data,
+        is_new=True,
+        files=saved.files,
+        added=(),
+        removed=(),
+        changed=(),
+        stale_signatures=saved.stale_signatures,
+        unrecorded=saved.unrecorded,
+        pin=saved.pin,
+    )
 
 
-def _find_baseline_files(tree: Tree, context: Context) -> _BaselineFiles:
-    """Find an environment's records, and the files for which those records have no digest."""
-    installation = Installation(tree)
-    scheme = installation.sites[0].scheme
-    prefix_tree = scheme.tree.at(scheme.to_prefix)
-
-    records = set()
-    for site in installation.sites:
-        for placed in (*site.conda_records, *site.records()):
-            require_parsed(placed, placed.label)
-            records.add(paths.path_from(scheme.prefix, site.scheme.real_of(placed.label)))
-    if not records:
-        raise TargetError(f"{tree.location} holds no manifest: no distribution is installed there")
-
-    unrecorded = set()
-    # A baseline is for anchored runs, which look through the whole prefix.
-    for target in select.installation_targets(installation, context, whole_prefix=True):
-        for path in _find_unrecorded_files(target, context):
-            unrecorded.add(paths.path_from(scheme.prefix, f"{target.tree.real('')}/{path}"))
-    return _BaselineFiles(prefix_tree, records, unrecorded)
+def _waivers_for_rows_without_digest(settings: Settings) -> tuple[str, ...]:
+    """Return a waiver for each file that a record lists and gives no digest, so that it is taken as it is."""
+    waivers = []
+    for target in pipeline.find_targets(settings):
+        for placed in target.outermost:
+            rows = [entry.path for entry in placed.files if entry.algorithm is None]
+            waivers += [f"unverified:{glob.escape(row)}" for row in rows if not record.needs_no_digest(row)]
+    return tuple(waivers)
 
 
-def _find_unrecorded_files(target: Target, context: Context) -> Iterator[str]:
-    """Yield the files of a target that an anchored run would refuse only because they have no digest."""
-    claimed = build_catalog(target, context.policy)
-    surveyed = survey(target, claimed, context.settings)
-    for path, status in surveyed.statuses.items():
-        is_uncovered = status.kind in ("uncovered", "uncovered-if-anchored")
-        is_listed_without_digest = status == UNLISTED and path in claimed.listed
-        if not (is_uncovered or is_listed_without_digest):
-            continue
-        # Caches are rewritten in ordinary use, so a baseline does not list them.
-        if surveyed.nodes[path] is Node.FILE and paths.CACHE_FOLDER not in path.split("/"):
-            yield path
+def _damaged(folder: str, report: Report) -> IntegrityError:
+    """Return the error that names the first fault of an environment."""
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    first = errors[0]
+    fault = first.message if first.path == "." else f"{first.path} {first.message}"
+    if len(errors) > 1:
+        fault += f" (and {len(errors) - 1:,} more)"
+    return IntegrityError(
+        f"no baseline was written, because {folder} fails its check: {fault}. `kernelsum verify --env` shows "
+        "all that is wrong, and with --allow and --save-baseline it saves what you accept",
+        errors,
+    )
+
+
+def comparable_files(baseline: Baseline) -> dict[str, dict[str, bytes]]:
+    """Return what a baseline says of each path, in the form in which `diff` compares digests.
+
+    A link's text and an execute bit count as digests of their own. Caches are left out unless they were
+    waived, since two honest ones differ in the time that they record.
+    """
+    files = {}
+    for path, digest in baseline.digests.items():
+        if paths.match_cache(path) is None or path in baseline.waived_caches:
+            mode = b"executable" if path in baseline.executables else b"plain"
+            files[path] = {ALGORITHM: digest, "mode": mode, "link": b""}
+    for path, link_text in baseline.links.items():
+        text = encode_text(link_text)
+        files.setdefault(path, {ALGORITHM: digests.compute(ALGORITHM, text)})["link"] = text
+    # The digest of nothing keeps `diff` from taking one of these for another that has moved.
+    no_content = digests.compute(ALGORITHM, b"")
+    for path in baseline.empty_folders:
+        files[f"{path}/"] = {ALGORITHM: no_content}
+    for path in baseline.special_files:
+        files[path] = {ALGORITHM: no_content, "mode": b"special"}
+    return files

@@ -14,6 +14,8 @@ from kernelsum.formats.definition import ManifestFormat, Writer
 from kernelsum.formats.text import batches, line_ending, split_lines
 
 FILE_NAME = "checksums.txt"
+# How a complete baseline starts. The version of its format follows.
+BASELINE_MARK = "# kernelsum baseline "
 
 _RULES = FormatRules(may_nest=True, exhaustive="never")
 
@@ -66,6 +68,11 @@ def root_of(path: str) -> str | None:
 def recognises(text: str) -> bool:
     """Tell whether a text holds something like a hex digest."""
     return re.search(_HEX_DIGEST, text) is not None
+
+
+def is_baseline(text: str) -> bool:
+    """Tell whether a text is a complete baseline, which `formats.baseline` reads."""
+    return text.startswith(BASELINE_MARK)
 
 
 def sidecar_subject(path: str) -> str | None:
@@ -186,7 +193,7 @@ def _add_line(builder: Builder, number: int, line: str, list_name: str) -> None:
     if line[0] in " \t":
         builder.tolerate(number, "an indented line")
     if is_escaped:
-        name = re.sub(r"\\.?", _unescape, name)
+        name = unescape_name(name)
     path = builder.clean_path(name, number, escaped=is_escaped)
     if path == list_name:
         builder.tolerate(number, "a line for the manifest itself, which was skipped")
@@ -206,6 +213,11 @@ def _split_line(text: str) -> tuple[str, str, str]:
     if tagged and len(tagged["digest"]) >= _SHORTEST_DIGEST:
         return digests.normalise_algorithm(tagged["tag"]), tagged["digest"], tagged["name"]
     raise ValueError("is not a digest followed by a file name")
+
+
+def unescape_name(name: str) -> str:
+    """Return the name that an escaped line means. Raise ValueError for an unknown escape."""
+    return re.sub(r"\\.?", _unescape, name)
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -232,12 +244,12 @@ def write(entries: Sequence[FileDigest], previous: str = "") -> str:
             lines.append(old_text)
             continue
         while new_entries and new_entries[0].path < old_entry.path:
-            lines.append(_format_line(new_entries.popleft()))
+            lines.append(format_line(new_entries.popleft()))
         # The entry is removed from `unwritten`, so a line that repeats an earlier one is dropped.
         current_entry = unwritten.pop(_key(old_entry), None)
         if current_entry:
             lines.append(_update_line(old_text, old_entry, current_entry))
-    lines += [_format_line(entry) for entry in new_entries]
+    lines += [format_line(entry) for entry in new_entries]
     lines += [line.text for line in old_lines[end_of_entries:]]
 
     ending = "\0" if _is_nul_terminated(previous) else line_ending(previous)
@@ -271,12 +283,12 @@ def _update_line(line: str, old_entry: FileDigest, new_entry: FileDigest) -> str
     """Replace the digest in a line, and keep the line's layout and spelling where that is possible."""
     old_digest = old_entry.spell(old_entry.digest) or ""
     if old_digest not in line:
-        return _format_line(new_entry)
+        return format_line(new_entry)
     new_digest = old_entry.spell(new_entry.digest) or ""
     return line.replace(old_digest, new_digest, 1)
 
 
-def _format_line(entry: FileDigest) -> str:
+def format_line(entry: FileDigest) -> str:
     """Return an entry's line: a plain one if the digest's length implies the algorithm, else a tagged one."""
     name = entry.path.translate(_ESCAPE_TABLE)
     escape_mark = "\\" if name != entry.path else ""

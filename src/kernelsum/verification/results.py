@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernelsum.bytecode import BytecodeResult
+from kernelsum.bytecode.request import ComparedCache
 from kernelsum.core import paths
 from kernelsum.core.digests import STRONG
 from kernelsum.core.findings import Finding, fails
+from kernelsum.core.manifest import Baseline
 from kernelsum.core.report import (
     ManifestSummary,
     PackageSummary,
@@ -80,6 +82,8 @@ class TargetResult(NamedTuple):
     pins_used: frozenset[bytes]
     # For each listed wheel, the trust that it has from the manifest that lists it.
     wheel_trust: Mapping[str, Trust]
+    # Filled only if a baseline is to be saved.
+    compared_caches: Mapping[str, ComparedCache]
 
     def pass_trust_to(self, wheel: Target) -> Target:
         """Return a wheel that was found in this target, with any trust that it has from being listed."""
@@ -89,12 +93,34 @@ class TargetResult(NamedTuple):
         return wheel._replace(outermost=[placed._replace(trust=trust) for placed in wheel.outermost])
 
 
+class Recording(NamedTuple):
+    """A baseline that has not been written yet."""
+
+    baseline: Baseline
+    # The files for which no record has a sha256 digest, apart from the installers' own notes.
+    unrecorded: Sequence[str]
+
+
+class SavedBaseline(NamedTuple):
+    """A baseline that was written."""
+
+    location: str
+    data: bytes
+    pin: str
+    files: int
+    links: int
+    unrecorded: Sequence[str]
+    # The signatures beside it that were made for its earlier bytes.
+    stale_signatures: Sequence[str]
+
+
 class InputResult(NamedTuple):
     """The results for the targets of one input that the user named."""
 
     targets: Sequence[TargetResult]
     # Why the input, or a part of it, could not be opened.
     failure: KernelsumError | None = None
+    recording: Recording | None = None
 
 
 class Run(NamedTuple):
@@ -104,6 +130,7 @@ class Run(NamedTuple):
     # Why some of the inputs could not be opened.
     failures: Sequence[KernelsumError]
     files: Sequence[ListedFiles]
+    baseline: SavedBaseline | None = None
 
 
 def summarise_target(
@@ -141,6 +168,7 @@ def summarise_target(
         waivers_used=waived.rules_used,
         pins_used=claimed.pins_used.union(wheel_digests),
         wheel_trust=_wheel_trust(claimed, wheels, unproven),
+        compared_caches=compiled.compared,
     )
 
 

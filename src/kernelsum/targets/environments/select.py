@@ -1,10 +1,13 @@
 """The ways into an environment. Each public function turns one kind of request into targets."""
 
+import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from kernelsum import formats
 from kernelsum.core import paths
 from kernelsum.errors import TargetError, UsageError
+from kernelsum.formats import checksums
 from kernelsum.targets import named
 from kernelsum.targets.environments import build, distributions, exemptions, layout, scope
 from kernelsum.targets.environments.layout import Scheme
@@ -14,12 +17,19 @@ from kernelsum.targets.target import Context, Runtime, Target, listed_paths_scop
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
 
+# Enough of a file's start to show a baseline's first line, in any encoding.
+_HEAD_BYTES = 128
+
 
 def environment_targets(folder: Tree, context: Context) -> list[Target]:
     """Make the targets for `--env`, with or without `--dist`."""
     settings = context.settings
-    installation = Installation(folder)
-    if settings.dist:
+    if settings.save_baseline:
+        from kernelsum.targets.environments import prefix
+
+        folder = prefix.prefix_around(folder)
+    if settings.dist and not _has_complete_baseline(context):
+        installation = Installation(folder)
         return distributions.named_targets(installation.sites, settings.dist, folder.location, context)
     if settings.manifest:
         given = named.load_reference_manifest(settings.manifest, context)[0]
@@ -29,6 +39,7 @@ def environment_targets(folder: Tree, context: Context) -> list[Target]:
                 f"{settings.manifest} is no baseline of {folder.location}; for a wheel, give --dist once"
             )
         return targets
+    installation = Installation(folder)
     if not any(site.is_managed_by_debian or site.distributions() for site in installation.sites):
         raise TargetError(f"{folder.location} holds no manifest: no distribution is installed there")
     return installation_targets(installation, context)
@@ -36,6 +47,8 @@ def environment_targets(folder: Tree, context: Context) -> list[Target]:
 
 def running_python_targets(context: Context) -> list[Target]:
     """Make the targets for `--dist` without `--env`, from the sites on the running Python's path."""
+    if _has_complete_baseline(context):
+        return environment_targets(FolderTree(sys.prefix), context)
     folders = [FolderTree(entry or ".") for entry in distributions.import_path()]
     # The working folder counts as a site only if something was installed into it.
     site_folders = [folder for folder in folders if folder.node("") in FOLDERS and layout.is_site(folder)]
@@ -46,11 +59,29 @@ def running_python_targets(context: Context) -> list[Target]:
     ]
 
 
+def _has_complete_baseline(context: Context) -> bool:
+    """Tell whether `--manifest` names a complete baseline. With `--dist` it may be a wheel instead."""
+    location = context.settings.manifest
+    if not location or not os.path.isfile(location):
+        return False
+    try:
+        with open(location, "rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError:
+        # Loading the manifest reports this.
+        return False
+    return checksums.is_baseline(formats.text_or_empty(head))
+
+
 def baseline_targets(folder: Tree, given: PlacedManifest, context: Context) -> list[Target]:
     """Make the targets that check an installation against a baseline.
 
     Return none if the manifest is no baseline, or the folder is no installation.
     """
+    if given.manifest.baseline:
+        from kernelsum.targets.environments import baseline
+
+        return _for_saving(baseline.targets(folder, given, context), folder, context)
     installation = Installation(folder)
     if installation.exists and build.is_baseline_of(given, installation.sites):
         return installation_targets(installation, context, baseline=given)
@@ -62,16 +93,15 @@ def installation_targets(
     context: Context,
     is_elsewhere: Callable[[str], bool] = lambda _: False,
     baseline: PlacedManifest | None = None,
-    whole_prefix: bool = False,
 ) -> list[Target]:
     """Make a target for each site of an installation. One of them may answer for the rest of the prefix.
 
     `is_elsewhere` tells whether a target outside the installation answers for a path of the tree.
-    `whole_prefix` asks for the rest of the prefix even when nothing marks the folder as a prefix.
     """
     sites = list(installation.sites)
-    # Deleting pyvenv.cfg must not take the rest of the prefix out of an anchored run.
-    prefix_site = _site_for_prefix(installation, needs_no_marker=whole_prefix or context.settings.is_anchored)
+    # Deleting pyvenv.cfg must not take the rest of the prefix out of an anchored run or a baseline.
+    needs_no_marker = context.settings.is_anchored or bool(context.settings.save_baseline)
+    prefix_site = _site_for_prefix(installation, needs_no_marker=needs_no_marker)
     if prefix_site and prefix_site not in sites:
         sites.append(prefix_site)
     rest = scope.RestOfPrefix(installation, [site for site in sites if site is not prefix_site], is_elsewhere)
@@ -82,7 +112,14 @@ def installation_targets(
 
         missing = locked.report_not_installed(context.policy.locks, installation.sites)
         targets[0] = targets[0]._replace(notes=[*targets[0].notes, *missing])
-    return targets
+    return _for_saving(targets, installation.top, context)
+
+
+def _for_saving(targets: list[Target], prefix_tree: Tree, context: Context) -> list[Target]:
+    """Give the targets their prefix, if a baseline of it is to be saved."""
+    if not context.settings.save_baseline:
+        return targets
+    return [target._replace(prefix_tree=prefix_tree) for target in targets]
 
 
 def _site_for_prefix(installation: Installation, *, needs_no_marker: bool) -> Site | None:
@@ -119,6 +156,8 @@ def image_targets(image: Tree, context: Context) -> list[Target]:
     """Make the targets for `--image` with no path in it: every installation, or the named distributions."""
     settings = context.settings
     installations = _installations_in_image(image)
+    if installations and (settings.save_baseline or _has_complete_baseline(context)):
+        return environment_targets(_only_prefix(image, installations), context)
     if settings.dist:
         sites = []
         for installation in installations:
@@ -134,6 +173,19 @@ def image_targets(image: Tree, context: Context) -> list[Target]:
     for installation in installations:
         targets += installation_targets(installation, context)
     return targets
+
+
+def _only_prefix(image: Tree, installations: Sequence[Installation]) -> Tree:
+    """Return the prefix of an image's one environment. Raise UsageError if the image has several."""
+    from kernelsum.targets.environments import prefix
+
+    prefixes = sorted({prefix.prefix_around(installation.top).real("") for installation in installations})
+    if len(prefixes) > 1:
+        raise UsageError(
+            f"a baseline describes one environment, and {image.location} holds {len(prefixes)}; "
+            f"choose one with --env: {', '.join(prefixes)}"
+        )
+    return image.at(prefixes[0])
 
 
 def _installations_in_image(image: Tree) -> list[Installation]:
