@@ -87,7 +87,7 @@ class Recorder:
         for path in self._hashed_by_run - file_digests.keys():
             if listing.nodes.get(path) is Node.FILE and not listing.is_cache(path):
                 raise self._cannot_save(f"{path} could not be read during the check")
-        waived_caches = set()
+        waived_caches = self._caches_waived_earlier(file_digests)
         for result in results:
             for path, (digest, is_waived) in self._judged_caches(result, file_digests).items():
                 file_digests[path] = digest
@@ -199,6 +199,14 @@ class Recorder:
                 caches[path] = (compared.digest, not compared.is_same)
         return caches
 
+    def _caches_waived_earlier(self, file_digests: Mapping[str, bytes]) -> set[str]:
+        """Return the caches that are still as they were when the run's own baseline waived them."""
+        for placed in self._targets[0].outermost:
+            earlier = placed.manifest.baseline
+            if earlier:
+                return {path for path in earlier.waived_caches if path in file_digests}
+        return set()
+
     def _empty_folders(self) -> set[str]:
         folders = self._before.listing.empty_folders()
         # The baseline's own folder may be made when the baseline is written.
@@ -247,7 +255,7 @@ def _only_prefix(targets: Sequence[Target]) -> Tree:
 
 
 def _own_files(tree: Tree, settings: Settings) -> set[str]:
-    """Return the paths of the baseline and its signatures if they lie in the prefix, which cannot list them."""
+    """Return the paths of the baseline and its signatures, if they lie in the prefix."""
     if tree.store:
         return set()
     path = paths.path_from(tree.real(""), real_file_path(str(settings.save_baseline)))

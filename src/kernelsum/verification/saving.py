@@ -71,8 +71,8 @@ def save(inputs: Sequence[InputResult], location: str) -> SavedBaseline:
     """Write the baseline of a run that has passed, atomically, and describe it."""
     if len(inputs) > 1:
         raise UsageError(
-            f"{location} was not saved, because a baseline describes one environment and --image holds several "
-            "images; save one platform's image to a file of its own"
+            f"{location} was not saved, because a baseline describes one environment and --image holds "
+            "several images; save one platform's image to a file of its own"
         )
     recording = inputs[0].recording
     assert recording is not None
