@@ -145,7 +145,7 @@ def test_one_distribution_with_its_caches_and_the_folders_above_it(env, tmp_path
     put(env / SITE, {"gelu/__init__.py": ""})
     forged = compiled(env / SITE / "gelu.py", "B = 3", optimize=1)
     assert errors(**node) == [f"bytecode __pycache__/{forged.name}", "unlisted gelu/__init__.py"]
-    with pytest.raises(TargetError, match="gelo is not in the baseline .*did you mean gelu"):
+    with pytest.raises(TargetError, match=r"gelo is not in the baseline .*did you mean gelu"):
         kernelsum.verify(**node | {"dist": "gelo"})
 
 

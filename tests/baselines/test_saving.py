@@ -33,10 +33,10 @@ def test_the_command_prints_what_was_waived_and_the_pin(env, tmp_path, cli):
     out = cli(*words).out
     pin = in_hex(location.read_bytes())
     assert [line.split() for line in out.splitlines()[-5:]] == [
-        ["waived", "missing", "gelu_data/empty.txt"],
         ["waived", "unlisted", "hook.pth"],
         ["waived", "unlisted", "pipe"],
         ["waived", "modified", "relu/k.so"],
+        ["waived", "missing", "gelu_data/empty.txt"],
         ["pin", pin],
     ]
     sha256sum_accepts(env, location)
@@ -179,7 +179,7 @@ def test_create_takes_rows_without_a_digest_and_no_damage(tmp_path, cli):
         install(env, bare=["relu/b[a]re.py"]),
         {"relu/b[a]re.py": "1", "../../../bin/nvcc": "1", "stray.py": ""},
     )
-    with pytest.raises(IntegrityError, match="no baseline was written.* stray.py is present"):
+    with pytest.raises(IntegrityError, match=r"no baseline was written.* stray.py is present"):
         kernelsum.create_manifest(env, output=location)
     assert not location.exists()
     (site / "stray.py").unlink()

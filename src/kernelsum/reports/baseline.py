@@ -3,18 +3,26 @@
 from collections.abc import Iterator
 
 from kernelsum.core.report import Report
-from kernelsum.reports.wording import Line, count, printable
+from kernelsum.reports.wording import Line, count, omission_line, printable
 from kernelsum.verification.results import SavedBaseline
 
+# How many waived differences are named without --verbose.
+_MAX_WAIVED = 50
 
-def describe_saved(saved: SavedBaseline, report: Report) -> Iterator[Line]:
-    """Yield the file's name, every difference that it now accepts, and its pin."""
+
+def describe_saved(saved: SavedBaseline, report: Report, *, verbose: bool) -> Iterator[Line]:
+    """Yield the file's name, the differences that it now accepts, and its pin."""
     contents = f"{count(saved.files, 'file')}, {count(saved.links, 'link')}"
     yield [("saved", "bold"), (f" {printable(saved.location)} ({contents})", "")]
-    for finding in report.findings:
-        # A waived finding on the run as a whole, such as an unused pin, is no difference.
-        if finding.severity == "waived" and finding.target:
-            yield [("  waived  ", "cyan"), (f"{finding.kind} {printable(finding.path)}", "")]
+    # A waived finding on the run as a whole, such as an unused pin, is no difference.
+    waived = [finding for finding in report.findings if finding.severity == "waived" and finding.target]
+    # Absent files can be thousands, and must not crowd out the bytes that were accepted.
+    waived.sort(key=lambda finding: finding.kind == "missing")
+    shown = waived if verbose else waived[:_MAX_WAIVED]
+    for finding in shown:
+        yield [("  waived  ", "cyan"), (f"{finding.kind} {printable(finding.path)}", "")]
+    if len(shown) < len(waived):
+        yield omission_line(len(waived) - len(shown), "waived path", 2)
     for signature in saved.stale_signatures:
         yield [("  stale   ", "bold red"), (f"{printable(signature)} no longer matches; sign again", "")]
     yield [("  pin     ", "dim"), (saved.pin, "bold")]

@@ -65,11 +65,9 @@ class _Comparison:
         self._baseline = baseline
         self._parts = parts
         self._distributions = parts.distributions if parts else baseline.distributions
-        self._unowned = set(self._wanted(baseline.unowned_paths()))
-        if parts:
-            # Another distribution's file can lie in a part.
-            listed = self._wanted({*baseline.digests, *baseline.links})
-            self._unowned = set(listed).difference(*(chosen.paths for chosen in parts.distributions))
+        self._listed = self._wanted({*baseline.digests, *baseline.links})
+        # With --dist, these include any file of another distribution that lies in a named one's part.
+        self._unowned = set(self._listed).difference(*(owner.paths for owner in self._distributions))
         self._schemes = _schemes_inside(tree, self._distributions)
 
     def targets(self) -> list[Target]:
@@ -83,7 +81,8 @@ class _Comparison:
         return [path for path in prefix_paths if path in parts]
 
     def _target(self, scheme: Scheme) -> Target:
-        outermost = [self._manifest(scheme, self._given.label, self._unowned, Provenance())]
+        unowned = {path for path in self._unowned if self._scheme_of(path) is scheme}
+        outermost = [self._manifest(scheme, self._given.label, unowned, Provenance())]
         for distribution in self._distributions:
             if self._scheme_of(distribution.site + "/") is scheme:
                 provenance = Provenance(distribution.name, distribution.version or None)
@@ -104,8 +103,6 @@ class _Comparison:
     ) -> PlacedManifest:
         """Return one share of the baseline as a manifest, so that the report has a verdict for that share."""
         digests = self._baseline.digests
-        if owned is self._unowned:
-            owned = {path for path in owned if self._scheme_of(path) is scheme}
         files = baseline_format.entries(
             (_from_prefix(scheme, path), digests[path]) for path in sorted(owned) if path in digests
         )
@@ -124,7 +121,8 @@ class _Comparison:
         nodes = {}
         for path, node in self._outcome.nodes.items():
             site_path = _from_prefix(scheme, path)
-            if site_path in listed or self._scheme_of(path) is scheme:
+            is_added_cache = path not in self._baseline.digests
+            if site_path in listed or (is_added_cache and self._scheme_of(path) is scheme):
                 nodes[site_path] = node
         faults = []
         for finding in self._outcome.findings:
@@ -136,7 +134,7 @@ class _Comparison:
     @cached_property
     def _outcome(self) -> _Outcome:
         baseline = self._baseline
-        listed = self._wanted([*baseline.digests, *baseline.links, *baseline.empty_folders])
+        listed = [*self._listed, *self._wanted(baseline.empty_folders)]
         if self._parts:
             inventory = self._parts.inventory(self._tree, listed)
         else:

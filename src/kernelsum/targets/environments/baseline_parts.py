@@ -30,8 +30,8 @@ class NamedParts:
         self._parts = list(chosen.values())
         self.distributions = [part.distribution for part in self._parts]
 
-    def __contains__(self, path: object) -> bool:
-        return isinstance(path, str) and any(part.holds(path) for part in self._parts)
+    def __contains__(self, path: str) -> bool:
+        return any(part.holds(path) for part in self._parts)
 
     def inventory(self, prefix: Tree, listed: Iterable[str]) -> Inventory:
         """List the parts, and the top level of their sites."""
