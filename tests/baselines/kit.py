@@ -63,7 +63,7 @@ def changes_to(path):
 
 
 def assert_noticed(path, change, spare, node):
-    """Make one change, see the node's check fail, and undo the change. `spare` is a name outside the prefix."""
+    """Make one change, see the check fail, and undo the change. `spare` is a name outside the prefix."""
     if change.startswith("add"):
         added = path / "added"
         {"add file": added.touch, "add folder": added.mkdir, "add link": lambda: added.symlink_to(".")}[
