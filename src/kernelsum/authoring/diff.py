@@ -42,6 +42,11 @@ def _read_release(location: str, context: Context) -> _Release:
             require_complete(placed, f"{placed.label} of {location}")
             if placed.unsafe:
                 raise ManifestError(f"{placed.label} of {location} lists the unsafe path {placed.unsafe[0]}")
+        if len(claimed.manifests) == 1 and claimed.manifests[0].manifest.baseline:
+            from kernelsum.authoring.baseline import comparable_files
+
+            release.update(comparable_files(claimed.manifests[0].manifest.baseline))
+            continue
         claims_by_path = claims_on(claimed.manifests)
         for path in claimed.never_shipped(claims_by_path):
             del claims_by_path[path]

@@ -6,6 +6,7 @@ from enum import Enum
 from itertools import product
 from typing import NamedTuple
 
+from kernelsum.bytecode.request import ComparedCache
 from kernelsum.core import paths
 from kernelsum.trees.base import Tree
 
@@ -59,6 +60,7 @@ class Verdict(NamedTuple):
     outcome: CacheOutcome
     # The release that judged the cache, or why it is unfinished or unreadable.
     detail: str = ""
+    compared: ComparedCache | None = None
 
 
 class Pair(NamedTuple):

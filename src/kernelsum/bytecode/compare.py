@@ -12,7 +12,8 @@ from kernelsum.bytecode import interpreters
 from kernelsum.bytecode.caches import Cache, CacheOutcome, Pair, Verdict
 from kernelsum.bytecode.children import CompilerChildren, NotPython
 from kernelsum.bytecode.pairs import read_pairs
-from kernelsum.bytecode.request import BytecodeRequest
+from kernelsum.bytecode.request import BytecodeRequest, ComparedCache
+from kernelsum.core import digests
 from kernelsum.errors import UsageError, describe_error
 from kernelsum.hashing.engine import Engine
 from kernelsum.system.threads import ProgressMeter
@@ -95,6 +96,8 @@ class CacheJudge:
                 verdicts.append(Verdict(pair.cache, CacheOutcome.NO_PYTEST))
         for tag, tagged_pairs in pairs_by_tag.items():
             verdicts += self._decide_tag(tag, tagged_pairs)
+        if self._request.wants_digests:
+            return _with_digests(verdicts, pairs)
         return verdicts
 
     def _decide_tag(self, tag: str, pairs: Sequence[Pair]) -> list[Verdict]:
@@ -148,6 +151,22 @@ class CacheJudge:
             off_limits = self._request.off_limits
             self._pythons_by_tag[tag] = interpreters.find_pythons(tag, self._recorded_version, off_limits)
         yield from self._pythons_by_tag[tag]
+
+
+def _with_digests(verdicts: Sequence[Verdict], pairs: Sequence[Pair]) -> list[Verdict]:
+    """Add to each verdict the digests of the bytes that it is about."""
+    pair_by_cache = {pair.cache: pair for pair in pairs}
+    completed = []
+    for verdict in verdicts:
+        pair = pair_by_cache[verdict.cache]
+        compared = ComparedCache(
+            digest=digests.compute("sha256", pair.data),
+            source=pair.cache.source,
+            source_digest=digests.compute("sha256", pair.source),
+            is_same=verdict.outcome is CacheOutcome.SAME,
+        )
+        completed.append(verdict._replace(compared=compared))
+    return completed
 
 
 def _make_verdict(cache: Cache, outcome: CacheOutcome, version: str, can_condemn: bool) -> Verdict:

@@ -4,6 +4,7 @@ Every run needs these two types, so they are kept apart from the code that only 
 """
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from kernelsum.core.findings import Finding
@@ -19,6 +20,17 @@ class BytecodeRequest(NamedTuple):
     # The target's real paths on this machine. No program inside them is run.
     off_limits: tuple[str, ...]
     is_skipped: bool
+    # Whether the result is to hold the digests of what was compared.
+    wants_digests: bool = False
+
+
+class ComparedCache(NamedTuple):
+    """The sha256 of the very bytes of a cache and of its source that an interpreter compared."""
+
+    digest: bytes
+    source: str
+    source_digest: bytes
+    is_same: bool
 
 
 class BytecodeResult(NamedTuple):
@@ -31,3 +43,5 @@ class BytecodeResult(NamedTuple):
     skipped: int
     # For each cache in `findings` and `uncovered`, the path of its source in the tree.
     source_of: Mapping[str, str]
+    # By the cache's path, if the request wanted digests.
+    compared: Mapping[str, ComparedCache] = MappingProxyType({})

@@ -47,6 +47,7 @@ def summarise(verdicts: Sequence[Verdict], request: BytecodeRequest, *, is_on_ho
         checked=len([verdict for verdict in verdicts if verdict.outcome in _CHECKED]),
         skipped=0,
         source_of={verdict.cache.path: verdict.cache.source for verdict in problems},
+        compared={verdict.cache.path: verdict.compared for verdict in verdicts if verdict.compared},
     )
 
 

@@ -11,6 +11,7 @@ from kernelsum.core.report import Report
 from kernelsum.settings import GivenOptions, Settings, validate_options, with_config
 from kernelsum.settings.options import OPTIONS, TARGET_GROUP, Option
 from kernelsum.verification import pipeline
+from kernelsum.verification.results import SavedBaseline
 
 EXAMPLES = """\
 kernelsum verify build                 every kernel variant in a folder
@@ -35,6 +36,8 @@ def run(arguments: Namespace) -> int:
         if result.report.ok and settings.quiet:
             return terminal.EXIT_OK
         _print_report(result.report, settings, seconds, verbose=bool(arguments.verbose))
+        if result.baseline:
+            _print_baseline(result.baseline, result.report, settings, verbose=bool(arguments.verbose))
     for failure in result.failures:
         terminal.print_error(f"error: {failure}")
     if result.failures:
@@ -102,3 +105,15 @@ def _print_report(report: Report, settings: Settings, seconds: float, *, verbose
         terminal.show(TextReport(terminal.width(), verbose=verbose).report(report, seconds))
     else:
         terminal.write(reports.render(settings.format, report))
+
+
+def _print_baseline(saved: SavedBaseline, report: Report, settings: Settings, *, verbose: bool) -> None:
+    """Say what a baseline holds. This goes to standard error if a program is to read standard output."""
+    from kernelsum.reports.baseline import describe_saved
+
+    lines = list(describe_saved(saved, report, verbose=verbose))
+    if settings.format == "text" or settings.output:
+        terminal.show(lines)
+        return
+    for line in lines:
+        terminal.print_error("".join(text for text, _ in line))

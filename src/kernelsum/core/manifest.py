@@ -1,6 +1,6 @@
 """What a manifest says, whatever its format."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import repeat
 from types import MappingProxyType
 from typing import Literal, NamedTuple
@@ -85,6 +85,47 @@ class Provenance(NamedTuple):
         return self.dirty or self.builder_dirty
 
 
+class BaselineDistribution(NamedTuple):
+    """The share of a baseline that belongs to one distribution."""
+
+    name: str
+    version: str
+    # The paths of its site-packages and of its record.
+    site: str
+    record: str
+    # Its files and links.
+    paths: Set[str]
+
+
+class Baseline(NamedTuple):
+    """All that a complete baseline says of an environment. Paths are relative to the prefix."""
+
+    # The version of the file's format.
+    version: str
+    # The version of Python that the environment records.
+    python: str | None
+    # The sha256 of each file, and of the file behind some links.
+    digests: Mapping[str, bytes]
+    # The text of each symbolic link.
+    links: Mapping[str, str]
+    executables: Set[str]
+    empty_folders: Set[str]
+    # FIFOs, sockets and devices.
+    special_files: Set[str]
+    # The listed caches that are not their source's compilation.
+    waived_caches: Set[str]
+    distributions: Sequence[BaselineDistribution]
+
+    def unowned_paths(self) -> set[str]:
+        """Return the files and links that belong to no distribution."""
+        listed = {*self.digests, *self.links}
+        return listed.difference(*(distribution.paths for distribution in self.distributions))
+
+    def without_distributions(self) -> "Baseline":
+        """Return the baseline with all of its files and links belonging to no distribution."""
+        return self._replace(distributions=())
+
+
 class Manifest(NamedTuple):
     """What the bytes of a manifest say. Paths are relative to the manifest's root."""
 
@@ -110,6 +151,8 @@ class Manifest(NamedTuple):
     is_sidecar: bool = False
     # True for a list inside a PGP clear-text signature.
     is_clear_signed: bool = False
+    # Set for a checksums list that is a complete baseline.
+    baseline: Baseline | None = None
 
     @property
     def has_digests(self) -> bool:

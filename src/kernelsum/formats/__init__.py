@@ -59,6 +59,8 @@ def top_paths(names: Collection[str]) -> list[str]:
 def detect(data: bytes, path: str) -> Format:
     """Return the format of a manifest that the user named: by its content, or else by its name."""
     text = text_or_empty(data)
+    if checksums.is_baseline(text):
+        return "checksums"
     for definition in _REGISTRY:
         if definition.recognises(text):
             return definition.name
@@ -84,7 +86,12 @@ def parse(data: bytes, path: str, name: Format, parser: Parser | None = None) ->
     if parser is None:
         parser = READERS[name].parse
     try:
-        return parser(decode_text(data), path)
+        text = decode_text(data)
+        if name == "checksums" and checksums.is_baseline(text):
+            from kernelsum.formats import baseline
+
+            return baseline.parse(text)
+        return parser(text, path)
     except UnicodeDecodeError as error:
         return empty_manifest(name).with_problem(f"is not valid {error.encoding} text ({error.reason})")
     except LimitError as error:

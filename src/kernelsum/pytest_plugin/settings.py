@@ -32,6 +32,8 @@ def read_settings(config: pytest.Config) -> Settings:
     options = dict(request.options)
     # pytest reports the results, so a report file that the configuration names is not written.
     options["output"] = None
+    # A test run must not replace the baseline that other checks rely on.
+    options["save_baseline"] = None
     return validate_options(request.expand_targets(), options)
 
 

@@ -84,6 +84,7 @@ class Settings(NamedTuple):
     python: str | None = None
     format: ReportFormat = "text"
     output: str | None = None
+    save_baseline: str | None = None
     quiet: bool = False
     config: str | None = None
     progress: Callable[[str, int, int], object] | None = None

@@ -207,6 +207,13 @@ _DECLARATIONS = (
         is_host_path=True,
     ),
     Option(
+        "save_baseline",
+        _REPORT_GROUP,
+        "if the environment passes, list all of it in FILE, for --manifest",
+        "FILE",
+        is_host_path=True,
+    ),
+    Option(
         "verbose",
         _REPORT_GROUP,
         "list every package and finding in the text report",
@@ -249,6 +256,7 @@ class CheckOptions(TrustOptions, total=False):
     python: StrPath | None
     format: ReportFormat | None
     output: StrPath | None
+    save_baseline: StrPath | None
     quiet: bool
     config: StrPath | None
     progress: Callable[[str, int, int], object] | None

@@ -29,7 +29,7 @@ def _folder_targets(
     tree: Tree, given: PlacedManifest, loaded: LoadedManifest, context: Context
 ) -> list[Target]:
     """Check a folder as an installation against its baseline, or else as one package."""
-    if _lists_installer_records(given):
+    if given.manifest.baseline or _lists_installer_records(given):
         from kernelsum.targets.environments import select
 
         installed = select.baseline_targets(tree, given, context)

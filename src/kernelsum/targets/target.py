@@ -202,6 +202,8 @@ class Target(NamedTuple):
     runtime: Runtime | None = None
     # Returns the records of all the distributions that share an installation's tree.
     neighbours: Callable[[], Sequence[PlacedManifest]] = _no_neighbours
+    # The whole prefix, if a baseline is to be saved of the installation.
+    prefix_tree: Tree | None = None
     # Whether the packages rightly hold no file, as conda's metapackages do.
     may_be_empty: bool = False
     # Whether the target holds nothing but other targets, and is therefore left out of the report.

@@ -34,6 +34,10 @@ def run(settings: Settings) -> Run:
         waiver_rules.append("missing")
     waivers = Waivers(waiver_rules, is_anchored=settings.is_anchored)
     context = make_context(settings)
+    if settings.save_baseline:
+        from kernelsum.verification import saving
+
+        saving.require_savable(settings)
     labels: set[str] = set()
     try:
         inputs = [_check_input(named, context, waivers, labels) for named in classify.named_inputs(context)]
@@ -43,7 +47,10 @@ def run(settings: Settings) -> Run:
     failures = [result.failure for result in inputs if result.failure]
     if len(failures) == len(inputs):
         raise failures[0]
-    return gather(inputs, context, waivers)
+    outcome = gather(inputs, context, waivers)
+    if settings.save_baseline and outcome.report.ok:
+        return outcome._replace(baseline=saving.save(inputs, settings.save_baseline))
+    return outcome
 
 
 def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
@@ -114,8 +121,15 @@ def _check_input(
     results: list[TargetResult] = []
     # The result of the last target that was not a wheel inside another. Its wheels come right after it.
     parent: TargetResult | None = None
+    recorder = None
     try:
-        for target in classify.each_target_and_wheel(named.open(), context, labels):
+        targets = named.open()
+        if context.settings.save_baseline:
+            from kernelsum.verification.recording import Recorder
+
+            recorder = Recorder(targets, context)
+            targets = [recorder.exempt_own_files(target) for target in targets]
+        for target in classify.each_target_and_wheel(targets, context, labels):
             if parent:
                 target = parent.pass_trust_to(target)
             result = check(target, context, waivers)
@@ -128,6 +142,8 @@ def _check_input(
         # No waiver may turn an input that was not opened into a pass.
         results.append(check(unopened, context, Waivers(())))
         return InputResult(results, failure)
+    if recorder:
+        return InputResult(results, recording=recorder.finish(results))
     return InputResult(results)
 
 
@@ -154,7 +170,13 @@ def _bytecode_request(target: Target, settings: Settings) -> BytecodeRequest:
         recorded_version = None
     # An archive or an image has no folder on this machine from which a program could be run.
     off_limits = () if target.tree.store else (root,)
-    return BytecodeRequest(settings.python, recorded_version, off_limits, settings.bytecode == "skip")
+    return BytecodeRequest(
+        settings.python,
+        recorded_version,
+        off_limits,
+        settings.bytecode == "skip",
+        bool(settings.save_baseline),
+    )
 
 
 def _assign_to_manifests(result: BytecodeResult, claimed: Catalog) -> BytecodeResult:

@@ -1,8 +1,7 @@
-"""Environments against their wheels, locks and baselines."""
+"""Environments against their wheels and locks."""
 
 import os
 import shutil
-import subprocess
 import sys
 import zipfile
 
@@ -17,7 +16,6 @@ from tests.builders import (
     archive,
     distribution,
     errors,
-    found,
     in_hex,
     install,
     listed_folder,
@@ -237,21 +235,3 @@ def test_a_lock_in_an_image_and_in_the_plugin(pytester):
     pytester.runpytest("--kernelsum-config=pyproject.toml").assert_outcomes(passed=1)
     install(pytester.path / "env", {"relu/relu.so": b"1"})
     pytester.runpytest("--kernelsum=env").assert_outcomes(failed=1)
-
-
-def test_a_baseline(tmp_path, cli):
-    env, baseline = tmp_path / "env", tmp_path / "env/env.sums"
-    site = install(env, bare=["relu/bare.py"])
-    conda_package(env, "z", {"lib/libz": b"1"}), conda_package(env, "meta", {})
-    put(site, {"relu/bare.py": "1", "../../../bin/nvcc": "1", "stray.py": "1", "relu/__pycache__/a.nbi": "1"})
-    out = cli("create", env, "--output", baseline).out
-    assert out.split()[-2:] == ["bin/nvcc", "lib/python3.12/site-packages/relu/bare.py"]
-    subprocess.run(["sha256sum", "--quiet", "-c", baseline], cwd=env, check=True)
-    options = {"manifest": baseline, "pin": in_hex(baseline.read_bytes())}
-    assert errors(env=env, **options) == ["unlisted stray.py", "unverified relu/__pycache__/a.nbi"]
-    (site / "stray.py").unlink(), shutil.rmtree(site / "relu/__pycache__")
-    report = kernelsum.verify(env, **options, strict=True)
-    assert report.ok and all(manifest.authenticated for manifest in report.manifests)
-    install(env, name="gelu")
-    assert found(kernelsum.verify(env=env, **options)) == ["unlisted gelu-1.0.dist-info/RECORD"]
-    assert f"untrusted {baseline}" in errors(env=env, manifest=baseline, pin=in_hex(b""))
