@@ -1,7 +1,7 @@
-from tests.fuzzing import locks, manifests, streams
+from tests.fuzzing import binaries, locks, manifests, streams
 
 TARGETS = {
     name: (target, module.seeds)
-    for module in (manifests, streams, locks)
+    for module in (manifests, streams, locks, binaries)
     for name, target in module.TARGETS.items()
 }

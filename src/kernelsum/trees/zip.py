@@ -156,6 +156,13 @@ class ZipTree(SeekableTree):
         record, _, _ = self._members[path]
         return record.offset
 
+    def crc(self, path: str) -> int | None:
+        """Return the CRC that the directory declares for a member, or None if there is no such member."""
+        if path not in self._members:
+            return None
+        record, _, _ = self._members[path]
+        return record.crc
+
     def list(
         self, folders: Iterable[str], *, deep: bool, also: Iterable[str] = (), skip: Set[str] = frozenset()
     ) -> Inventory:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from kernelsum.binaries import ELF_MAGIC
 from kernelsum.core import digests
 from kernelsum.core.digests import Hashed
 from kernelsum.core.findings import LOOKALIKE_HEAD_BYTES, recognise_lookalike
@@ -45,12 +46,15 @@ def explain_swaps(
 def explain_by_content(
     mismatches: Mismatches, target: Target, hashed: Mapping[str, Hashed]
 ) -> dict[str, Explanation]:
-    """Read the modified files, and explain Git LFS pointers, web pages and converted line endings."""
+    """Read the modified files, and explain LFS pointers, web pages, converted line endings and libraries."""
     explanations = {}
+    libraries = {}
     maybe_converted = []
     for path, head in target.tree.read(mismatches, LOOKALIKE_HEAD_BYTES):
         if isinstance(head, OSError):
             continue
+        if head.startswith(ELF_MAGIC):
+            libraries[path] = mismatches[path]
         explanation = _explain_lookalike(path, head, mismatches[path], target)
         size_limit = _LARGEST_BINARY if b"\0" in head else _LARGEST_TEXT
         if explanation:
@@ -65,6 +69,12 @@ def explain_by_content(
             message = f"had its line endings converted to {ending}"
             remedy = _unless_installed(_CHECK_OUT_AGAIN, target)
             explanations[path] = Explanation("line-endings", message, remedy)
+    if libraries:
+        # Reading libraries needs imports that are slow.
+        from kernelsum.verification.causes.libraries import explain_libraries
+
+        for path, library_explanation in explain_libraries(libraries, target, hashed).items():
+            explanations.setdefault(path, library_explanation)
     return explanations
 
 

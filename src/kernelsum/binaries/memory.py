@@ -1,0 +1,121 @@
+"""Work out what the loader would put at each address of a library.
+
+Only the program headers count. The loader maps whole pages, and a later segment replaces an earlier one.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from kernelsum.binaries.elf import Elf, Segment
+from kernelsum.binaries.files import UnreadableBinary
+
+SMALLEST_PAGE = 4 << 10
+_ZEROS = bytes(64 << 10)
+
+
+class Span(NamedTuple):
+    """A range of addresses with one source and one set of rights."""
+
+    start: int
+    end: int
+    rights: int
+    # What follows a segment's zeros in their last page is "unspecified": Linux clears it, and glibc does not.
+    source: Literal["file", "zeros", "unspecified"]
+    # An address plus this is the offset of its byte in the file.
+    shift: int = 0
+
+    @property
+    def offset(self) -> int:
+        return self.start + self.shift
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    def within(self, start: int, end: int) -> "Span":
+        """Return the part of the span between two addresses. Its size is not positive if there is none."""
+        return Span(max(self.start, start), min(self.end, end), self.rights, self.source, self.shift)
+
+
+class MemoryMap:
+    """The addresses of a loaded ELF file, relative to where it is loaded."""
+
+    def __init__(self, elf: Elf, page_size: int = SMALLEST_PAGE) -> None:
+        """Map the file's segments. Raise UnreadableBinary if a loader would refuse or mishandle them."""
+        self._file = elf.file
+        self._page_size = page_size
+        self.spans: list[Span] = []
+        segments = elf.segments_of("PT_LOAD")
+        if not segments:
+            raise UnreadableBinary("it has nothing to load")
+        # glibc reserves the addresses from the first segment to the last, and trusts the others to fit.
+        for segment in segments:
+            if segment.address < segments[0].address or segment.end > segments[-1].end:
+                raise UnreadableBinary("its segments are out of order")
+            self._load(segment)
+
+    def overlapping(self, address: int, size: int) -> list[Span]:
+        """Return whatever is mapped within a range of addresses, in order."""
+        parts = [span.within(address, address + size) for span in self.spans]
+        return [part for part in parts if part.size > 0]
+
+    def covering(self, address: int, size: int) -> list[Span]:
+        """Return the spans of a range of addresses. Raise UnreadableBinary unless every byte is specified."""
+        spans = self.overlapping(address, size)
+        if sum(span.size for span in spans if span.source != "unspecified") != size:
+            raise UnreadableBinary("a part is not mapped")
+        return spans
+
+    def chunks(self, address: int, size: int) -> Iterator[bytes]:
+        """Yield the bytes that a range of addresses would hold."""
+        for span in self.covering(address, size):
+            if span.source == "file":
+                yield from self._file.chunks(span.offset, span.size)
+            else:
+                for start in range(span.start, span.end, len(_ZEROS)):
+                    yield _ZEROS[: span.end - start]
+
+    def offset_of(self, address: int, size: int) -> int | None:
+        """Return the offset from which a range of addresses is mapped, or None if there is no single one."""
+        spans = [span for span in self.overlapping(address, size) if span.source == "file"]
+        if sum(span.size for span in spans) != size or len({span.shift for span in spans}) != 1:
+            return None
+        return spans[0].offset
+
+    def table(self, address: int, size: int) -> bytes:
+        """Return the bytes of a table that is mapped from the file in one piece."""
+        offset = self.offset_of(address, size)
+        if offset is None:
+            raise UnreadableBinary("a table is not mapped")
+        return self._file.table(offset, size)
+
+    def file_order(self, address: int) -> int:
+        """Return a key that sorts addresses as their bytes lie in the file, which a stream needs."""
+        return self.offset_of(address, 1) or 0
+
+    def _load(self, segment: Segment) -> None:
+        shift = segment.offset - segment.address
+        if shift % self._page_size or segment.file_size > segment.size:
+            raise UnreadableBinary("a segment cannot be mapped")
+        if segment.file_size and segment.offset + segment.file_size > self._file.size:
+            raise UnreadableBinary("a segment lies beyond its end")
+        first_page = segment.address - segment.address % self._page_size
+        data_end = segment.address + segment.file_size
+        pages_end = segment.end + -segment.end % self._page_size
+        rights = segment.rights
+
+        self._put(Span(first_page, pages_end, rights, "unspecified"))
+        if segment.size > segment.file_size:
+            self._put(Span(data_end, segment.end, rights, "zeros"))
+            file_end = data_end
+        else:
+            file_end = pages_end
+        # Linux maps nothing of the file for a segment that has no bytes there, and glibc does.
+        if segment.file_size:
+            self._put(Span(first_page, min(file_end, self._file.size - shift), rights, "file", shift))
+
+    def _put(self, new: Span) -> None:
+        """Add a span in place of whatever was at its addresses."""
+        before = [span.within(span.start, new.start) for span in self.spans]
+        after = [span.within(new.end, span.end) for span in self.spans]
+        self.spans = [span for span in (*before, new, *after) if span.size > 0]

@@ -1,0 +1,189 @@
+"""Explain a modified ELF library, by comparing it with the one in its original wheel if that is at hand.
+
+A verdict is about the very bytes that the run verified. Whenever the library is read, it must have the digest
+that was measured, and whenever the original is read, it must have the digest that its RECORD lists.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+from kernelsum.binaries import code, elf, search_path, stripping
+from kernelsum.binaries.code import Code
+from kernelsum.binaries.files import FileSet
+from kernelsum.binaries.search_path import Linking, SearchPath
+from kernelsum.binaries.stripping import LoadedImage
+from kernelsum.core import digests
+from kernelsum.core.diff import describe_gpu_changes
+from kernelsum.core.digests import Hashed
+from kernelsum.core.manifest import FileDigest
+from kernelsum.errors import LimitError, TargetError
+from kernelsum.targets.manifests import PlacedManifest
+from kernelsum.targets.target import Target
+from kernelsum.trees.archive import FileSource
+from kernelsum.trees.zip import ZipTree
+from kernelsum.verification import compare
+from kernelsum.verification.causes.explanation import Explanation, Mismatches
+
+_STRIPPED = Explanation(
+    "stripped",
+    "loads just as the wheel's library does, as after strip; --allow stripped accepts it",
+)
+_DIFFERS = "is not the wheel's library"
+
+
+class _Original(NamedTuple):
+    """What is needed of a library in its wheel. A field is None if the library does not parse that far."""
+
+    image: LoadedImage | None
+    linking: Linking | None
+    code: Code | None
+
+
+def explain_libraries(
+    mismatches: Mismatches, target: Target, hashed: Mapping[str, Hashed]
+) -> dict[str, Explanation]:
+    """Explain modified files that start as ELF files do. One that is cut off is left to other causes."""
+    installed = FileSet(target.tree, {path: hashed[path] for path in mismatches})
+    originals: dict[str, _Original] = {}
+    for placed in target.outermost:
+        # The RECORD of a wheel lies outside the tree, and has the wheel's location as its label.
+        if placed.path is None and placed.manifest.format == "record":
+            originals.update(_read_originals(placed, mismatches))
+
+    explanations = _explain_stripped(originals, installed)
+    are_whole = installed.read({path: elf.is_whole for path in mismatches if path not in explanations})
+    whole = [path for path, is_whole in are_whole.items() if is_whole]
+    changed = {path: originals[path] for path in whole if path in originals}
+    explanations.update(_explain_search_paths(changed, installed))
+    codes = installed.read({path: code.read_code for path in changed if path not in explanations})
+    for path in whole:
+        if path in explanations:
+            continue
+        if path in changed:
+            explanations[path] = Explanation(None, _describe_change(changed[path].code, codes.get(path)))
+        else:
+            shorter = _explain_shorter(mismatches[path], hashed[path].size, target)
+            if shorter:
+                explanations[path] = shorter
+    return explanations
+
+
+def _read_originals(record: PlacedManifest, mismatches: Mismatches) -> dict[str, _Original]:
+    """Read the originals that one wheel has. Return none if the wheel can no longer be opened."""
+    members = _find_members(record, mismatches)
+    if not members:
+        return {}
+    try:
+        with closing(FileSource(record.label, record.label)) as source:
+            wheel = ZipTree(source, record.label)
+            originals = {
+                path: _read_original(wheel, member, mismatches[path]) for path, member in members.items()
+            }
+    except (TargetError, LimitError):
+        return {}
+    return {path: original for path, original in originals.items() if original}
+
+
+def _read_original(wheel: ZipTree, member: FileDigest, claims: Sequence[FileDigest]) -> _Original | None:
+    """Read one library of a wheel. `claims` are all the entries that the installed file does not match."""
+    path = member.path
+    # The wheel's own entry comes last, so that its digest is always among those that the bytes must have.
+    expected = {str(entry.algorithm): entry.digest for entry in (*claims, member) if entry.digest}
+    size = wheel.size(path)
+    files = FileSet(wheel, {path: Hashed(size, expected)})
+    image = None
+    linking = None
+    # A cause would waive the claims of other manifests too, so the original must satisfy those as well.
+    if all(compare.agrees(entry, Hashed(size, expected)) for entry in claims):
+        image = files.read({path: stripping.read_image}).get(path)
+        linking = files.read({path: search_path.read_linking}).get(path)
+    original_code = files.read({path: code.read_code}).get(path)
+    if image is None and original_code is None:
+        return None
+    return _Original(image, linking, original_code)
+
+
+def _find_members(record: PlacedManifest, mismatches: Mismatches) -> dict[str, FileDigest]:
+    """Return the wheel's own entry for each modified file that its RECORD lists with a strong digest."""
+    digest_by_path = {}
+    for entry in record.files:
+        if entry in mismatches.get(entry.path, ()) and entry.algorithm in digests.STRONG and entry.digest:
+            digest_by_path[entry.path] = entry.digest
+    if not digest_by_path:
+        return {}
+    # An installer may move a member, so it is found by its digest.
+    by_digest = {entry.digest: entry for entry in record.manifest.files}
+    return {path: by_digest[digest] for path, digest in digest_by_path.items() if digest in by_digest}
+
+
+def _explain_stripped(originals: Mapping[str, _Original], installed: FileSet) -> dict[str, Explanation]:
+    readers = {
+        path: partial(stripping.loads_the_same, original.image)
+        for path, original in originals.items()
+        if original.image
+    }
+    return {path: _STRIPPED for path, loads_the_same in installed.read(readers).items() if loads_the_same}
+
+
+def _explain_search_paths(originals: Mapping[str, _Original], installed: FileSet) -> dict[str, Explanation]:
+    readers = {}
+    old_paths = {}
+    for path, original in originals.items():
+        if original.image and original.linking:
+            readers[path] = partial(search_path.read_new_search_path, original.image, original.linking)
+            old_paths[path] = original.linking.search_path
+    explanations = {}
+    for path, new in installed.read(readers).items():
+        if new:
+            explanations[path] = Explanation("search-path", _describe_search_paths(old_paths[path], new))
+    return explanations
+
+
+def _describe_search_paths(old: SearchPath, new: SearchPath) -> str:
+    changes = []
+    if (old.rpath, old.runpath) != (new.rpath, new.runpath):
+        changes.append(f"it had {_describe_run_path(old)}, and now has {_describe_run_path(new)}")
+    if old.needed != new.needed:
+        before, after = _list_libraries(old.needed), _list_libraries(new.needed)
+        changes.append(f"it needed {before}, and now needs {after}")
+    return f"is the wheel's library with another search path, as after patchelf: {'; '.join(changes)}"
+
+
+def _describe_run_path(search: SearchPath) -> str:
+    entries = [f"RPATH '{value}'" for value in search.rpath]
+    entries += [f"RUNPATH '{value}'" for value in search.runpath]
+    return " and ".join(entries) or "no run path"
+
+
+def _list_libraries(names: Collection[str]) -> str:
+    return ", ".join(names) or "no library"
+
+
+def _describe_change(old: Code | None, new: Code | None) -> str:
+    """Say whether the GPU code of a changed library is still the original's."""
+    unknown = f"{_DIFFERS}, and whether its GPU code changed could not be read"
+    if old is None or new is None:
+        return unknown
+    difference = code.compare(old, new)
+    if difference.gpu_differs:
+        return f"{_DIFFERS}: its GPU code {describe_gpu_changes([difference])}"
+    if old.mixed != new.mixed:
+        return unknown
+    if difference.gpu:
+        return f"{_DIFFERS}, but its GPU code is the same"
+    return f"{_DIFFERS}, and neither has GPU code"
+
+
+def _explain_shorter(entries: Sequence[FileDigest], size: int, target: Target) -> Explanation | None:
+    """Explain a whole ELF file that is shorter than listed, and whose original is not at hand."""
+    for entry in entries:
+        if entry.size and size < entry.size:
+            option = "--wheels" if target.runtime else "--manifest with the original wheel"
+            message = (
+                f"has {size:,} bytes, and {entry.size:,} are listed; it is a whole ELF file, so it may have "
+                f"been stripped, and {option} can tell"
+            )
+            return Explanation(None, message)
+    return None
