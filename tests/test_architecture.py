@@ -18,6 +18,7 @@ LAYERS = [
     "settings",
     "hashing",
     "trees",
+    "binaries",
     "trust",
     "bytecode",
     "targets",

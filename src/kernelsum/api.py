@@ -233,12 +233,14 @@ def create_manifest(
     return _to_public_manifest(placed, outermost.location, Policy(Settings()))
 
 
-def diff(old: StrPath, new: StrPath) -> Diff:
-    """Compare what the manifests of two releases list. No other file is read.
+def diff(old: StrPath, new: StrPath, *, deep: bool = False) -> Diff:
+    """Compare what the manifests of two releases list. No other file is read, unless `deep` is true.
 
     Args:
         old: A folder, archive or manifest file.
         new: The same, in any format.
+        deep: Compare the files of two folders or archives, or two single files, and say in `binaries`
+            whether their GPU code changed. No manifest is needed.
 
     Raises:
         KernelsumError: A manifest cannot be read whole.
@@ -248,5 +250,5 @@ def diff(old: StrPath, new: StrPath) -> Diff:
     """
     from kernelsum.authoring.diff import diff as diff_releases
 
-    differences = diff_releases(as_string(old), as_string(new))
+    differences = diff_releases(as_string(old), as_string(new), deep=deep)
     return Diff.model_validate(differences)

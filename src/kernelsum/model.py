@@ -1,6 +1,6 @@
 """The public models, which are frozen pydantic types.
 
-The models of a report and of a diff inherit their fields from `core.report`. The docstrings of the classes
+The models of a report and of a diff inherit their fields from those in `core`. The docstrings of the classes
 are published as the descriptions in docs/report.schema.json.
 """
 
@@ -19,6 +19,7 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
+from kernelsum.core import diff as plain_diff
 from kernelsum.core import digests, findings, manifest, paths, report
 from kernelsum.core.findings import fails
 from kernelsum.errors import IntegrityError, UsageError
@@ -40,6 +41,8 @@ def _as_unicode(value: Any, handler: SerializerFunctionWrapHandler) -> Any:
         return wording.escape_surrogates(value)
     if isinstance(value, tuple) and all(isinstance(element, str) for element in value):
         return wording.escape_surrogates(value)
+    if isinstance(value, dict):
+        return handler({wording.escape_surrogates(key): member for key, member in value.items()})
     return handler(value)
 
 
@@ -174,15 +177,20 @@ class Report(_Model, report.Report, frozen=True):
         return wording.plain_text(text.TextReport().report(self)).rstrip()
 
 
-class Move(_Model, report.Move, frozen=True):
+class Move(_Model, plain_diff.Move, frozen=True):
     """A file's path in the old release and in the new one."""
 
 
-class Diff(_Model, report.Diff, frozen=True):
-    """How two releases' manifests differ. `incomparable` paths share no strong algorithm."""
+class BinaryDiff(_Model, plain_diff.BinaryDiff, frozen=True):
+    """How the host code of a binary changed, and its GPU code for each architecture, such as `sm_90a`."""
+
+
+class Diff(_Model, plain_diff.Diff, frozen=True):
+    """How two releases differ. `incomparable` paths share no strong algorithm."""
 
     moved: tuple[Move, ...]
     rebuilt: tuple[Move, ...]
+    binaries: Mapping[str, BinaryDiff] | None = None
 
 
 def integrity_error(problems: Sequence[findings.Finding], target: str = "") -> IntegrityError:

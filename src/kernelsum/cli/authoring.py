@@ -27,7 +27,8 @@ kernelsum show relu-1.0-py3-none-any.whl
 kernelsum show metadata.json --as checksums > SHA256SUMS"""
 DIFF_EXAMPLES = """\
 kernelsum diff relu-1.0-py3-none-any.whl relu-1.1-py3-none-any.whl
-kernelsum diff old/checksums.txt new --format markdown > notes.md"""
+kernelsum diff old/checksums.txt new --format markdown > notes.md
+kernelsum diff old/librelu.so new/librelu.so --deep"""
 
 _MAX_DROPPED_ROWS_NAMED = 5
 
@@ -155,17 +156,20 @@ def add_diff_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("old", metavar="OLD", help="a folder, archive or manifest file")
     parser.add_argument("new", metavar="NEW", help="the same, in any format")
     parser.add_argument(
+        "--deep", action="store_true", help="compare the files themselves, and say whether GPU code changed"
+    )
+    parser.add_argument(
         "--format", choices=("text", "json", "markdown"), default="text", help="JSON lists every path"
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="list every path in the text")
 
 
 def run_diff(arguments: Namespace) -> int:
-    """Print how the manifests of two releases differ, and return the exit status."""
+    """Print how two releases differ, and return the exit status."""
     from kernelsum.authoring.diff import diff
     from kernelsum.reports import diff as diff_report
 
-    result = diff(arguments.old, arguments.new)
+    result = diff(arguments.old, arguments.new, deep=arguments.deep)
     if arguments.format == "json":
         terminal.write(diff_report.as_json(result))
     elif arguments.format == "markdown":
@@ -177,6 +181,6 @@ def run_diff(arguments: Namespace) -> int:
     if result.incomparable:
         raise ManifestError(
             f"the manifests share no strong algorithm for {result.incomparable[0]}; "
-            "check one side's files with `kernelsum verify NEW --manifest OLD`"
+            "compare the files themselves with --deep"
         )
     return terminal.EXIT_OK

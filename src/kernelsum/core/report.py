@@ -104,37 +104,6 @@ class Report:
     repairs: tuple[Repair, ...] = ()
 
 
-@dataclass(frozen=True)
-class Move:
-    """A file's path in the old release and in the new one."""
-
-    old: str
-    new: str
-
-
-@dataclass(frozen=True)
-class Diff:
-    """How two releases' manifests differ. `incomparable` paths share no strong algorithm."""
-
-    added: tuple[str, ...]
-    removed: tuple[str, ...]
-    changed: tuple[str, ...]
-    moved: tuple[Move, ...]
-    rebuilt: tuple[Move, ...]
-    incomparable: tuple[str, ...]
-    unchanged: int
-
-    @property
-    def differs(self) -> bool:
-        """Tell whether any file is known to differ."""
-        return bool(self.added or self.removed or self.changed or self.moved or self.rebuilt)
-
-    @property
-    def identical(self) -> bool:
-        """Tell whether every file is known to be the same."""
-        return not self.differs and not self.incomparable
-
-
 class PackageVerdict(NamedTuple):
     """The status of a package: an outermost manifest with all that it vouches for."""
 

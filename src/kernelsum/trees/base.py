@@ -108,6 +108,13 @@ class Tree(ABC):
         """Yield each path with its file's first `limit` bytes or its error, in the tree's own order."""
 
     @abstractmethod
+    def stream(self, paths: Iterable[str]) -> Iterator[tuple[str, Chunks]]:
+        """Yield each path with its file's chunks, in the tree's own order. Reading them raises OSError.
+
+        The chunks cannot be read once the next file is taken, and nothing holds them to an earlier digest.
+        """
+
+    @abstractmethod
     def measure(self, plan: Plan, engine: Engine) -> Measurements:
         """Hash the regular files that a plan names. An error is recorded for its file and stops no other."""
 
@@ -203,6 +210,14 @@ class SeekableTree(Tree):
                 yield path, error.with_traceback(None)
             else:
                 yield path, b"".join(pieces)
+
+    def stream(self, paths: Iterable[str]) -> Iterator[tuple[str, Chunks]]:
+        for path in paths:
+            yield path, self._chunks_when_read(path)
+
+    def _chunks_when_read(self, path: str) -> Chunks:
+        """Yield a file's chunks. A failure to open the file is thus raised to whoever reads them."""
+        yield from self.chunks(path)
 
     def measure(self, plan: Plan, engine: Engine) -> Measurements:
         return hash_files(self, plan, engine)

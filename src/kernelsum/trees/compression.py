@@ -150,9 +150,9 @@ def inflate(stored: Cursor, form: magic.FileType | None) -> Iterator[bytes]:
         yield from stored.iter_rest()
         return
     while True:
-        yield from _inflate_frame(stored, form)
+        yield from inflate_frame(stored, form)
         end_of_frame = stored.position
-        if not _skip_zeros(stored):
+        if not skip_zeros(stored):
             return
         is_another_frame = magic.file_type_of(stored.peek(_FRAME_MAGIC_BYTES)) == form
         # Some tools read a frame that follows zeros and others do not. Only xz defines such padding.
@@ -201,7 +201,7 @@ def new_decompressor(form: str) -> tuple[Decompressor, type[Exception]]:
     return zstd.ZstdDecompressor(options=options), zstd.ZstdError
 
 
-def _inflate_frame(stored: Cursor, form: magic.FileType) -> Iterator[bytes]:
+def inflate_frame(stored: Cursor, form: magic.FileType) -> Iterator[bytes]:
     """Decompress one frame, and leave the cursor just after it."""
     decompressor, error_class = new_decompressor(form)
     data = stored.read(_FIRST_INPUT_BYTES)
@@ -224,7 +224,7 @@ def _inflate_frame(stored: Cursor, form: magic.FileType) -> Iterator[bytes]:
                 raise DamagedStream(CUT_SHORT)
 
 
-def _skip_zeros(cursor: Cursor) -> bool:
+def skip_zeros(cursor: Cursor) -> bool:
     """Move past any zero bytes, and tell whether more data follows."""
     while True:
         piece = cursor.read_some(_FIRST_INPUT_BYTES)

@@ -15,7 +15,7 @@ from kernelsum.core.digests import Hashed, Hasher, hash_chunks
 from kernelsum.errors import LimitError, UsageError
 from kernelsum.hashing.engine import Digests, Engine, Measurements
 from kernelsum.hashing.schedule import Plan
-from kernelsum.system.threads import read_ahead
+from kernelsum.system.threads import Chunks, read_ahead
 from kernelsum.trees.archive import Source, changed_error, member_path
 from kernelsum.trees.base import FileStatus, Node
 from kernelsum.trees.compression import Cursor, detect_compression, errors_named, inflate
@@ -132,6 +132,24 @@ class IndexedTree(RootedTree):
         for path, _, head in self._reread(to_reread, {}, limit, self._engine):
             yield path, head
 
+    def stream(self, paths: Iterable[str]) -> Iterator[tuple[str, Chunks]]:
+        self._check_open()
+        to_reread = {}
+        for path in paths:
+            try:
+                file = self._file_entry(path)
+            except OSError as error:
+                yield path, _failing_chunks(error)
+                continue
+            if file.data is None:
+                to_reread[path] = file
+            else:
+                yield path, (file.data,)
+        # A pass goes by each file once, so every further link to a file takes another pass.
+        while to_reread:
+            for aliases, cursor in self._revisit(dict(to_reread), self._engine):
+                yield aliases[0], _stream_file(cursor, to_reread.pop(aliases[0]))
+
     def measure(self, plan: Plan, engine: Engine) -> Measurements:
         self._check_open()
         measured = Digests()
@@ -176,6 +194,15 @@ class IndexedTree(RootedTree):
         self, files: Mapping[str, FileEntry], plan: Plan, limit: int, engine: Engine
     ) -> Iterator[tuple[str, Hashed, bytes]]:
         """Yield each path with its digests and its first `limit` bytes, in one pass over each stream."""
+        for aliases, cursor in self._revisit(files, engine):
+            file = files[aliases[0]]
+            with errors_named(file.stream.name):
+                hashed, head = _reread_file(cursor, file, _algorithms_for(aliases, plan), limit)
+            for path in aliases:
+                yield path, hashed, head
+
+    def _revisit(self, files: Mapping[str, FileEntry], engine: Engine) -> Iterator[tuple[list[str], Cursor]]:
+        """Yield the paths to each file, with a cursor that has not yet passed the file's data."""
         paths_by_stream: dict[TarStream, list[str]] = defaultdict(list)
         for path in sorted(files, key=lambda path: files[path].layer):
             paths_by_stream[files[path].stream].append(path)
@@ -187,11 +214,7 @@ class IndexedTree(RootedTree):
             with errors_named(stream.name), _reopen(stream, engine) as cursor:
                 # Links to one file have the same offset, and share one reading of it.
                 for _, group in groupby(stream_paths, lambda path: files[path].offset):
-                    aliases = list(group)
-                    algorithms = _algorithms_for(aliases, plan)
-                    hashed, head = _reread_file(cursor, files[aliases[0]], algorithms, limit)
-                    for path in aliases:
-                        yield path, hashed, head
+                    yield list(group), cursor
 
 
 def _member_without_data(header: tarfile.TarInfo, layer: int) -> Entry | HardLink:
@@ -226,6 +249,18 @@ def _reread_file(
     if hashed.digests["sha256"] != file.sha256:
         raise changed_error(file.stream.name)
     return hashed, b"".join(head)
+
+
+def _failing_chunks(error: OSError) -> Iterator[bytes]:
+    """Raise an error to whoever reads the first chunk."""
+    yield from ()
+    raise error
+
+
+def _stream_file(cursor: Cursor, file: FileEntry) -> Iterator[bytes]:
+    with errors_named(file.stream.name):
+        cursor.move_to(file.offset)
+        yield from _file_chunks(cursor, file)
 
 
 @contextmanager

@@ -19,7 +19,6 @@ from kernelsum.trees.folder import FolderTree
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import compare
 from kernelsum.verification.catalog import Catalog, build_catalog
-from kernelsum.verification.causes import explain
 from kernelsum.verification.judge import judge, to_findings
 from kernelsum.verification.measure import confirm_mismatches, measure
 from kernelsum.verification.results import InputResult, Run, TargetResult, gather, summarise_target
@@ -69,7 +68,11 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
     judged = judge(claimed, present, measured, suspects, settings.is_anchored)
     findings = [*claimed.findings, *judged.findings]
     findings += to_findings([*target.notes, *judged.gaps], tree, settings.is_anchored)
-    findings = explain(findings, target, claimed, judged.doubtful, measured.hashed, context)
+    if findings:
+        # An intact target has nothing to explain, and is spared this import.
+        from kernelsum.verification.causes import explain
+
+        findings = explain(findings, target, claimed, judged.doubtful, measured.hashed, context)
 
     # Check the bytecode caches of the sources that have not failed.
     sha256s = measured.hashed.by_algorithm.get("sha256", {})
