@@ -62,18 +62,13 @@ def prefix_around(folder: Tree) -> Tree:
 
 def describe(prefix: Tree, inventory: Inventory) -> PrefixListing:
     """Add the links and the execute bits to an inventory of a prefix."""
-    links = {}
-    for path in inventory.nodes:
-        link_text = prefix.link_text(path)
-        if link_text is not None:
-            links[path] = link_text
     files = [path for path, node in inventory.nodes.items() if node is Node.FILE]
     is_executable = {
         path: status.is_executable
         for path, status in prefix.status(files).items()
         if status.is_executable is not None
     }
-    return PrefixListing(inventory.nodes, links, is_executable, inventory.faults)
+    return PrefixListing(inventory.nodes, prefix.links(inventory.nodes), is_executable, inventory.faults)
 
 
 def real_faults(listing: PrefixListing, hashed_paths: Set[str]) -> list[Finding]:
