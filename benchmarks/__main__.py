@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import images, inputs
+from benchmarks.baselines import baselines
 from benchmarks.growth import growth
 from benchmarks.inputs import FLASHINFER
 from benchmarks.interfaces import interfaces
@@ -159,7 +160,20 @@ def containers(rounds):
 
 
 def main():
-    every = (library, trees, wheels, small, plugin, commands, installed, containers, growth, interfaces, cold)
+    every = (
+        library,
+        trees,
+        wheels,
+        small,
+        plugin,
+        commands,
+        installed,
+        baselines,
+        containers,
+        growth,
+        interfaces,
+        cold,
+    )
     groups = {group.__name__: group for group in every}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))

@@ -130,6 +130,15 @@ class Tree(ABC):
         """Return the target of a symbolic link as it is written, or None if the path is not a link."""
         return None
 
+    def links(self, paths: Iterable[str]) -> dict[str, str]:
+        """Return the target of each of the paths that is a symbolic link."""
+        targets = {}
+        for path in paths:
+            target = self.link_text(path)
+            if target is not None:
+                targets[path] = target
+        return targets
+
     def at(self, folder: str, *, reach: str = "") -> "Tree":
         """Return the tree whose root is `folder`, which may be an absolute path.
 

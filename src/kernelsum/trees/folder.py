@@ -31,6 +31,8 @@ class FolderTree(WalkedTree, SeekableTree):
         self._root = _to_posix(self._native_root)
         self._boundary = self.real(reach) if reach else self._root
         self._listings: dict[str, FolderListing] = {}
+        # The links and special files that the listings hold.
+        self._irregular: set[str] = set()
 
     def at(self, folder: str, *, reach: str = "") -> Tree:
         location = self.location
@@ -55,6 +57,12 @@ class FolderTree(WalkedTree, SeekableTree):
         if not _is_link(disk_path):
             return None
         return paths.from_native(os.readlink(disk_path))
+
+    def links(self, paths: Iterable[str]) -> dict[str, str]:
+        # A folder's listing has already shown which of its entries cannot be links.
+        return super().links(
+            path for path in paths if path in self._irregular or path.rpartition("/")[0] not in self._listings
+        )
 
     def read_small(self, path: str) -> bytes | None:
         # This runs for every file, so it saves the call to `_disk_path` where it can.
@@ -133,6 +141,7 @@ class FolderTree(WalkedTree, SeekableTree):
                     subfolders.append(path)
                 else:
                     others.append(path)
+        self._irregular.update(others)
         faults = []
         for path, node in zip(others, self.overlap.map(self._probe_existing, others), strict=True):
             if isinstance(node, OSError):
