@@ -44,7 +44,7 @@ def test_a_failure_stands_alone_among_the_intact(manifests):
 
 def test_packages_that_a_stray_file_fails_fold_too():
     out = text(report(SITE, [found("unlisted", "stray")]))
-    assert "FAILED  300 packages" in out and "belongs to no package" in out and "intact" not in out
+    assert "300 packages with no fault of their own" in out and "belongs to no package" in out and "intact" not in out
 
 
 def test_a_pass_with_findings_everywhere_fits_on_a_screen():
@@ -60,7 +60,7 @@ def test_a_pass_with_findings_everywhere_fits_on_a_screen():
 def test_nested_manifests_have_no_status_and_fold():
     nested = [manifest(f"n{number}", by="key k", listed_by="RECORD") for number in range(40)]
     made = report([manifest("RECORD", by="key k"), *nested], [found("missing", "a", "n3")])
-    assert "with 40 nested manifests, 80 files, authenticated by key k" in text(made)
+    assert "with 40 nested manifests, 80 files, authenticated" in text(made)
     out = text(made, verbose=True)
     assert out.count("  FAILED  ") == 1 and out.count("through RECORD") == 40 and "intact" not in out
 
@@ -135,3 +135,40 @@ def test_a_pass_loads_no_other_format():
     command = [sys.executable, "-c", script, "verify", FIXTURES / "cubins"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not {f"kernelsum.reports.{name}" for name in ("json", "junit", "ci", "markdown")} & {*loaded}
+
+
+def test_a_stray_file_fails_the_environment_and_blames_no_package():
+    for packages in (SITE[:2], SITE):
+        assert text(report(packages, [found("unlisted", "stray.py")]), 100).splitlines()[1:3] == [
+            "  FAILED  the environment, for a finding that belongs to no package",
+            f"          {len(packages)} packages with no fault of their own, "
+            f"{2 * len(packages)} files, not authenticated",
+        ]
+
+
+def test_a_pass_counts_what_was_waived_and_a_failure_lists_it():
+    waived = [found("missing", f"gone{number}.so", "p0/RECORD", severity="waived") for number in range(2)]
+    out = text(report(SITE[:1], waived))
+    assert "waived: 2 missing (--verbose lists all)" in out and "gone" not in out
+    assert "gone1.so" in text(report(SITE[:1], waived), verbose=True)
+    assert "gone1.so" in text(report(SITE[:1], [*waived, found("modified", "k.so", "p0/RECORD")]))
+
+
+@pytest.mark.parametrize("packages", [3, 300])
+def test_one_signer_is_named_once(packages):
+    signed = [manifest(f"p{number}/RECORD", by="key release.pub") for number in range(packages)]
+    out = text(report([*signed, manifest("other/RECORD")]))
+    assert out.count("release.pub") == 1 and "Authenticated by key release.pub" in out
+    assert "not authenticated" in out
+
+
+def test_code_comes_first_among_many_unlisted_files():
+    names = [f"a{number}.log" for number in range(20)] + ["x/libk.so.12", "y.pth", "z.py"]
+    out = text(report(SITE[:1], [found("unlisted", name) for name in names]))
+    assert out.split("each is wrong")[1].split()[:3] == names[-3:]
+
+
+def test_a_report_says_which_version_wrote_it():
+    made = kernelsum.verify(FIXTURES / "damaged")
+    assert f'"kernelsum_version": "{kernelsum.__version__}"' in reports.render("json", made)
+    assert isinstance(made.findings[0], kernelsum.Finding)

@@ -102,6 +102,7 @@ class Report:
     # Reports that were stored without these still open.
     packages: tuple[PackageSummary, ...] = ()
     repairs: tuple[Repair, ...] = ()
+    kernelsum_version: str | None = None
 
 
 class PackageVerdict(NamedTuple):

@@ -1,14 +1,16 @@
 """The report for a person: packages, findings in groups, how to repair them, and one summary line."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from kernelsum.core import paths
 from kernelsum.core.findings import fails
 from kernelsum.core.report import PackageVerdict, Repair, Report, ReportedFinding, package_verdicts
 from kernelsum.reports import wording
-from kernelsum.reports.text_packages import fold_packages, folded_lines, package_rows
+from kernelsum.reports.text_packages import fails_for_others, fold_packages, folded_lines, package_rows
 from kernelsum.reports.wording import DEFAULT_WIDTH, Line, count, indented, omission_line, plain_text, wrapped
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "waived": "bold cyan"}
@@ -26,6 +28,8 @@ _CUT_GROUP_SIZE = 3
 _MAX_FINDINGS_TO_WRAP = 1000
 # A folder this long is printed once for its group, and not in each path.
 _LONG_FOLDER_LENGTH = 24
+# Libraries, device code and Python's own files, which matter most among many unlisted ones.
+_CODE_FILE = r"\.(?:so(?:\.\d+)*|dll|dylib|py[cdw]?|pth|cubin|fatbin|ptx|hsaco|co)\Z"
 
 
 def render(report: Report) -> str:
@@ -42,7 +46,13 @@ class TextReport:
 
     def report(self, report: Report, seconds: float | None = None) -> Iterator[Line]:
         """Yield the lines for a whole run, ending with its summary."""
-        yield from self._body(report)
+        signer = _only_signer(report)
+        if signer and not self._verbose:
+            yield from self._body(_without_signers(report))
+            yield from wrapped(f"Authenticated by {signer}", 0, self._width, "dim")
+            yield []
+        else:
+            yield from self._body(report)
         yield from self._repair_lines(report.repairs)
         totals = wording.totals(report)
         if seconds is not None:
@@ -72,7 +82,9 @@ class TextReport:
             yield from unfolded
             return
         first_lines = list(islice(unfolded, _SCREEN_LINES + 1))
-        if len(first_lines) <= _SCREEN_LINES:
+        # A row that says FAILED for each of these would blame packages that are intact.
+        blameless = [package for package in packages if fails_for_others(package, report.strict)]
+        if len(first_lines) <= _SCREEN_LINES and len(blameless) <= 1:
             yield from first_lines
         else:
             yield from self._folded_body(report, packages, findings_by_target, lines_by_target)
@@ -142,7 +154,11 @@ class TextReport:
         if self._verbose and len(report.findings) > _MAX_FINDINGS_TO_WRAP:
             width = sys.maxsize
         for group in wording.group_alike(findings):
-            yield from self._group_lines(group, width)
+            if report.ok and group[0].severity == "waived" and not self._verbose:
+                heading = indented(wording.group_heading(group), 2, _SEVERITY_STYLES["waived"])
+                yield [*heading, (" (--verbose lists all)", "dim")]
+            else:
+                yield from self._group_lines(group, width)
             # The remedies of errors are gathered under "To repair".
             if with_remedies and group[0].severity == "warning":
                 yield from self._remedy_lines(group, width)
@@ -162,7 +178,9 @@ class TextReport:
 
         shown = group
         if not self._verbose and len(group) > _MAX_UNCUT_GROUP[first.severity]:
-            shown = group[:_CUT_GROUP_SIZE]
+            if first.kind == "unlisted":
+                shown = _code_first(group)
+            shown = shown[:_CUT_GROUP_SIZE]
         for finding in shown:
             if finding.path == ".":
                 yield from wrapped(finding.message, 4, width)
@@ -197,6 +215,23 @@ class TextReport:
         if len(shown) < len(steps):
             yield omission_line(len(steps) - len(shown), "step", 2)
         yield []
+
+
+def _only_signer(report: Report) -> str | None:
+    """Return the pin, key, identity or lock that vouches for a report's manifests, if there is just one."""
+    signers = {manifest.authenticated_by for manifest in report.manifests if manifest.authenticated}
+    return signers.pop() if len(signers) == 1 else None
+
+
+def _without_signers(report: Report) -> Report:
+    """Return a copy whose manifests say whether they are authenticated, but not by whom."""
+    manifests = tuple(replace(manifest, authenticated_by=None) for manifest in report.manifests)
+    return replace(report, manifests=manifests)
+
+
+def _code_first(findings: Sequence[ReportedFinding]) -> list[ReportedFinding]:
+    is_code = re.compile(_CODE_FILE).search
+    return sorted(findings, key=lambda finding: not is_code(finding.path))
 
 
 def _targets_to_hide(findings_by_target: Mapping[str, Sequence[ReportedFinding]], strict: bool) -> set[str]:

@@ -82,13 +82,28 @@ def folded_lines(packages: Sequence[PackageVerdict], indent: int, width: int) ->
         subject += f" in {len(targets):,} targets"
     outermost = [package.manifests[0] for package in packages if package.manifests]
     margin = indent + _STATUS_WIDTH
-    first_line, *other_lines = wrapped(_summarise(subject, outermost), margin, width)
-    # The status takes the place of the first line's indent.
-    _, first_text = first_line
-    yield [*_status_prefix(status, indent), first_text]
-    yield from other_lines
     if status == "failed":
-        yield from wrapped("a finding that belongs to no package fails them all", margin, width, "dim")
+        lines = wrapped(f"{_what_failed(packages)}, for a finding that belongs to no package", margin, width)
+        lines += wrapped(_summarise(f"{subject} with no fault of their own", outermost), margin, width)
+    else:
+        lines = wrapped(_summarise(subject, outermost), margin, width)
+    # The status takes the place of the first line's indent.
+    _, first_text = lines[0]
+    yield [*_status_prefix(status, indent), first_text]
+    yield from lines[1:]
+
+
+def fails_for_others(package: PackageVerdict, strict: bool) -> bool:
+    """Tell whether a package fails only because of a finding that belongs to no package."""
+    return package.status == "failed" and not any(fails(finding, strict) for finding in package.findings)
+
+
+def _what_failed(packages: Sequence[PackageVerdict]) -> str:
+    """Name what holds several packages. Only an environment has several installers' records in one target."""
+    if len({package.target for package in packages}) > 1:
+        return "the run"
+    formats = {package.manifests[0].format for package in packages if package.manifests}
+    return "the environment" if formats <= {"record", "conda"} else "the target"
 
 
 def _manifests_to_show(package: PackageVerdict, verbose: bool) -> Sequence[ManifestSummary]:
@@ -112,7 +127,7 @@ def _manifest_row(prefix: Line, manifest: ManifestSummary, width: int) -> Iterat
     else:
         yield row
         yield indented(title, _CONTINUATION_INDENT)
-    if manifest.authenticated_by and manifest.listed_by:
+    if manifest.authenticated and manifest.listed_by:
         yield indented(f"through {manifest.listed_by}", _CONTINUATION_INDENT, "dim")
     elif manifest.authenticated_by:
         yield from wrapped(f"by {manifest.authenticated_by}", _CONTINUATION_INDENT, width, "dim")

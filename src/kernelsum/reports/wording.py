@@ -176,10 +176,10 @@ def describe_authentication(manifests: Sequence[ManifestSummary]) -> str:
     authenticators = Counter(manifest.authenticated_by for manifest in manifests if manifest.authenticated)
     if not authenticators:
         return "not authenticated"
-    ways = [f"by {name}" for name, _ in authenticators.most_common(_MAX_AUTHENTICATORS_NAMED)]
-    if len(authenticators) > len(ways):
+    ways = [f"by {name}" for name, _ in authenticators.most_common(_MAX_AUTHENTICATORS_NAMED) if name]
+    if len(authenticators) > _MAX_AUTHENTICATORS_NAMED:
         ways.append(f"in {count(len(authenticators) - len(ways), 'other way')}")
-    phrase = f"authenticated {' or '.join(ways)}"
+    phrase = f"authenticated {' or '.join(ways)}".rstrip()
     authenticated = authenticators.total()
     if authenticated == len(manifests):
         return phrase

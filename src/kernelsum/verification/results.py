@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
+from kernelsum import __version__
 from kernelsum.bytecode import BytecodeResult
 from kernelsum.bytecode.request import ComparedCache
 from kernelsum.core import paths
@@ -243,6 +244,7 @@ def gather(inputs: Sequence[InputResult], context: Context, waivers: Waivers) ->
     files_verified, bytes_hashed = _totals(files)
     report = Report(
         schema_version=1,
+        kernelsum_version=__version__,
         ok=not any(fails(finding, strict) for finding in findings),
         strict=strict,
         files_verified=files_verified,
