@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from kernelsum.model import Diff, FileDigest, Finding, Manifest, Report
     from kernelsum.package import Package, open_package
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Diff",
     "FileDigest",
@@ -63,10 +63,12 @@ if not TYPE_CHECKING:
 
         if name in __all__:
             for module_name in _PUBLIC_MODULES:
-                namespace = vars(import_module(f"kernelsum.{module_name}"))
-                if name in namespace:
-                    globals()[name] = namespace[name]
-                    return namespace[name]
+                module = import_module(f"kernelsum.{module_name}")
+                value = getattr(module, name, None)
+                # A module may also import an internal type that has a public one's name.
+                if getattr(value, "__module__", None) == module.__name__:
+                    globals()[name] = value
+                    return value
         raise AttributeError(f"module 'kernelsum' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

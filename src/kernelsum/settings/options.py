@@ -56,7 +56,7 @@ class Option(NamedTuple):
             is_valid = isinstance(value, bool)
             expected = "True or False"
         elif self.kind == "number":
-            is_valid = isinstance(value, int) and value >= 1
+            is_valid = isinstance(value, int) and not isinstance(value, bool) and value >= 1
             expected = "a whole number of 1 or more"
         elif self.kind == "function":
             is_valid = callable(value)
