@@ -44,7 +44,11 @@ def test_a_failure_stands_alone_among_the_intact(manifests):
 
 def test_packages_that_a_stray_file_fails_fold_too():
     out = text(report(SITE, [found("unlisted", "stray")]))
-    assert "300 packages with no fault of their own" in out and "belongs to no package" in out and "intact" not in out
+    assert (
+        "300 packages with no fault of their own" in out
+        and "belongs to no package" in out
+        and "intact" not in out
+    )
 
 
 def test_a_pass_with_findings_everywhere_fits_on_a_screen():
