@@ -1,15 +1,11 @@
 """Make the targets for `--dist`, which checks single distributions of an environment."""
 
-import os
 import sys
 from collections.abc import Sequence
 
-from kernelsum.core import paths
-from kernelsum.core.findings import Finding
-from kernelsum.core.shell import Remedy
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats.record import canonical_name
-from kernelsum.targets.environments import build, scope, shadows
+from kernelsum.targets.environments import build, scope
 from kernelsum.targets.environments.site import Distribution, Site
 from kernelsum.targets.target import Context, Target
 
@@ -63,24 +59,3 @@ def _target(site: Site, distributions: list[Distribution], context: Context) -> 
 def import_path() -> list[str]:
     """Return the entries of the running Python's path that the import system uses."""
     return [entry for entry in sys.path if isinstance(entry, str)]
-
-
-def shadows_on_import_path(target: Target) -> list[Finding]:
-    """Report the files that the running Python would import in place of a target's modules."""
-    entries = [os.path.realpath(entry) for entry in import_path()]
-    site_folder = str(target.tree.locate(""))
-    position = entries.index(site_folder)
-    earlier = entries[:position]
-    later = [entry for entry in entries[position:] if entry != site_folder]
-    remedy = Remedy("Take its folder off Python's path, or run from another folder.")
-    findings = []
-    for placed in target.outermost:
-        files = [entry.path for entry in placed.files]
-        # A distribution's own scripts lie beside the running script, and so on its path.
-        scripts = {target.tree.locate(path) for path in files if path.startswith("../")}
-        for origin, shadowed in shadows.on_import_path(shadows.modules_of(files), earlier, later):
-            if origin not in scripts:
-                path = paths.from_native(origin).replace(os.sep, "/")
-                message = f"would be imported in place of {shadowed}"
-                findings.append(Finding("unlisted", path, message, (placed.label,), remedy=remedy))
-    return findings

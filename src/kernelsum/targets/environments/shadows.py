@@ -4,11 +4,8 @@ A module is named by its path without a suffix, such as `relu/cli`. Of the files
 module, Python imports the one with the lowest rank.
 """
 
-import os
 import re
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib import machinery
+from collections.abc import Iterable, Mapping
 
 from kernelsum.core import paths
 from kernelsum.trees.base import Node
@@ -87,39 +84,19 @@ def shadowed_by(path: str, node: Node, modules: Modules) -> str | None:
     return provider if rank < provider_rank or both_are_tagged else None
 
 
-def on_import_path(
-    modules: Modules, earlier: Sequence[str], later: Sequence[str]
-) -> Iterator[tuple[str, str]]:
-    """Yield each file elsewhere on `sys.path` that shadows a module, with what it shadows. Import nothing.
-
-    `earlier` and `later` are the entries before and after the modules' own site.
-    """
-    namespaces = {name for name, (rank, _) in modules.items() if rank == _NAMESPACE_RANK}
-    for name, (_, provider) in modules.items():
-        # Python looks for a module of a regular package only in that package's folder.
-        if not namespaces.issuperset(filter(None, paths.ancestors(name))):
-            continue
-        # A backport is meant to lose to the standard library.
-        if name.partition("/")[0] in sys.stdlib_module_names:
-            continue
-        # A namespace loses to a module of its name wherever that is.
-        entries = [*earlier, *later] if name in namespaces else earlier
-        for entry in entries:
-            origin = _find_module(os.path.join(entry, paths.parent(name)), paths.base_name(name))
-            if origin:
-                yield origin, provider
+def is_namespace(name: str, modules: Modules) -> bool:
+    """Tell whether a module is a folder without an __init__ file."""
+    rank, _ = modules[name]
+    return rank == _NAMESPACE_RANK
 
 
-def _find_module(folder: str, name: str) -> str | None:
-    """Return the file that provides a module in a folder, which may lie in a zip."""
-    import zipimport
-
-    try:
-        if os.path.isdir(folder):
-            finder = machinery.FileFinder(folder, (machinery.SourceFileLoader, machinery.all_suffixes()))
-            spec = finder.find_spec(name)
-        else:
-            spec = zipimport.zipimporter(folder).find_spec(name)
-    except (ImportError, OSError, SyntaxError, ValueError):
-        return None
-    return spec.origin if spec else None
+def suits_python(path: str, version: str | None) -> bool:
+    """Tell whether a version of Python, such as 3.12, would import a file. An extension may be tagged."""
+    module = module_of(path)
+    if module is None:
+        return False
+    _, rank = module
+    if version is None or rank % _PACKAGE_ADVANTAGE != _TAGGED_EXTENSION_RANK:
+        return True
+    tag = paths.base_name(path).partition(".")[2]
+    return version.replace(".", "") in tag
