@@ -15,7 +15,10 @@ from typing import NamedTuple, Protocol
 
 from kernelsum.core import paths
 from kernelsum.core.findings import unreadable
+from kernelsum.hashing.engine import Engine, Measurements
+from kernelsum.hashing.schedule import Plan
 from kernelsum.system.threads import Chunks
+from kernelsum.system.waiting import Overlap
 from kernelsum.trees.base import FileStatus, FolderListing, Node, SeekableTree, Tree, WalkedTree
 from kernelsum.trees.folder import FolderTree
 
@@ -197,11 +200,32 @@ class RootedTree(WalkedTree):
 
 
 class UnpackedTree(RootedTree, SeekableTree):
-    """An image's root folder on disk. Each file is opened by its real path, so no link leads to the host."""
+    """A root folder on disk. Each file is opened by its real path, so no link leads to the host."""
 
-    def __init__(self, location: str) -> None:
-        self._folder = FolderTree(location)
-        super().__init__(_DiskIndex(self._folder), location, os.path.realpath(location))
+    def __init__(self, location: str, *, disk_root: str | None = None) -> None:
+        """Open the folder at `location`, or else at `disk_root`, with `location` as its name in reports.
+
+        `disk_root` is not resolved. A process's root in /proc reads as a link to `/`, but leads elsewhere.
+        """
+        store = disk_root or os.path.realpath(location)
+        self._folder = FolderTree(store, is_resolved=True)
+        self._disk_index = _DiskIndex(self._folder)
+        super().__init__(self._disk_index, location, store)
+
+    def measure(self, plan: Plan, engine: Engine) -> Measurements:
+        # Nearly all paths have no link on their way. A plain folder hashes those, in its faster ways.
+        real_folder = self._root[1:]
+        known_files = self._disk_index.files
+        direct = {path: algorithms for path, algorithms in plan.items() if real_folder + path in known_files}
+        if not direct:
+            return super().measure(plan, engine)
+        folder = FolderTree(self._folder.locate(real_folder), overlap=Overlap(engine.jobs), is_resolved=True)
+        measured = folder.measure(direct, engine)
+        if len(direct) == len(plan):
+            return measured
+        indirect = {path: algorithms for path, algorithms in plan.items() if path not in direct}
+        followed = super().measure(indirect, engine)
+        return Measurements(measured.hashed.amended(followed.hashed), {**measured.errors, **followed.errors})
 
     def read_small(self, path: str) -> bytes | None:
         return self._folder.read_small(self._real_file_path(path))
@@ -230,8 +254,14 @@ class _DiskIndex:
     def __init__(self, folder: FolderTree) -> None:
         self._folder = folder
         self.folders = {""}
+        # The real paths of the regular files that a listing has shown.
+        self.files: set[str] = set()
 
     def kind(self, real: str) -> NodeOrLink | None:
+        if real in self.files:
+            return Node.FILE
+        if real in self.folders:
+            return Node.FOLDER
         # Below anything but a known folder, the system might follow a link.
         if paths.parent(real) not in self.folders:
             return None
@@ -260,9 +290,12 @@ class _DiskIndex:
     def kinds(self, folder: str) -> Iterable[tuple[str, NodeOrLink]]:
         with os.scandir(self._folder.locate(folder)) as entries:
             listing = [(entry.name, entry.is_file(follow_symlinks=False)) for entry in entries]
+        prefix = paths.join(folder, "")
         for native_name, is_file in listing:
             name = paths.from_native(native_name)
-            kind = Node.FILE if is_file else self.kind(paths.join(folder, name))
+            if is_file:
+                self.files.add(prefix + name)
+            kind = self.kind(prefix + name)
             if kind is None:
                 raise OSError(f"{name} vanished, or its path is too long")
             yield name, kind
