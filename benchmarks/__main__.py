@@ -14,6 +14,7 @@ from benchmarks.baselines import baselines
 from benchmarks.growth import growth
 from benchmarks.inputs import FLASHINFER
 from benchmarks.interfaces import interfaces
+from benchmarks.processes import processes
 from benchmarks.rows import KERNELSUM, kernelsum, race, row
 from benchmarks.timing import Command
 
@@ -169,6 +170,7 @@ def main():
         commands,
         installed,
         baselines,
+        processes,
         containers,
         growth,
         interfaces,

@@ -154,6 +154,10 @@ class Repair(_Model, report.Repair, frozen=True):
     """One step towards a pass: what to do, and the shell commands that do it, if there are any."""
 
 
+class MappedFile(_Model, report.MappedFile, frozen=True):
+    """A file that a process has mapped as code, by the path from which the process loaded it."""
+
+
 class Report(_Model, report.Report, frozen=True):
     """The outcome of a verification."""
 
@@ -162,6 +166,7 @@ class Report(_Model, report.Report, frozen=True):
     findings: tuple[Finding, ...]
     packages: tuple[PackageSummary, ...] = ()
     repairs: tuple[Repair, ...] = ()
+    mapped_files: tuple[MappedFile, ...] = ()
 
     def raise_for_findings(self) -> None:
         """Raise IntegrityError unless the report is `ok`."""

@@ -18,6 +18,7 @@ kernelsum verify build                 every kernel variant in a folder
 kernelsum verify dist --key ci.pub     signed wheels
 kernelsum verify --dist triton         one installed distribution
 kernelsum verify --env .venv --lock uv.lock --wheels wheels
+kernelsum verify --pid 4242            what a running process has loaded
 kernelsum verify --image app.tar --output report.sarif"""
 
 
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> int:
         output.refuse_valuable_file(settings)
         started = time.perf_counter()
         with terminal.progress() as progress:
-            result = pipeline.run(settings._replace(progress=progress))
+            result = pipeline.run(settings._replace(progress=progress), is_command=True)
         seconds = time.perf_counter() - started
         output.save_report(result, settings)
         if result.report.ok and settings.quiet:
@@ -85,11 +86,11 @@ def _given_options(arguments: Namespace) -> GivenOptions:
 
 
 def _with_activated_environment(settings: Settings) -> Settings:
-    """Look for `--dist` in the activated environment, unless an environment or image is named.
+    """Look for `--dist` in the activated environment, unless an environment, image or process is named.
 
     The command is often installed as a tool, far from the environment that the user means.
     """
-    if not settings.dist or settings.env or settings.image:
+    if not settings.dist or settings.env or settings.image or settings.pid:
         return settings
     from kernelsum.targets.environments import layout
 

@@ -48,7 +48,7 @@ Cause = Literal[
 # The error that an `uncovered` finding becomes in an anchored run.
 AnchoredKind = Literal["unlisted", "unverified"]
 # Reasons for which an unchecked path stays a warning in an anchored run.
-AllowedReason = Literal["link-to-verified", "conda-link", "other-repository"]
+AllowedReason = Literal["link-to-verified", "conda-link", "other-repository", "working-folder"]
 
 KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
 CAUSES: tuple[Cause, ...] = get_args(Cause)

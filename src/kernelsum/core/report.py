@@ -14,6 +14,7 @@ from kernelsum.core.manifest import Format
 from kernelsum.core.shell import Remedy, sentence
 
 PackageStatus = Literal["intact", "waived", "failed"]
+MappedStatus = Literal["installed", "system", "replaced", "shadowing", "uncovered", "not-selected"]
 # A target's label, and the path of a manifest in that target.
 _ManifestKey = tuple[str, str]
 
@@ -86,6 +87,14 @@ class Repair:
 
 
 @dataclass(frozen=True)
+class MappedFile:
+    """A file that a process has mapped as code, by the path from which the process loaded it."""
+
+    path: str
+    status: MappedStatus
+
+
+@dataclass(frozen=True)
 class Report:
     """The outcome of a verification."""
 
@@ -103,6 +112,7 @@ class Report:
     packages: tuple[PackageSummary, ...] = ()
     repairs: tuple[Repair, ...] = ()
     kernelsum_version: str | None = None
+    mapped_files: tuple[MappedFile, ...] = ()
 
 
 class PackageVerdict(NamedTuple):

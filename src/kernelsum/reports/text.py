@@ -53,6 +53,8 @@ class TextReport:
             yield []
         else:
             yield from self._body(report)
+        if self._verbose:
+            yield from _system_file_lines(report)
         yield from self._repair_lines(report.repairs)
         totals = wording.totals(report)
         if seconds is not None:
@@ -232,6 +234,17 @@ def _without_signers(report: Report) -> Report:
 def _code_first(findings: Sequence[ReportedFinding]) -> list[ReportedFinding]:
     is_code = re.compile(_CODE_FILE).search
     return sorted(findings, key=lambda finding: not is_code(finding.path))
+
+
+def _system_file_lines(report: Report) -> Iterator[Line]:
+    """Yield the files that a process has mapped from the system, which no manifest covers."""
+    system_files = [file for file in report.mapped_files if file.status == "system"]
+    if not system_files:
+        return
+    yield indented("Loaded from the system, the driver or the interpreter (unchecked)", 0, "bold underline")
+    for file in system_files:
+        yield indented(file.path, 2)
+    yield []
 
 
 def _targets_to_hide(findings_by_target: Mapping[str, Sequence[ReportedFinding]], strict: bool) -> set[str]:

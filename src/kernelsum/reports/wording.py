@@ -233,6 +233,9 @@ def totals(report: Report) -> str:
         work.append(f"{count(report.bytecode_checked, 'bytecode file')} checked")
     if report.bytecode_skipped:
         work.append(f"{count(report.bytecode_skipped, 'bytecode file')} skipped")
+    if report.mapped_files:
+        installed = [file for file in report.mapped_files if file.status == "installed"]
+        work.append(f"{count(len(report.mapped_files), 'mapped file')} ({len(installed):,} installed)")
     counts = severity_counts(report.findings)
     if not report.ok and all(finding.severity != "error" for finding in report.findings):
         counts[0] += " under --strict"

@@ -74,6 +74,7 @@ class Settings(NamedTuple):
     manifest: str | None = None
     env: str | None = None
     image: str | None = None
+    pid: int | None = None
     wheels: tuple[str, ...] = ()
     dist: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
@@ -112,6 +113,8 @@ def validate_options(
         suffix = os.path.splitext(values.get("output", ""))[1].lower()
         values["format"] = _FORMAT_BY_SUFFIX.get(suffix, "text")
     settings = Settings(tuple(targets), **values)
+    if settings.pid and settings.image:
+        raise UsageError("give --pid or --image, not both: a process has a root folder of its own")
     _require_complete_trust_options(settings)
     return settings
 

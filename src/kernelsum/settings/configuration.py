@@ -28,8 +28,8 @@ class GivenOptions(NamedTuple):
 
     @property
     def names_a_target(self) -> bool:
-        """Tell whether a path, a distribution, an environment or an image is named."""
-        return bool(self.targets) or any(self.options.get(name) for name in ("dist", "env", "image"))
+        """Tell whether a path, a distribution, an environment, an image or a process is named."""
+        return bool(self.targets) or any(self.options.get(name) for name in ("dist", "env", "image", "pid"))
 
     def laid_over(self, stored: "GivenOptions") -> "GivenOptions":
         """Lay these options over those of a configuration. Waivers add up; any other option replaces."""
@@ -37,7 +37,7 @@ class GivenOptions(NamedTuple):
         if self.names_a_target:
             options.pop("dist", None)
             # An environment or image stays only as the place in which to find a named distribution.
-            if self.targets or not self.options.get("dist"):
+            if self.targets or self.options.get("pid") or not self.options.get("dist"):
                 options.pop("image", None)
             if not self.options.get("dist"):
                 options.pop("env", None)

@@ -110,6 +110,14 @@ _DECLARATIONS = (
         is_host_path=True,
     ),
     Option(
+        "pid",
+        TARGET_GROUP,
+        "a running process: its environment, and the code that it has loaded",
+        "N",
+        kind="number",
+        interfaces=("command", "library"),
+    ),
+    Option(
         "wheels",
         TARGET_GROUP,
         "the wheels that were installed",
@@ -247,6 +255,7 @@ class CheckOptions(TrustOptions, total=False):
     manifest: StrPath | None
     env: StrPath | None
     image: StrPath | None
+    pid: int | None
     wheels: StrPath | Iterable[StrPath] | None
     allow: str | Iterable[str] | None
     ignore_missing: bool

@@ -33,11 +33,13 @@ def named_inputs(context: Context) -> Iterator[NamedInput]:
         for image in trees.open_images(settings.image, archive.is_worth_keeping, context.engine):
             with closing(image):
                 yield from _inputs_in(image, context)
+    elif settings.pid:
+        yield from _inputs_of_process(settings.pid, context)
     elif settings.targets or settings.dist or settings.env:
         yield from _inputs_in(None, context)
     else:
         raise UsageError(
-            "nothing to verify; name a folder, archive or manifest, or give --dist, --env or --image"
+            "nothing to verify; name a folder, archive or manifest, or give --dist, --env, --image or --pid"
         )
 
 
@@ -101,16 +103,36 @@ def _inputs_in(image: Tree | None, context: Context) -> Iterator[NamedInput]:
         yield NamedInput(label, partial(_installed_targets, open_tree, image, context))
 
 
+def _inputs_of_process(pid: int, context: Context) -> Iterator[NamedInput]:
+    """Yield the user's inputs as a process sees them, and then the environments of that process."""
+    from kernelsum.targets.environments.running import RunningPython
+
+    python = RunningPython(pid, context)
+    for location in _distinct_locations(python.open_tree, context.settings.targets):
+        yield NamedInput(location, partial(classify, python.open_tree, location, context))
+    yield NamedInput(python.label, python.targets)
+    python.require_reachable()
+
+
 def _installed_targets(open_tree: TreeOpener, image: Tree | None, context: Context) -> Sequence[Target]:
     """Return the targets for what is installed in `--env`, in an image, or in the running Python."""
     # The rules for installations take a while to import, and a kernel's folder needs none of them.
-    from kernelsum.targets.environments import select
+    from kernelsum.targets.environments import import_path, select
 
     if context.settings.env:
-        return select.environment_targets(open_tree(context.settings.env), context)
+        targets = select.environment_targets(open_tree(context.settings.env), context)
+    elif image:
+        targets = select.image_targets(image, context)
+    else:
+        targets = select.running_python_targets(context)
+
     if image:
-        return select.image_targets(image, context)
-    return select.running_python_targets(context)
+        search_path = import_path.of_image(image)
+    elif context.settings.env or context.is_command:
+        search_path = import_path.of_this_shell()
+    else:
+        search_path = import_path.of_this_python()
+    return import_path.add_shadows(targets, search_path)
 
 
 def _distinct_locations(open_tree: TreeOpener, locations: Sequence[str]) -> Sequence[str]:

@@ -305,14 +305,20 @@ def _is_repository_without_kernel(gap: Finding, file: FileStatus | None) -> bool
     return gap.allowed_reason == "other-repository"
 
 
-# The unchecked paths that stay warnings in an anchored run, under their names in docs/trust.md. None of
-# them can put code where a loader would find it. `file` is None for a path that is no regular file.
+def _is_in_working_folder(gap: Finding, file: FileStatus | None) -> bool:
+    return gap.allowed_reason == "working-folder"
+
+
+# The unchecked paths that stay warnings in an anchored run, under their names in docs/trust.md. Only the
+# last can hold code, which runs only if Python is started there.
+# `file` is None for a path that is no regular file.
 ANCHORED_EXCEPTIONS: dict[str, Callable[[Finding, FileStatus | None], bool]] = {
     "An empty file": _is_empty_file,
     "A document": _is_document,
     "A link to a verified folder that holds no Python": _is_harmless_link,
     "A link that conda lists, and that leads to no file": _is_conda_link_to_no_file,
     "A Hub repository that holds no kernel": _is_repository_without_kernel,
+    "A checkout in the working folder": _is_in_working_folder,
 }
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from kernelsum.core import paths
 from kernelsum.core.digests import Hashed
 from kernelsum.core.findings import AllowedReason, Cause, Finding
+from kernelsum.core.report import MappedFile
 from kernelsum.core.shell import Remedy
 from kernelsum.hashing.engine import Engine
 from kernelsum.settings import Settings
@@ -26,6 +27,8 @@ class Context(NamedTuple):
     settings: Settings
     policy: Policy
     engine: Engine
+    # Whether this process is the command, which goes on to import nothing that it has checked.
+    is_command: bool = False
 
     def open_folder(self, location: str) -> FolderTree:
         """Return the tree of a folder on this machine, whose requests may overlap as `--jobs` allows."""
@@ -208,3 +211,9 @@ class Target(NamedTuple):
     may_be_empty: bool = False
     # Whether the target holds nothing but other targets, and is therefore left out of the report.
     only_holds_targets: bool = False
+    # The files that a process has mapped as code. Only the first target of the process has them.
+    mapped_files: Sequence[MappedFile] = ()
+
+    def with_notes(self, notes: Iterable[Finding]) -> "Target":
+        """Return this target with more notes after its own."""
+        return self._replace(notes=[*self.notes, *notes])

@@ -22,10 +22,13 @@ _FILES_READ_TOGETHER = 64
 class FolderTree(WalkedTree, SeekableTree):
     """A folder on disk. The operating system follows its links, and each subfolder is scanned only once."""
 
-    def __init__(self, location: str, *, reach: str = "", overlap: Overlap = NO_OVERLAP) -> None:
+    def __init__(
+        self, location: str, *, reach: str = "", overlap: Overlap = NO_OVERLAP, is_resolved: bool = False
+    ) -> None:
+        """Open a folder. With `is_resolved`, the location is absolute and is used just as it is."""
         self.location = location
         self.overlap = overlap
-        self._native_root = os.path.join(os.path.realpath(location), "")
+        self._native_root = os.path.join(location if is_resolved else os.path.realpath(location), "")
         # In another encoding each path must be converted, so no prefix is enough to open it.
         self.disk_prefix = self._native_root if paths.NATIVE_IS_UTF8 else None
         self._root = _to_posix(self._native_root)

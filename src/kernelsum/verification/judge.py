@@ -216,7 +216,8 @@ def to_findings(notes: Sequence[Finding], tree: Tree, is_anchored: bool) -> list
     findings = [note for note in notes if not note.kind_if_anchored]
     if not is_anchored:
         return findings + _as_warnings(gaps)
-    files = tree.status(gap.path for gap in gaps)
+    # An absolute path names code that was found elsewhere, which no size or name excuses.
+    files = tree.status(gap.path for gap in gaps if not paths.is_absolute(gap.path))
     allowed_gaps = []
     for gap in gaps:
         if exemptions.stays_a_warning(gap, files.get(gap.path)):
@@ -230,7 +231,7 @@ def _as_error(gap: Finding) -> Finding:
     """Return the error that a gap is in an anchored run."""
     assert gap.kind_if_anchored
     remedy = gap.remedy or _REMOVE_OR_WAIVE
-    return Finding(gap.kind_if_anchored, gap.path, gap.message, gap.manifests, remedy=remedy)
+    return Finding(gap.kind_if_anchored, gap.path, gap.message, gap.manifests, cause=gap.cause, remedy=remedy)
 
 
 def _as_warnings(gaps: Iterable[Finding]) -> list[Finding]:
@@ -239,7 +240,9 @@ def _as_warnings(gaps: Iterable[Finding]) -> list[Finding]:
     groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for gap in gaps:
         if gap.group is None:
-            warnings.append(Finding("uncovered", gap.path, gap.message, gap.manifests, remedy=gap.remedy))
+            warnings.append(
+                Finding("uncovered", gap.path, gap.message, gap.manifests, cause=gap.cause, remedy=gap.remedy)
+            )
         else:
             groups[gap.group, gap.message].append(gap)
     for (folder, reason), group in groups.items():

@@ -26,13 +26,13 @@ from kernelsum.verification.survey import survey
 from kernelsum.verification.waivers import Waivers
 
 
-def run(settings: Settings) -> Run:
+def run(settings: Settings, *, is_command: bool = False) -> Run:
     """Verify every input that the settings name. Raise KernelsumError if none of them could be opened."""
     waiver_rules = list(settings.allow)
     if settings.ignore_missing:
         waiver_rules.append("missing")
     waivers = Waivers(waiver_rules, is_anchored=settings.is_anchored)
-    context = make_context(settings)
+    context = make_context(settings)._replace(is_command=is_command)
     if settings.save_baseline:
         from kernelsum.verification import saving
 
@@ -171,8 +171,8 @@ def _bytecode_request(target: Target, settings: Settings) -> BytecodeRequest:
     else:
         root = target.tree.real("")
         recorded_version = None
-    # An archive or an image has no folder on this machine from which a program could be run.
-    off_limits = () if target.tree.store else (root,)
+    # The store of a process or an unpacked image is its root folder. Below an archive, nothing exists.
+    off_limits = (target.tree.store + root,)
     return BytecodeRequest(
         settings.python,
         recorded_version,

@@ -15,6 +15,7 @@ from kernelsum.core.findings import Finding, fails
 from kernelsum.core.manifest import Baseline
 from kernelsum.core.report import (
     ManifestSummary,
+    MappedFile,
     PackageSummary,
     Report,
     ReportedFinding,
@@ -85,6 +86,7 @@ class TargetResult(NamedTuple):
     wheel_trust: Mapping[str, Trust]
     # Filled only if a baseline is to be saved.
     compared_caches: Mapping[str, ComparedCache]
+    mapped_files: Sequence[MappedFile]
 
     def pass_trust_to(self, wheel: Target) -> Target:
         """Return a wheel that was found in this target, with any trust that it has from being listed."""
@@ -170,6 +172,7 @@ def summarise_target(
         pins_used=claimed.pins_used.union(wheel_digests),
         wheel_trust=_wheel_trust(claimed, wheels, unproven),
         compared_caches=compiled.compared,
+        mapped_files=target.mapped_files,
     )
 
 
@@ -233,9 +236,11 @@ def gather(inputs: Sequence[InputResult], context: Context, waivers: Waivers) ->
         findings += _input_findings(input_result.targets)
     manifests: list[ManifestSummary] = []
     steps: list[Remedy] = []
+    mapped_files: list[MappedFile] = []
     for result in results:
         manifests += result.manifests
         steps += result.repairs
+        mapped_files += result.mapped_files
     for finding in _unused_options(results, context, waivers):
         findings.append(to_reported(finding))
         if finding.remedy and fails(finding, strict):
@@ -255,6 +260,7 @@ def gather(inputs: Sequence[InputResult], context: Context, waivers: Waivers) ->
         manifests=tuple(manifests),
         findings=tuple(findings),
         repairs=remedies.merge_steps(steps),
+        mapped_files=tuple(mapped_files),
     )
     report = replace(report, packages=_summarise_packages(report, results))
     failures = [input_result.failure for input_result in inputs if input_result.failure]

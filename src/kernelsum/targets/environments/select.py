@@ -53,10 +53,7 @@ def running_python_targets(context: Context) -> list[Target]:
     # The working folder counts as a site only if something was installed into it.
     site_folders = [folder for folder in folders if folder.node("") in FOLDERS and layout.is_site(folder)]
     sites = [Site(scheme) for scheme in layout.distinct_schemes(site_folders)]
-    return [
-        target._replace(notes=[*target.notes, *distributions.shadows_on_import_path(target)])
-        for target in distributions.named_targets(sites, context.settings.dist, sys.prefix, context)
-    ]
+    return distributions.named_targets(sites, context.settings.dist, sys.prefix, context)
 
 
 def _has_complete_baseline(context: Context) -> bool:

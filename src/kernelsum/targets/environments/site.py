@@ -25,7 +25,7 @@ from kernelsum.trust.policy import NOT_REQUIRED
 # pip renames what it is about to remove so that the name starts with this.
 LEFTOVER_MARK = "~"
 
-_DEBIAN_SITE = "/usr/lib/python3/dist-packages"
+DEBIAN_SITE = "/usr/lib/python3/dist-packages"
 
 
 class Distribution(NamedTuple):
@@ -102,7 +102,7 @@ class Site:
     def __init__(self, scheme: Scheme) -> None:
         self.scheme = scheme
         self.tree = scheme.tree
-        self.is_managed_by_debian = scheme.site == _DEBIAN_SITE
+        self.is_managed_by_debian = scheme.site == DEBIAN_SITE
         self._loaded: dict[str, Distribution] = {}
         # The name and the version that each dist-info or egg-info has in its own name.
         self._releases: dict[str, tuple[str, str | None]] = {}
