@@ -213,6 +213,11 @@ def test_a_baseline_that_is_refused_or_damaged_fails_as_one_package(env):
         kernelsum.verify(**node)
 
 
+def test_a_baseline_is_no_target(env):
+    with pytest.raises(UsageError, match="is a baseline; give it with --manifest"):
+        kernelsum.verify(save(env)["manifest"])
+
+
 def test_wheels_have_no_part(env, tmp_path):
     with pytest.raises(UsageError, match="leave out --lock and --wheels"):
         kernelsum.verify(**save(env), wheels=tmp_path)

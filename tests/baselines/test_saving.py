@@ -114,6 +114,22 @@ def test_only_a_cache_that_was_judged_is_listed(env):
     assert not [path for path in listed(save(env, bytecode="skip")) if path.endswith(".pyc")]
 
 
+def test_the_command_counts_the_caches_that_it_left_out(env, tmp_path, cli):
+    words = ["verify", "--env", env, "--save-baseline", tmp_path / "env.sums"]
+    assert "omitted 2 bytecode files" in cli(*words, "--bytecode", "skip").out
+    assert "omitted" not in cli(*words).out
+
+
+def test_a_cache_whose_source_no_record_owns_is_judged_too(env, tmp_path):
+    source = put(env, {"share/tool.py": "C = 1"}) / "share/tool.py"
+    cache = compiled(source)
+    assert str(cache.relative_to(env)) in listed(save(env))
+    compiled(source, "C = 2")
+    assert errors(env=env, save_baseline=tmp_path / "env.sums") == [
+        f"bytecode ../../../share/__pycache__/{cache.name}"
+    ]
+
+
 def test_a_waived_cache_goes_in_as_it_is(env, tmp_path):
     before = save(env, tmp_path / "before.sums")["manifest"]
     cache = compiled(env / SITE / "gelu.py", "B = 3")
@@ -202,4 +218,5 @@ def test_diff_names_files_links_and_modes_and_no_honest_cache(env, tmp_path):
     put(env, {f"{SITE}/relu/k.so": "patched"})
     difference = kernelsum.diff(old, save(env, allow="modified")["manifest"])
     assert difference.changed == ("bin/python", "bin/relu", f"{SITE}/relu/k.so")
+    assert difference.bookkeeping == ()
     assert (difference.added, difference.removed) == ((f"{SITE}/ghost/",), ("lib64",))

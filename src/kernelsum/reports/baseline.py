@@ -23,6 +23,12 @@ def describe_saved(saved: SavedBaseline, report: Report, *, verbose: bool) -> It
         yield [("  waived  ", "cyan"), (f"{finding.kind} {printable(finding.path)}", "")]
     if len(shown) < len(waived):
         yield omission_line(len(waived) - len(shown), "waived path", 2)
+    if saved.caches_left_out:
+        caches = count(saved.caches_left_out, "bytecode file")
+        yield [
+            ("  omitted ", "yellow"),
+            (f"{caches} that this run did not prove; each node will check any it has", ""),
+        ]
     for signature in saved.stale_signatures:
         yield [("  stale   ", "bold red"), (f"{printable(signature)} no longer matches; sign again", "")]
     yield [("  pin     ", "dim"), (saved.pin, "bold")]

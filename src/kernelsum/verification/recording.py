@@ -65,11 +65,12 @@ class Recorder:
             raise would_destroy(str(context.settings.save_baseline), "is a file that a manifest lists")
         self._before = self._take_snapshot()
 
-    def exempt_own_files(self, target: Target) -> Target:
-        """Return a target that overlooks an earlier baseline in the prefix, which is about to be replaced."""
+    def prepare(self, target: Target) -> Target:
+        """Return a target that judges every cache, and overlooks the baseline that is to be replaced."""
         site = target.tree.real("")
         own_paths = {paths.path_from(site, f"{self._tree.real('')}/{path}") for path in self._own_files}
-        return target._replace(scope=target.scope.with_first_rule(_ExemptFiles(own_paths)))
+        scope = target.scope.with_first_rule(_ExemptFiles(own_paths)).with_first_rule(_all_caches)
+        return target._replace(scope=scope)
 
     def finish(self, results: Sequence[TargetResult]) -> Recording | None:
         """Return the baseline, or None if the check has failed.
@@ -91,6 +92,7 @@ class Recorder:
         for result in results:
             for path, (digest, is_waived) in self._judged_caches(result, file_digests).items():
                 file_digests[path] = digest
+                waived_caches.discard(path)
                 if is_waived:
                     waived_caches.add(path)
 
@@ -107,7 +109,9 @@ class Recorder:
             waived_caches=waived_caches,
             distributions=self._distributions({*file_digests, *listing.links}),
         )
-        return Recording(baseline, sorted(filter(_is_worth_a_look, self._before.digests)))
+        unrecorded = sorted(filter(_is_worth_a_look, self._before.digests))
+        caches_left_out = list(filter(listing.is_cache, listing.nodes.keys() - file_digests.keys()))
+        return Recording(baseline, unrecorded, len(caches_left_out))
 
     def _in_prefix(self, site_real: str, site_path: str) -> str | None:
         """Return a target's path as the baseline names it, or None if it lies outside the prefix."""
@@ -233,6 +237,12 @@ class Recorder:
                     BaselineDistribution(provenance.name, provenance.version or "", site, label, owned)
                 )
         return distributions
+
+
+def _all_caches(nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+    """Send every cache to the bytecode check, even if no record owns its source. A node would have to."""
+    files = [path for path, node in nodes.items() if node is Node.FILE]
+    return dict.fromkeys(filter(paths.match_cache, files), PathStatus("cache"))
 
 
 class _ExemptFiles:

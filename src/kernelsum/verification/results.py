@@ -102,6 +102,8 @@ class Recording(NamedTuple):
     baseline: Baseline
     # The files for which no record has a sha256 digest, apart from the installers' own notes.
     unrecorded: Sequence[str]
+    # How many caches the run did not prove, and the baseline therefore does not list.
+    caches_left_out: int
 
 
 class SavedBaseline(NamedTuple):
@@ -113,6 +115,7 @@ class SavedBaseline(NamedTuple):
     files: int
     links: int
     unrecorded: Sequence[str]
+    caches_left_out: int
     # The signatures beside it that were made for its earlier bytes.
     stale_signatures: Sequence[str]
 

@@ -100,6 +100,7 @@ def save(inputs: Sequence[InputResult], location: str) -> SavedBaseline:
         files=len(baseline.digests),
         links=len(baseline.links),
         unrecorded=recording.unrecorded,
+        caches_left_out=recording.caches_left_out,
         stale_signatures=stale_signatures,
     )
 

@@ -1,13 +1,10 @@
 """The ways into an environment. Each public function turns one kind of request into targets."""
 
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
-from kernelsum import formats
 from kernelsum.core import paths
 from kernelsum.errors import TargetError, UsageError
-from kernelsum.formats import checksums
 from kernelsum.targets import named
 from kernelsum.targets.environments import build, distributions, exemptions, layout, scope
 from kernelsum.targets.environments.layout import Scheme
@@ -17,9 +14,6 @@ from kernelsum.targets.target import Context, Runtime, Target, listed_paths_scop
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
 
-# Enough of a file's start to show a baseline's first line, in any encoding.
-_HEAD_BYTES = 128
-
 
 def environment_targets(folder: Tree, context: Context) -> list[Target]:
     """Make the targets for `--env`, with or without `--dist`."""
@@ -28,7 +22,8 @@ def environment_targets(folder: Tree, context: Context) -> list[Target]:
         from kernelsum.targets.environments import prefix
 
         folder = prefix.prefix_around(folder)
-    if settings.dist and not _has_complete_baseline(context):
+    # With --dist, any manifest but a complete baseline is the distribution's wheel.
+    if settings.dist and not named.is_baseline_file(settings.manifest):
         installation = Installation(folder)
         return distributions.named_targets(installation.sites, settings.dist, folder.location, context)
     if settings.manifest:
@@ -47,27 +42,13 @@ def environment_targets(folder: Tree, context: Context) -> list[Target]:
 
 def running_python_targets(context: Context) -> list[Target]:
     """Make the targets for `--dist` without `--env`, from the sites on the running Python's path."""
-    if _has_complete_baseline(context):
+    if named.is_baseline_file(context.settings.manifest):
         return environment_targets(FolderTree(sys.prefix), context)
     folders = [FolderTree(entry or ".") for entry in distributions.import_path()]
     # The working folder counts as a site only if something was installed into it.
     site_folders = [folder for folder in folders if folder.node("") in FOLDERS and layout.is_site(folder)]
     sites = [Site(scheme) for scheme in layout.distinct_schemes(site_folders)]
     return distributions.named_targets(sites, context.settings.dist, sys.prefix, context)
-
-
-def _has_complete_baseline(context: Context) -> bool:
-    """Tell whether `--manifest` names a complete baseline. With `--dist` it may be a wheel instead."""
-    location = context.settings.manifest
-    if not location or not os.path.isfile(location):
-        return False
-    try:
-        with open(location, "rb") as file:
-            head = file.read(_HEAD_BYTES)
-    except OSError:
-        # Loading the manifest reports this.
-        return False
-    return checksums.is_baseline(formats.text_or_empty(head))
 
 
 def baseline_targets(folder: Tree, given: PlacedManifest, context: Context) -> list[Target]:
@@ -153,7 +134,7 @@ def image_targets(image: Tree, context: Context) -> list[Target]:
     """Make the targets for `--image` with no path in it: every installation, or the named distributions."""
     settings = context.settings
     installations = _installations_in_image(image)
-    if installations and (settings.save_baseline or _has_complete_baseline(context)):
+    if installations and (settings.save_baseline or named.is_baseline_file(settings.manifest)):
         return environment_targets(_only_prefix(image, installations), context)
     if settings.dist:
         sites = []
