@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from kernelsum.authoring.convert import require_complete
 from kernelsum.authoring.differences import Release, compare_releases
@@ -28,7 +29,11 @@ def diff(old_location: str, new_location: str, *, deep: bool = False) -> Diff:
         return deep_diff(old_location, new_location, context.engine)
     old = _read_release(old_location, context)
     new = _read_release(new_location, context)
-    return compare_releases(old, new)
+    differences = compare_releases(old, new)
+    if named.is_baseline_file(old_location) and named.is_baseline_file(new_location):
+        # Two nodes should be alike in everything, and an empty file can hide a module.
+        return replace(differences, bookkeeping=())
+    return differences
 
 
 def _read_release(location: str, context: Context) -> Release:

@@ -6,7 +6,7 @@ from kernelsum import formats, trees
 from kernelsum.core import paths
 from kernelsum.core.digests import Hashed
 from kernelsum.core.manifest import FileDigest
-from kernelsum.errors import LimitError, TargetError, describe_error
+from kernelsum.errors import LimitError, TargetError, UsageError, describe_error
 from kernelsum.formats import checksums
 from kernelsum.formats.definition import ManifestFormat
 from kernelsum.hashing.engine import Engine
@@ -109,6 +109,10 @@ def _archive_target(file: NamedPath, context: Context, may_stand_alone: bool) ->
 
 def _manifest_targets(file: NamedPath, placed: PlacedManifest, context: Context) -> list[Target]:
     """Return the targets for a named manifest, which stands for the folder that it describes."""
+    if placed.manifest.baseline:
+        raise UsageError(
+            f"{file.location} is a baseline; give it with --manifest, and its environment with --env"
+        )
     if placed.manifest.is_sidecar:
         return [listed_files_target(file, placed, context)]
     tree = file.folder

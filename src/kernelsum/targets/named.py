@@ -24,6 +24,8 @@ TreeOpener = Callable[[str], Tree]
 
 # A location that ends with one of these does not say what its folder is called.
 _NAMELESS_PARTS = ("", ".", "..")
+# Enough of a file's start to show a baseline's first line, in any encoding.
+_BASELINE_HEAD_BYTES = 128
 
 
 class NotAManifestError(TargetError):
@@ -200,6 +202,19 @@ def _is_meant_as_manifest(manifest: Manifest, data: bytes) -> bool:
         return True
     is_binary = b"\0" in data
     return not is_binary and checksums.recognises(data.decode("latin-1"))
+
+
+def is_baseline_file(location: str | None) -> bool:
+    """Tell whether a location on this machine is a complete baseline, without loading the file."""
+    if not location or not os.path.isfile(location):
+        return False
+    try:
+        with open(location, "rb") as file:
+            head = file.read(_BASELINE_HEAD_BYTES)
+    except OSError:
+        # Loading the file reports this.
+        return False
+    return checksums.is_baseline(formats.text_or_empty(head))
 
 
 def parse_in_memory(data: bytes, label: str) -> PlacedManifest:

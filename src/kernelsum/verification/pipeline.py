@@ -131,7 +131,7 @@ def _check_input(
             from kernelsum.verification.recording import Recorder
 
             recorder = Recorder(targets, context)
-            targets = [recorder.exempt_own_files(target) for target in targets]
+            targets = [recorder.prepare(target) for target in targets]
         for target in classify.each_target_and_wheel(targets, context, labels):
             if parent:
                 target = parent.pass_trust_to(target)
