@@ -1,32 +1,22 @@
 """Write the report to the file that `--output` names.
 
-Two rules apply. The report never replaces a file of value, and a run that does not finish leaves no earlier
-report behind.
+Two rules apply. The report replaces only an empty file or an earlier report, and a run that does not finish
+leaves no earlier report behind.
 """
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kernelsum import formats, reports
-from kernelsum.core import limits
-from kernelsum.core.manifest import SIGNATURE_SUFFIXES
-from kernelsum.errors import LimitError, TargetError, UsageError, describe_error
+from kernelsum import reports
+from kernelsum.errors import TargetError, UsageError, describe_error
 from kernelsum.settings import CONFIG_FILE_NAME, Settings
 from kernelsum.system.files import replace_files
 from kernelsum.trees.folder import real_file_path
 from kernelsum.verification.results import Run
 
-_SAMPLE_BYTES = 1 << 16
-# How a report starts or ends in each format.
-_REPORT_PATTERN = (
-    rb'(?m)\A\{\s*"schema_version": ?1,\s*"ok"'  # JSON
-    rb'|"driver": ?\{\s*"name": ?"kernelsum"'  # SARIF
-    rb'|<testsuites name="kernelsum"'  # JUnit
-    rb"|\A## kernelsum: "  # Markdown
-    rb"|^(?:kernelsum: )?(?:OK|FAILED): .* verified, .* hashed.*\s*\Z"  # text and GitHub annotations
-)
+# A larger file is not read, and so is never taken for a report.
+_MAX_REPORT_BYTES = 1 << 30
 
 
 class WouldDestroyError(UsageError):
@@ -63,11 +53,11 @@ def refuse_valuable_file(settings: Settings) -> None:
     try:
         if _is_input(location, settings):
             raise WouldDestroyError.because_it_is(location, "an input of this run")
-        description = _describe_valuable_file(location)
+        is_replaceable = os.path.getsize(location) == 0 or _is_report(location)
     except OSError as error:
         raise TargetError(f"cannot replace {location}: {describe_error(error)}") from None
-    if description:
-        raise WouldDestroyError.because_it_is(location, description)
+    if not is_replaceable:
+        raise WouldDestroyError.because_it_is(location, "neither empty nor an earlier report")
 
 
 @contextmanager
@@ -90,7 +80,7 @@ def removing_stale_report(location: object) -> Iterator[None]:
 def _remove_earlier_report(location: str) -> None:
     """Remove a file if it is a report, or empty it if it cannot be removed."""
     with suppress(OSError, ValueError):
-        if _is_stream(location) or not re.search(_REPORT_PATTERN, _read_start_and_end(location)):
+        if _is_stream(location) or not _is_report(location):
             return
         try:
             os.unlink(location)
@@ -121,41 +111,17 @@ def _is_input(location: str, settings: Settings) -> bool:
     return any(os.path.exists(path) and os.path.samefile(path, location) for path in inputs)
 
 
-def _describe_valuable_file(location: str) -> str | None:
-    """Say what a file is if it must not be replaced. Return None if it may be."""
-    from kernelsum.locks import is_lock
+def _is_report(location: str) -> bool:
+    """Tell whether a file is, as a whole, an earlier report."""
+    if os.path.getsize(location) > _MAX_REPORT_BYTES:
+        return False
+    from kernelsum.reports import recognition
 
-    sample = _read_start_and_end(location)
-    if not sample or re.search(_REPORT_PATTERN, sample):
-        return None
-    # The last character is dropped, because the sample may end in the middle of it.
-    start = sample[:_SAMPLE_BYTES].decode(errors="replace")[:-1]
-    if b"\0" in sample or "\ufffd" in start:
-        return "an archive or another binary file"
-    for suffix in SIGNATURE_SUFFIXES:
-        if location.endswith(suffix) and os.path.exists(location.removesuffix(suffix)):
-            return "a signature"
     with open(location, "rb") as file:
-        data = file.read(limits.MANIFEST_BYTES)
-    try:
-        manifest = formats.parse(data, location, formats.detect(data, ""))
-        if any(formats.find([real_file_path(location)])):
-            return "a manifest"
-        if manifest and (manifest.has_digests or manifest.lacks_digest):
-            return "a manifest"
-        return "a lock" if is_lock(formats.text_or_empty(data)) else None
-    except LimitError:
-        return "a manifest"
+        return recognition.is_report(file.read())
 
 
 def _is_stream(location: str) -> bool:
     """Tell whether a location is a device or a pipe, which is written to and never replaced."""
     is_special = os.path.exists(location) and not os.path.isfile(location)
     return is_special or location.startswith(("/dev/std", "/dev/fd/"))
-
-
-def _read_start_and_end(location: str) -> bytes:
-    with open(location, "rb") as file:
-        start = file.read(_SAMPLE_BYTES)
-        file.seek(max(len(start), os.path.getsize(location) - _SAMPLE_BYTES))
-        return start + file.read()

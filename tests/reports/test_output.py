@@ -1,35 +1,91 @@
 """`--output` destroys nothing, and leaves no report that misleads."""
 
+import json
+
 import pytest
 
 import kernelsum
+from kernelsum.reports.recognition import is_report
 from kernelsum.settings import REPORT_FORMATS
-from tests.builders import PIN, checksums_text, listed_folder, metadata_text, put
+from tests.builders import FIXTURES, PIN, PROJECT, install, listed_folder, metadata_text, put
+
+SUMMARY = "OK: 8 files verified, 3.8 kB hashed, 0.00 s\n"
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "says"),
+    ("name", "content"),
     [
-        ("t/__init__.py", None, "a manifest lists"),
-        ("t/checksums.txt", None, "a manifest"),
-        ("c.toml", None, "an input"),
-        ("list", checksums_text({"a": b""}), "a manifest"),
-        ("any.json", metadata_text({"a": b""}), "a manifest"),
-        ("weights", b"\x80\x02", "binary"),
-        ("t/checksums.txt.sig", "MAYCAQECAQE=", "a signature"),
-        ("pinned.txt", f"relu==1.0 --hash=sha256:{PIN}\n", "a lock"),
+        ("t/__init__.py", None),
+        ("t/checksums.txt", None),
+        ("c.toml", None),
+        ("any.json", metadata_text({"a": b""})),
+        ("weights", b"\x80\x02"),
+        ("release.key", "-----BEGIN X-----\nAAAA\n"),
+        ("blank", "\n"),
+        ("quoted.md", f"# Notes\nIt said:\n{SUMMARY}"),
+        ("listed.md", f"To do\n  - ask about it\n\n{SUMMARY}"),
+        ("indented", f"    my notes\n{SUMMARY}"),
+        ("other.json", '{"schema_version": 1, "ok": true, "mine": 1}'),
+        ("other.xml", '<testsuites name="pytest"><testsuites name="kernelsum"/></testsuites>'),
+        (
+            "merged.sarif",
+            json.dumps({"runs": [{"tool": {"driver": {"name": n}}} for n in ("kernelsum", "x")]}),
+        ),
     ],
 )
-def test_what_is_never_replaced(tmp_path, cli, name, content, says):
-    put(
-        listed_folder(tmp_path / "t").parent,
-        {"c.toml": "[tool.kernelsum]", **({name: content} if content else {})},
-    )
+def test_what_is_never_replaced_or_removed(tmp_path, cli, name, content):
+    listed_folder(tmp_path / "t")
+    put(tmp_path, {"c.toml": "[tool.kernelsum]", **({name: content} if content else {})})
     before = (tmp_path / name).read_bytes()
-    status, out, err = cli(
-        "verify", tmp_path / "t", "--config", tmp_path / "c.toml", "--output", tmp_path / name
-    )
-    assert (status, out, (tmp_path / name).read_bytes()) == (2, "", before) and says in err
+    for words in (["--config", tmp_path / "c.toml"], ["--pin", ""]):
+        status, out, _ = cli("verify", tmp_path / "t", *words, "--output", tmp_path / name)
+        assert (status, out, (tmp_path / name).read_bytes()) == (2, "", before)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """The arguments of runs that between them give each part of a report."""
+    root = tmp_path_factory.mktemp("runs")
+    for number in range(30):
+        install(root / "env", name=f"p{number}")
+        put(listed_folder(root / f"many/{number}"), {f"../stray{number}": ""})
+    put(install(root / "env"), {"relu/relu.so": "damaged", "stray.py": ""})
+    many = sorted((root / "many").glob("*/checksums.txt"))
+    return [
+        [FIXTURES / "kernel"],
+        [FIXTURES / "damaged", root / "absent"],
+        [FIXTURES / "damaged", "--allow", "missing", "--allow", "modified", "--allow", "unlisted"],
+        [*many, "--pin", PIN, "--pin", "0" * 64, "--allow", "dirty"],
+        ["--env", root / "env"],
+        ["--env", root / "env", "--allow", "modified"],
+    ]
+
+
+@pytest.mark.parametrize("name", REPORT_FORMATS)
+def test_a_report_is_known_only_when_it_is_whole_and_alone(tmp_path, cli, runs, name):
+    for words in runs:
+        printed = cli("verify", *words, "--format", name).out
+        cli("verify", *words, "--format", name, "--output", tmp_path / "report")
+        for text in (printed, (tmp_path / "report").read_text()):
+            assert is_report(text.encode()), text
+            # As a redirection in PowerShell saves it.
+            assert is_report(text.replace("\n", "\r\n").encode("utf-16"))
+            for added_to in (f"# Notes\nIt said:\n\n{text}", f"{text}\nMy notes\n", text + text):
+                assert not is_report(added_to.encode()), added_to
+
+
+def test_an_empty_file_and_a_stored_report_are_replaced(tmp_path, cli):
+    stored = (PROJECT / "tests/data/stored/report.json").read_bytes()
+    for content in (b"", stored):
+        put(tmp_path, {"report": content})
+        assert cli("verify", FIXTURES / "kernel", "--output", tmp_path / "report").status == 0
+        assert "OK: " in (tmp_path / "report").read_text()
+
+
+def test_an_empty_file_that_is_listed_is_not_replaced(tmp_path, cli):
+    root = listed_folder(tmp_path, {"empty": b""})
+    assert "a manifest lists" in cli("verify", root, "--output", root / "empty").err
+    assert (root / "empty").read_bytes() == b""
 
 
 def test_a_listed_report_is_not_taken_for_a_stale_one(tmp_path, cli):
