@@ -6,7 +6,7 @@ therefore make sure that a name can only ever be a name.
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+", re.A)
@@ -18,6 +18,8 @@ _UNSAFE_IN_A_REPORT = ("`", "::", "##")
 # Surrogates that stand for no byte. No file name has one, but a manifest can.
 _SURROGATE_WITHOUT_A_BYTE = "[\ud800-\udc7f\udd00-\udfff]"
 _MAX_OPERANDS_PER_LINE = 200
+_REMOVING_PROGRAMS = ("rm", "rmdir", "del")
+_MOVING_PROGRAMS = ("mv", "move")
 
 
 class Command(NamedTuple):
@@ -33,6 +35,16 @@ class Remedy(NamedTuple):
 
     advice: str
     commands: tuple[Command, ...] = ()
+    # If the remedy restores whole packages, the labels of their outermost manifests.
+    packages: tuple[str, ...] = ()
+
+    def for_packages(self, labels: Iterable[str]) -> "Remedy":
+        """Return this remedy as the one that restores the given packages."""
+        return Remedy(self.advice, self.commands, tuple(labels))
+
+    def in_words(self, advice: str | None = None) -> "Remedy":
+        """Return this remedy without its commands, and with other advice if that is given."""
+        return Remedy(advice or self.advice, (), self.packages)
 
 
 def command(*words: str) -> Command:
@@ -53,17 +65,48 @@ def removal(location: str, *, is_folder: bool = False) -> Command:
 
 
 def move(old: str, new: str, *, needs_folder: bool) -> tuple[Command, ...]:
-    """Make the commands that move a file, and first create its new folder if that is needed."""
+    """Make the commands that move a file, and first create its new folder if that is needed.
+
+    The move replaces no file, not even one that appears after the report was written.
+    """
     folder = os.path.dirname(new)
     if os.name == "nt":
         make_folder = command("mkdir", folder)
-        rename = command("move", old, new)
+        rename = command("move", "/-y", old, new)
     else:
         make_folder = command("mkdir", "-p", folder)
-        rename = command("mv", old, new)
+        rename = command("mv", "-n", old, new)
     if needs_folder:
         return make_folder, rename
     return (rename,)
+
+
+def is_removal(command: Command) -> bool:
+    """Tell whether a command deletes its operands."""
+    return command.words[0] in _REMOVING_PROGRAMS
+
+
+def is_move(command: Command) -> bool:
+    """Tell whether a command moves a file. Its last two words are then the old and the new location."""
+    return command.words[0] in _MOVING_PROGRAMS
+
+
+def only_changes_files(command: Command) -> bool:
+    """Tell whether a command was made by `removal` or `move`, and so runs no code of the target."""
+    return is_removal(command) or is_move(command) or command.words[0] == "mkdir"
+
+
+def interleave(sequences: Sequence[Sequence[Command]]) -> list[Command]:
+    """Join sequences of commands so that their last commands come last, and each keeps its order.
+
+    Commands are joined where the first of their kind stands. An install that several sequences share must
+    still follow all that prepares for it.
+    """
+    commands: list[Command] = []
+    longest = max(map(len, sequences), default=0)
+    for from_end in range(longest, 0, -1):
+        commands += [sequence[-from_end] for sequence in sequences if len(sequence) >= from_end]
+    return commands
 
 
 def sentence(remedy: Remedy) -> str:

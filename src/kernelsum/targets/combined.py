@@ -7,9 +7,7 @@ its own rules, and every file belongs to some target.
 from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import partial
 
-from kernelsum import trees
 from kernelsum.core import paths
-from kernelsum.errors import TargetError
 from kernelsum.formats import Candidate
 from kernelsum.targets import archive, discovery, exemptions, hub, manifests
 from kernelsum.targets.environments import part
@@ -49,7 +47,10 @@ def targets(tree: Tree, context: Context) -> list[Target]:
     if tree.list([""], deep=True, skip=exemptions.SKIPPED_FOLDERS).faults:
         # The manifest may lie in a folder that cannot be read, so let the report name that folder.
         return parts
-    raise TargetError(_explain_no_manifest(tree, parts))
+    # Only a run that ends here needs this module's patterns.
+    from kernelsum.targets import no_manifest
+
+    raise no_manifest.explain(tree, parts)
 
 
 class _CombinedFolder:
@@ -214,18 +215,3 @@ def _folders_of_wheels(loose_wheels: Set[str], packages: Sequence[PlacedManifest
     if loose_wheels and not packages:
         return {""}
     return set(map(paths.parent, loose_wheels))
-
-
-def _explain_no_manifest(tree: Tree, parts: Sequence[Target]) -> str:
-    """Return the error message for a folder that holds nothing to verify."""
-    if trees.holds_image(tree):
-        return f"{tree.location} is a container image; give it with --image"
-    if any(target.runtime for target in parts):
-        return f"{tree.location} holds no manifest: no distribution is installed there"
-    manifest_above = manifests.find_above(tree)
-    if manifest_above:
-        return f"{tree.location} holds no manifest, and {manifest_above} lies above it; verify that"
-    return (
-        f"{tree.location} holds no manifest (metadata.json, *.dist-info/RECORD or checksums.txt); "
-        "give one with --manifest or, if these are your own files, write one with `kernelsum create`"
-    )

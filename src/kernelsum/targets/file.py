@@ -103,8 +103,10 @@ def _archive_target(file: NamedPath, context: Context, may_stand_alone: bool) ->
         if may_stand_alone:
             return _single_file_target(file, context)
         if trees.holds_image(target.tree):
-            raise TargetError(f"{file.location} is a container image; give it with --image")
-    raise TargetError(f"{file.location} holds no manifest; give --pin, a key or --manifest to check it")
+            raise TargetError(f"{file.location} is a container image", verify_advice="give it with --image")
+    raise TargetError(
+        f"{file.location} holds no manifest", verify_advice="give --pin, a key or --manifest to check it"
+    )
 
 
 def _manifest_targets(file: NamedPath, placed: PlacedManifest, context: Context) -> list[Target]:

@@ -13,7 +13,7 @@ from kernelsum.core.findings import AllowedReason, Finding, uncovered
 from kernelsum.core.shell import Remedy
 from kernelsum.formats import Candidate, kernel_builder
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import DamageByPackage, PathStatus
+from kernelsum.targets.target import Damage, PathStatus
 from kernelsum.trees.base import FOLDERS, Node, Tree
 
 # Where kernel-builder, and nix on its behalf, put the variants.
@@ -194,19 +194,20 @@ class HubCaches:
         return {root: uncovered(root, message, "unverified") for root in descriptions}
 
 
-def download_steps(tree: Tree, damage: DamageByPackage) -> list[Remedy]:
-    """Return how to download the damaged packages again, or nothing unless all of them lie in a cache.
+def download_steps(tree: Tree, damage: Damage) -> list[Remedy]:
+    """Return how to download again each damaged package that lies in a cache.
 
     The cache takes any blob that it has for intact, so only a forced download replaces one.
     """
-    commands = []
-    for label in damage:
+    advice = "Download the variant again by force, since the cache keeps a blob that is damaged or cut off."
+    steps = []
+    for label in damage.by_package:
         match = _IN_SNAPSHOTS.fullmatch(tree.real(paths.parent(label)))
         if match is None or not match["commit"]:
-            return []
+            continue
         repository = match["name"].replace("--", "/")
         if not tree.locate("") or not _SAFE_NAME.fullmatch(repository):
-            return []
+            continue
         files = paths.join(match["path"] or "", "*")
         command = shell.command(
             "hf",
@@ -218,6 +219,5 @@ def download_steps(tree: Tree, damage: DamageByPackage) -> list[Remedy]:
             f"--cache-dir={match['cache']}",
             "--force-download",
         )
-        commands.append(command)
-    advice = "Download the variant again by force, since the cache keeps a blob that is damaged or cut off."
-    return [Remedy(advice, tuple(commands))]
+        steps.append(Remedy(advice, (command,), packages=(label,)))
+    return steps

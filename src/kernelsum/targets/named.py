@@ -26,6 +26,7 @@ TreeOpener = Callable[[str], Tree]
 _NAMELESS_PARTS = ("", ".", "..")
 # Enough of a file's start to show a baseline's first line, in any encoding.
 _BASELINE_HEAD_BYTES = 128
+_KERNELS_LOCK = "kernels.lock"
 
 
 class NotAManifestError(TargetError):
@@ -183,15 +184,22 @@ def _parse_any_format(named: NamedPath, data: bytes) -> Manifest:
     from kernelsum.locks import is_lock
 
     location = named.location
+    if named.name == _KERNELS_LOCK:
+        raise NotAManifestError(
+            f"{location} is a lock of the `kernels` loader, which names commits and lists no files; fetch "
+            "those with `kernels download`, and name their snapshots in the Hugging Face cache instead"
+        )
     if is_lock(formats.text_or_empty(data)):
         raise NotAManifestError(
-            f"{location} is a lock or a requirements file, not a manifest; give it with --lock"
+            f"{location} is a lock or a requirements file, not a manifest",
+            verify_advice="give it with --lock",
         )
     if manifest is None:
         raise NotAManifestError(f"{location} is not a manifest: it is JSON, but not kernel metadata")
     if not _is_meant_as_manifest(manifest, data):
         raise NotAManifestError(
-            f"{location} is not a manifest or an archive; to check one file, give --pin, a key or --manifest"
+            f"{location} is not a manifest or an archive",
+            verify_advice="to check one file, give --pin, a key or --manifest",
         )
     return manifest
 

@@ -1,22 +1,33 @@
 """Say what to do about each finding, and gather the fewest steps that lead to a pass."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from kernelsum.core import paths, shell
 from kernelsum.core.findings import Finding, FindingKind, fails
 from kernelsum.core.report import Repair, ReportedFinding, to_reported
-from kernelsum.core.shell import Remedy
-from kernelsum.targets.target import Target
+from kernelsum.core.shell import Command, Remedy
+from kernelsum.settings import Settings
+from kernelsum.targets.target import Damage, Target
 from kernelsum.verification.catalog import Catalog
 
 # The kinds of finding that a new copy of the package would mend.
 _DAMAGE: tuple[FindingKind, ...] = ("missing", "modified", "unreadable", "malformed")
+# The kinds of finding that show that an installation is not what was installed.
+_ALTERATION: tuple[FindingKind, ...] = (
+    "missing",
+    "modified",
+    "malformed",
+    "conflict",
+    "bytecode",
+    "unlisted",
+)
 _NEW_COPY = "Download or build the package again."
 _ADVICE: dict[FindingKind, str] = {
     "malformed": "Fetch the raw manifest again, or report the fault to its publisher.",
     "untrusted": "Do not use it. Check that the pin, key, identity or lock belongs to this release.",
-    "unsafe-path": "Do not unpack it. Ask its publisher for names that stay inside the package.",
+    "unsafe-path": "Ask its publisher for names that stay inside the package.",
     "conflict": "Ask the publisher for a corrected release.",
     "unreadable": "Mend the permissions, or download the package again.",
     "bytecode": "Delete the cache, which is always safe, and find out who wrote it.",
@@ -30,44 +41,159 @@ _DELETE_LEFTOVER = "Delete what pip left behind."
 _KEEP_UNLISTED = (
     "Keep the unlisted files until the damaged or absent manifest is mended, as it may list them."
 )
+_REBUILD = Remedy(
+    "Rebuild the environment from its lock or image, in a new folder. Run nothing in this one: its Python "
+    "and its records cannot be trusted either."
+)
+_CHECK_BY_NAME = "The list holds the paths of the machine that wrote it, so check each file by its name"
+# A finding leaves a command with more words to the report's steps, or the report would grow as a square.
+_MAX_WORDS_IN_A_FINDING = 40
 
 
 def prescribe(
-    findings: Sequence[Finding], target: Target, claimed: Catalog, strict: bool
+    findings: Sequence[Finding], target: Target, claimed: Catalog, settings: Settings
 ) -> tuple[list[ReportedFinding], list[Remedy]]:
     """Return the findings with their remedies, and the steps that would mend the failing ones."""
-    failing = [finding for finding in findings if fails(finding, strict)]
-    remedies: dict[Finding, list[Remedy]] = {}
+    if not findings:
+        return [], []
+    adviser = _Adviser(findings, target, claimed, settings)
+    failing = [finding for finding in findings if fails(finding, settings.strict)]
 
     # The target may know how to restore a damaged package, for example by reinstalling it.
-    restorable = {}
-    for package, damage in _damage_by_package(failing, claimed).items():
-        package_steps = target.repair_steps({package: damage})
-        if package_steps:
-            restorable[package] = damage
-            for finding in damage:
-                remedies.setdefault(finding, []).extend(package_steps)
+    damage = Damage(_damage_by_package(failing, claimed), findings)
+    restoring_steps = adviser.restore(damage)
+    restored_by: dict[Finding, list[Remedy]] = defaultdict(list)
+    for step in restoring_steps:
+        short_step = _shortened(step)
+        for package in step.packages:
+            for finding in damage.by_package[package]:
+                restored_by[finding].append(short_step)
 
-    has_unusable_manifest = any(_is_unusable_manifest(finding, claimed) for finding in findings)
+    reported = []
     steps = []
-    for finding in failing:
-        if finding not in remedies:
-            remedy = _remedy_for(finding, target, claimed, has_unusable_manifest)
-            remedies[finding] = [remedy]
-            steps.append(remedy)
+    for finding in findings:
+        remedies = restored_by.get(finding, [])
+        if not remedies and fails(finding, settings.strict):
+            remedies = [adviser.mend(finding)]
+            steps += remedies
+        elif not remedies and finding.remedy:
+            remedies = [adviser.mend(finding)]
+        reported.append(to_reported(finding, target.label, remedies))
+    if adviser.must_rebuild and any(finding.kind in _ALTERATION and not finding.cause for finding in failing):
+        steps.append(_REBUILD)
+    # Restoring comes last, so that it also restores whatever was removed.
+    return reported, steps + restoring_steps
 
-    # One command restores several packages. It comes last, so that it also restores whatever was removed.
-    if restorable:
-        steps += target.repair_steps(restorable)
-    return [to_reported(finding, target.label, remedies.get(finding, ())) for finding in findings], steps
+
+def for_unused_pin(findings: Iterable[ReportedFinding]) -> Remedy:
+    """Return the remedy for a pin that matched nothing. In a run that fails, the pin may be what is right."""
+    if any(finding.severity == "error" for finding in findings):
+        return Remedy("Keep the pin, and get the file that it belongs to.")
+    return Remedy("Check that the pin's file is among the targets. Drop the pin only if it has no file.")
 
 
 def merge_steps(steps: Iterable[Remedy]) -> tuple[Repair, ...]:
     """Join the steps that have the same advice into one, with as few commands as will do."""
-    by_advice: dict[str, list[shell.Command]] = defaultdict(list)
+    by_advice: dict[str, list[Sequence[Command]]] = defaultdict(list)
     for step in steps:
-        by_advice[step.advice] += step.commands
-    return tuple(Repair(advice, shell.command_lines(commands)) for advice, commands in by_advice.items())
+        by_advice[step.advice].append(step.commands)
+    return tuple(
+        Repair(advice, shell.command_lines(shell.interleave(sequences)))
+        for advice, sequences in by_advice.items()
+    )
+
+
+class _Adviser:
+    """The source of one target's remedies. Each has passed the safeguards."""
+
+    def __init__(
+        self, findings: Sequence[Finding], target: Target, claimed: Catalog, settings: Settings
+    ) -> None:
+        # A run without findings need not import this.
+        from kernelsum.verification.safeguards import Safeguards
+
+        self._target = target
+        self._claimed = claimed
+        self._settings = settings
+        self._safeguards = Safeguards(target, findings, settings.is_anchored)
+        self.must_rebuild = self._safeguards.distrusts_installation and bool(target.tree.locate(""))
+        self._has_unusable_manifest = any(_is_unusable_manifest(finding, claimed) for finding in findings)
+
+    def restore(self, damage: Damage) -> list[Remedy]:
+        """Return the steps that restore whole packages, as far as the target knows any."""
+        if not damage.by_package or self.must_rebuild:
+            return []
+        return [self._safeguards.apply(step) for step in self._target.repair_steps(damage)]
+
+    def mend(self, finding: Finding) -> Remedy:
+        """Return the remedy for a finding that no restored package would mend."""
+        # Advice that is in words already was written for this very finding, and stays.
+        is_in_words = finding.remedy is not None and not finding.remedy.commands
+        if self.must_rebuild and finding.kind in _ALTERATION and not is_in_words:
+            return _REBUILD
+        remedy = self._safeguards.apply(self._propose(finding))
+        if not remedy.advice:
+            return Remedy(_ADVICE.get(finding.kind, _REBUILD.advice))
+        return remedy
+
+    def _propose(self, finding: Finding) -> Remedy:
+        if finding.remedy:
+            return finding.remedy
+        advice = _ADVICE.get(finding.kind, _NEW_COPY)
+        if finding.kind == "bytecode":
+            return self._removal(finding.path, advice, is_folder=False)
+        if finding.cause == "leftover" and not self._is_target_folder:
+            return self._removal(finding.path, _DELETE_LEFTOVER, is_folder=True)
+        if finding.kind == "unlisted" and self._has_unusable_manifest:
+            return Remedy(_KEEP_UNLISTED)
+        if finding.kind == "unsafe-path" and self._target.tree.container:
+            return Remedy(f"Do not unpack it. {advice}")
+        if finding.kind == "unsafe-path":
+            return self._check_by_name(finding) or Remedy(advice)
+        return Remedy(advice)
+
+    @property
+    def _is_target_folder(self) -> bool:
+        """Tell whether the target was filled with --target. pip sets nothing aside there, and people work."""
+        runtime = self._target.runtime
+        return runtime is not None and runtime.prefix == self._target.tree.real("")
+
+    def _removal(self, path: str, advice: str, *, is_folder: bool) -> Remedy:
+        # A cache under PYTHONPYCACHEPREFIX is named by its absolute path.
+        location = path if paths.is_absolute(path) else self._target.tree.locate(path)
+        if not location:
+            return Remedy(advice)
+        return Remedy(advice, (shell.removal(location, is_folder=is_folder),))
+
+    def _check_by_name(self, finding: Finding) -> Remedy | None:
+        """Say how to check a file that a list names by its absolute path, if the file can be found."""
+        label = next(iter(finding.manifests), "")
+        name = paths.base_name(finding.path)
+        if not paths.is_absolute(finding.path) or self._listed_names[label, name] != 1:
+            return None
+        tree = self._target.tree
+        list_location = self._settings.manifest or tree.locate(label)
+        folder = "" if self._settings.manifest else paths.parent(label)
+        # The file may have kept some of its folders.
+        parts = finding.path.split("/")
+        candidates = [paths.join(folder, "/".join(parts[start:])) for start in range(1, len(parts))]
+        present = tree.status(filter(paths.is_normal, candidates))
+        location = tree.locate(max(present, key=len)) if present else None
+        if not location or not list_location:
+            return None
+        if self._settings.is_anchored:
+            return Remedy(f"{_CHECK_BY_NAME}: verify FILE --manifest LIST, with the same pin or signer.")
+        words = ("kernelsum", "verify", f"--manifest={list_location}")
+        return Remedy(f"{_CHECK_BY_NAME}.", (Command(words, (location,)),))
+
+    @cached_property
+    def _listed_names(self) -> Counter[tuple[str, str]]:
+        """Count the entries of each checksums list by base name. `--manifest` finds only a unique name."""
+        names: Counter[tuple[str, str]] = Counter()
+        for placed in self._claimed.manifests:
+            if placed.manifest.format == "checksums" and placed.unsafe:
+                names.update((placed.label, paths.base_name(entry.path)) for entry in placed.manifest.files)
+        return names
 
 
 def _damage_by_package(failing: Iterable[Finding], claimed: Catalog) -> dict[str, list[Finding]]:
@@ -82,25 +208,11 @@ def _damage_by_package(failing: Iterable[Finding], claimed: Catalog) -> dict[str
     return damage
 
 
-def _remedy_for(finding: Finding, target: Target, claimed: Catalog, has_unusable_manifest: bool) -> Remedy:
-    """Return the remedy for one finding. It has a command to delete the path only where that is safe."""
-    if finding.remedy:
-        return finding.remedy
-    is_leftover = finding.cause == "leftover"
-    advice = _DELETE_LEFTOVER if is_leftover else _ADVICE.get(finding.kind, _NEW_COPY)
-    if finding.kind not in ("unlisted", "bytecode"):
-        return Remedy(advice)
-    if finding.kind == "unlisted" and not finding.cause:
-        if has_unusable_manifest:
-            return Remedy(_KEEP_UNLISTED)
-        # Outside an installation the file may be someone's work, and a listed file belongs to some package.
-        if not target.runtime or finding.path in claimed.listed:
-            return Remedy(advice)
-    # A cache under PYTHONPYCACHEPREFIX is named by its absolute path.
-    location = finding.path if paths.is_absolute(finding.path) else target.tree.locate(finding.path)
-    if not location:
-        return Remedy(advice)
-    return Remedy(advice, (shell.removal(location, is_folder=is_leftover),))
+def _shortened(step: Remedy) -> Remedy:
+    """Return a step as each of its findings gives it."""
+    if any(len(command.words) > _MAX_WORDS_IN_A_FINDING for command in step.commands):
+        return step.in_words(f"{step.advice} The report's repair steps give the command.")
+    return step
 
 
 def _is_unusable_manifest(finding: Finding, claimed: Catalog) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from kernelsum.core import digests, shell
@@ -34,28 +35,31 @@ def find_duplicate_versions(
     The current version is the one that the files match best, or else the highest. The record of a version
     that the files show to be stale keeps only its rows for the files that it left behind.
     """
+    groups = _group_duplicates(distributions)
+    if not groups:
+        return list(distributions), []
+    hashed = _hash_listed_files(site, chain.from_iterable(groups), engine)
     by_info_path = {distribution.info_path: distribution for distribution in distributions}
     conflicts = []
-    for versions in _group_duplicates(distributions):
-        hashed = _hash_listed_files(site, versions, engine)
+    for versions in groups:
         mismatches = {version.record.label: _count_mismatches(version, hashed) for version in versions}
         versions.sort(key=_version_numbers, reverse=True)
         versions.sort(key=lambda version: mismatches[version.record.label])
-        labels = tuple(version.record.label for version in versions)
         current = versions[0]
         current_paths = {entry.path for entry in current.rows_with_digests()}
-        for stale, record in versions[1:]:
-            left_behind = [
-                row for row in record.files if row.path in hashed and row.path not in current_paths
-            ]
+        for version in versions[1:]:
+            stale, record = version
             message = (
                 f"is {stale.name} {stale.version}, which is installed beside {current.distribution.version}"
             )
             if mismatches[record.label] > mismatches[current.record.label]:
                 message += f"; the files show that {stale.version} is the stale one"
-                rows = left_behind + _present_rows_without_digests(site, record)
-                by_info_path[stale.info_path] = stale._replace(record=record._replace(files=rows))
-            remedy = _removal(site, stale, left_behind)
+                rows = [row for row in version.rows_with_digests() if row.path in hashed]
+                left_behind = [row for row in rows if row.path not in current_paths]
+                left_behind += _present_rows_without_digests(site, record)
+                by_info_path[stale.info_path] = stale._replace(record=record._replace(files=left_behind))
+            labels = (current.record.label, record.label)
+            remedy = _removal(site, stale)
             conflicts.append(Finding("conflict", stale.info_path, message, labels, remedy=remedy))
     return list(by_info_path.values()), conflicts
 
@@ -70,7 +74,7 @@ def _group_duplicates(distributions: Sequence[Distribution]) -> list[list[_Versi
     return [versions for versions in by_name.values() if len(versions) > 1]
 
 
-def _hash_listed_files(site: Site, versions: Sequence[_Version], engine: Engine) -> Mapping[str, Hashed]:
+def _hash_listed_files(site: Site, versions: Iterable[_Version], engine: Engine) -> Mapping[str, Hashed]:
     rows = []
     for version in versions:
         rows += version.rows_with_digests()
@@ -100,18 +104,10 @@ def _present_rows_without_digests(site: Site, record: PlacedManifest) -> list[Fi
     return [entry for entry in rows if entry.path in present]
 
 
-def _removal(site: Site, stale: Distribution, left_behind: Sequence[FileDigest]) -> Remedy:
-    """Return the remedy that deletes a stale dist-info, and its files that no other record lists."""
-    listed_by_others: set[str] = set()
-    for other in site.distributions():
-        if other.record and other.info_path != stale.info_path:
-            listed_by_others.update(entry.path for entry in other.record.files)
-    to_remove = [stale.info_path]
-    for entry in left_behind:
-        if entry.path not in listed_by_others and not entry.path.startswith(f"{stale.info_path}/"):
-            to_remove.append(entry.path)
-    locations = filter(None, map(site.tree.locate, to_remove))
-    commands = tuple(shell.removal(location, is_folder=True) for location in locations)
-    # The target chose the version, and backticks in a remedy mark a command.
-    advice = f"Remove what is left of version {stale.version}.".replace("`", "'")
-    return Remedy(advice, commands)
+def _removal(site: Site, stale: Distribution) -> Remedy:
+    """Return the remedy that deletes a stale dist-info. Its record may list anyone's files, so those stay."""
+    advice = "Delete the stale dist-info. Then verify again, to see which files that version left behind."
+    location = site.tree.locate(stale.info_path)
+    if not location:
+        return Remedy(advice)
+    return Remedy(advice, (shell.removal(location, is_folder=True),))
