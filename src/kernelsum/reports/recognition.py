@@ -74,13 +74,12 @@ def _is_markdown_report(lines: Sequence[str]) -> bool:
 def _is_github_report(lines: Sequence[str]) -> bool:
     if not all(line.startswith(_GITHUB_LINE) for line in lines):
         return False
-    summaries = [line for line in lines if _SUMMARY.fullmatch(line.removeprefix(_GITHUB_PREFIX))]
-    return summaries == [lines[-1]]
+    return _ends_with_only_summary([line.removeprefix(_GITHUB_PREFIX) for line in lines])
 
 
 def _is_text_report(lines: Sequence[str]) -> bool:
     """Tell whether lines are sections of the text report, followed by its summary."""
-    if not _SUMMARY.fullmatch(lines[-1]):
+    if not _ends_with_only_summary(lines):
         return False
     if lines[0].startswith(" ") and not _TEXT_SECTION_START.match(lines[0]):
         return False
@@ -89,3 +88,8 @@ def _is_text_report(lines: Sequence[str]) -> bool:
         if is_at_margin and not _TEXT_AT_MARGIN.match(line) and not _TEXT_SECTION_START.match(next_line):
             return False
     return True
+
+
+def _ends_with_only_summary(lines: Sequence[str]) -> bool:
+    """Tell whether the last line is a summary and no other is, as it would be in a log of several runs."""
+    return list(filter(_SUMMARY.fullmatch, lines)) == [lines[-1]]
