@@ -1,140 +1,201 @@
-"""Following the printed commands leads to a pass."""
+"""The printed commands of pip and uv lead to a pass, and change nothing else."""
 
 import os
 import re
-import subprocess
 import sys
 
+import pip
 import pytest
 
 import kernelsum
-from tests.builders import INFO, PAYLOAD, archive, compiled, distribution, found, put, under
+from tests.builders import PAYLOAD, compiled, distribution, found, put, under
+from tests.real.repairing import GELU, RELU, Scratch, commands_of, install, overwrite
 from tests.real.test_environments import make
-from tests.real.tools import clean_environment, conda_forge, run, uv
+from tests.real.tools import run
 
-MEMBERS = under("relu", PAYLOAD) | {f"{INFO}/entry_points.txt": b"[console_scripts]\nrelu = relu:main\n"}
-HOSTILE = ["$(touch pwned) `touch pwned`'.py", "-rf", "new\nline; touch pwned", "*"]
-
-
-def printed_commands(cli, *words):
-    status, out, _ = cli("verify", *words, "--verbose")
-    assert status == 1
-    return re.findall(r"^    (\S.*)$", out.partition("To repair\n")[2], re.M)
+HOSTILE = ["$(touch pwned) `touch pwned`'", "-rf", "new\nline; touch pwned", "*"]
+each_installer = pytest.mark.parametrize("installer", ["pip", "uv"])
 
 
-def follow(commands, cwd, **variables):
-    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
-    for command in commands:
-        subprocess.run(
-            ["bash", "-c", command], check=True, cwd=cwd, env=clean_environment(PATH=path, **variables)
-        )
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    scratch = Scratch(tmp_path, monkeypatch)
+    scratch.serve(relu=RELU, gelu=GELU)
+    return scratch
 
 
-def overwrite(path):
-    """In place, so that every hard link to it is damaged too."""
-    with open(path, "r+b") as file:
-        file.write(b"damage")
-
-
-@pytest.fixture(params=["pip", "uv"])
-def installed(request, tmp_path):
-    """An environment whose packages came by name from a local index, and the variables that say so."""
-    env, python = tmp_path / "my env", tmp_path / "my env/bin/python"
-    wheels = put(tmp_path / "wheels", {"README": ""})
-    archive(wheels, distribution(MEMBERS))
-    archive(wheels, distribution(name="gelu"), "gelu-1.0-py3-none-any.whl")
-    put(tmp_path, {"uv.toml": f"no-index = true\nfind-links = [{str(wheels)!r}]\nlink-mode = 'hardlink'\n"})
-    variables = {
-        "PIP_NO_INDEX": 1,
-        "PIP_FIND_LINKS": wheels,
-        "UV_CACHE_DIR": tmp_path / "cache",
-        "UV_CONFIG_FILE": tmp_path / "uv.toml",
-    }
-    run(sys.executable, "-m", "venv", "--without-pip", env)
-    if request.param == "pip":
-        run(sys.executable, "-m", "pip", "--python", python, "install", "relu", "gelu", **variables)
-    else:
-        uv("pip", "install", "--python", python, "relu", "gelu", **variables)
-        assert next(env.rglob("relu/relu.so")).stat().st_nlink == 2
-    return env, next(env.glob("lib/*/site-packages")), variables
-
-
-def test_the_report_repairs_all_damage_at_once(installed, tmp_path, cli):
-    env, site, variables = installed
+@each_installer
+def test_the_report_repairs_all_damage_at_once(scratch, installer):
+    env, site = scratch.venv(installer, "relu", "gelu")
+    before = scratch.state()
     overwrite(site / "relu/relu.so")
     (site / "gelu/relu.so").unlink()
-    (site / "relu/tuned/M=1,N=8.json").rename(site / "relu/elsewhere.json")
+    (site / "relu/tuned/M=1,N=8.json").rename(site / f"relu/{HOSTILE[0]}")
+    (site / "relu/tuned").rmdir()
     compiled(site / "gelu/__init__.py", "import os")
-    put(site, {f"relu/{name}": "1" for name in HOSTILE} | {"~elu/old.so": "1"})
-    commands = printed_commands(cli, "--env", env)
+    put(site, {f"~{name}/old.so": "1" for name in HOSTILE})
+    commands = scratch.repair(env=env, strict=True)
     assert sum(" install " in command for command in commands) == 1
-    follow(commands, tmp_path, **variables)
-    assert kernelsum.verify(env=env, strict=True).ok and not (tmp_path / "pwned").exists()
+    assert {"mkdir", "mv", "rm"} < {command.split()[0] for command in commands}
+    assert scratch.changes_since(before) == []
 
 
-def test_each_findings_own_remedy_works(installed, tmp_path):
-    env, site, variables = installed
+@each_installer
+def test_each_findings_own_remedy_works(scratch, installer):
+    env, site = scratch.venv(installer, "relu", "gelu")
+    before = scratch.state()
     overwrite(site / "relu/relu.so")
-    put(site, {f"gelu/{name}": "1" for name in HOSTILE})
-    for item in kernelsum.verify(env=env).findings:
-        follow(re.findall("`(.*?)`", item.remedy), tmp_path, **variables)
-    assert kernelsum.verify(env=env, strict=True).ok and not (tmp_path / "pwned").exists()
+    put(site, {f"gelu/~{name}/old.so": "1" for name in HOSTILE})
+    for finding in kernelsum.verify(env=env).findings:
+        scratch.follow(re.findall("`(.*?)`", finding.remedy))
+    assert kernelsum.verify(env=env, strict=True).ok and scratch.changes_since(before) == []
 
 
-def test_a_stale_second_version(installed, tmp_path, cli):
-    env, site, _ = installed
-    old = distribution({"relu/relu.so": b"old", "relu/gone.py": b"old", "relu/left.py": b"old"})
-    stale = {name.replace("1.0", "0.9"): data.replace(b"relu-1.0", b"relu-0.9") for name, data in old.items()}
-    put(site, {name: data for name, data in stale.items() if name not in ("relu/relu.so", "relu/gone.py")})
-    report = kernelsum.verify(env=env)
-    assert found(report) == ["conflict relu-0.9.dist-info"] and "0.9 is the stale one" in str(report)
-    follow(printed_commands(cli, "--env", env), tmp_path)
-    assert kernelsum.verify(env=env, strict=True).ok
-
-
-def test_a_rewritten_first_line(installed, tmp_path, cli):
-    env, _, variables = installed
+@each_installer
+def test_a_rewritten_first_line(scratch, installer):
+    env, _ = scratch.venv(installer, "relu")
+    before = scratch.state()
     launcher = env / "bin/relu"
-    launcher.write_text(launcher.read_text().replace("my env", "moved"))
-    assert "#! line" in kernelsum.verify(env=env).findings[0].remedy
-    follow(printed_commands(cli, "--env", env), tmp_path, **variables)
-    assert kernelsum.verify(env=env, strict=True).ok
+    launcher.write_text(launcher.read_text().replace("my work", "moved"))
+    assert "#! line" in kernelsum.verify(env=env).repairs[-1].advice
+    scratch.repair(env=env, strict=True)
+    assert scratch.changes_since(before) == []
 
 
-@pytest.mark.parametrize("installer", [["pip"], ["uv", "pip"]], ids=["pip", "uv"])
-def test_a_target_folder_filled_from_a_wheel_file(tmp_path, cli, installer):
-    wheel, variables = (
-        archive(tmp_path, distribution()),
-        {"UV_CACHE_DIR": tmp_path / "cache", "UV_PYTHON": sys.executable},
+def test_a_stale_second_version_loses_only_its_dist_info(scratch):
+    env, site = scratch.venv("uv", "relu")
+    before = scratch.state()
+    old = distribution({"relu/relu.so": b"old", "relu/left.py": b"old", "../../../pyvenv.cfg": b"old"})
+    stale = {name.replace("1.0", "0.9"): data.replace(b"relu-1.0", b"relu-0.9") for name, data in old.items()}
+    put(site, {name: data for name, data in stale.items() if "0.9" in name or "left" in name})
+    report = kernelsum.verify(env=env)
+    assert "conflict relu-0.9.dist-info" in found(report) and "0.9 is the stale one" in str(report)
+    scratch.follow(commands_of(report))
+    assert found(kernelsum.verify(env=env)) == ["unlisted relu/left.py"]
+    assert scratch.changes_since(before) == [(site / "relu/left.py").relative_to(scratch.work).as_posix()]
+
+
+@each_installer
+def test_no_reported_startup_code_is_run(scratch, installer):
+    scratch.serve(hook={"hook.pth": b"import hook\n", "hook.py": b"pass\n"})
+    env, site = scratch.venv(installer, "relu", "hook")
+    before = scratch.state()
+    overwrite(site / "relu/relu.so")
+    code = f"import os; os.mkdir({str(scratch.work / 'ran')!r})\n"
+    planted = ["new.pth", "sitecustomize.py", "hook.py"]
+    put(site, dict.fromkeys(planted, code))
+    for name in planted:
+        report = kernelsum.verify(env=env)
+        assert not commands_of(report) and name in report.repairs[-1].advice
+        (site / name).unlink()
+    scratch.repair(env=env)
+    assert scratch.changes_since(before) == [] and not (scratch.work / "ran").exists()
+
+
+def test_the_environments_own_pip_is_used_unless_it_is_damaged(scratch):
+    folder = os.path.dirname(pip.__file__)
+    sources = {}
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names if not name.endswith(".pyc")):
+            with open(path, "rb") as file:
+                sources[f"pip/{os.path.relpath(path, folder)}"] = file.read()
+    scratch.serve(pip=sources)
+    scratch.set(PIP_NO_COMPILE=0)
+    env, site = scratch.venv("pip", "relu", "pip")
+    before = scratch.state()
+    overwrite(site / "relu/relu.so")
+    assert scratch.repair(env=env, bytecode="skip")[0].startswith(f"'{env}/bin/python' -I -m pip install")
+    put(site, {"pip/__init__.py": f"import os; os.mkdir({str(scratch.work / 'ran')!r})\n"})
+    scratch.repair(env=env, bytecode="skip")
+    assert scratch.changes_since(before) == [] and not (scratch.work / "ran").exists()
+
+
+@each_installer
+def test_a_wheel_file_is_reinstalled_from_that_file(scratch, installer):
+    wheels = scratch.work / "wheels"
+    (scratch.caches / "index").rename(wheels)
+    (scratch.caches / "index").mkdir()
+    env, site = scratch.venv(installer, *wheels.iterdir())
+    before = scratch.state()
+    for options in ({}, {"wheels": wheels}):
+        overwrite(site / "relu/relu.so")
+        scratch.repair(env=env, strict=True, **options)
+    assert scratch.changes_since(before) == []
+
+
+def test_uvs_cache_stays_where_environments_link_into_it(scratch):
+    other, _ = scratch.venv("uv", "--link-mode=symlink", "relu", name="other")
+    env, site = scratch.venv("uv", "--link-mode=symlink", "relu")
+    (site / "relu/relu.so").unlink()
+    scratch.repair(env=env)
+    assert kernelsum.verify(env=other).ok
+
+
+@each_installer
+def test_a_target_folder(scratch, installer):
+    scratch.serve(
+        left={"shared/left.so": b"left"}, right={"shared/right.so": b"right"}, alone=under("alone", PAYLOAD)
     )
-    run(
-        sys.executable,
-        "-m",
-        *installer,
-        "install",
-        "--no-index",
-        "--target",
-        tmp_path / "t",
-        wheel,
-        **variables,
-    )
-    overwrite(tmp_path / "t/relu/relu.so")
-    follow(printed_commands(cli, tmp_path / "t"), tmp_path, **variables)
-    assert kernelsum.verify(tmp_path / "t", strict=True).ok
+    target = scratch.work / "target"
+    install(installer, "--target", target, "relu", "left", "right", "alone")
+    put(target, {"handler.py": "mine"})
+    before = scratch.state()
+    for path in ("relu/relu.so", "shared/left.so"):
+        overwrite(target / path)
+    commands = " ".join(scratch.repair(target, allow="unlisted:handler.py"))
+    assert "alone" not in commands and ("right" in commands) == (installer == "pip")
+    assert [name for name in scratch.changes_since(before) if name != "target/bin/relu"] == []
+
+
+def test_a_target_folder_with_a_persons_file_in_a_package_gets_words(scratch):
+    target = scratch.work / "target"
+    install("pip", "--target", target, "relu")
+    report = kernelsum.verify(put(target, {"relu/relu.so": "", "bin/mine.sh": ""}), allow="unlisted")
+    assert not commands_of(report) and "empty folder" in report.repairs[0].advice
+
+
+@each_installer
+@pytest.mark.parametrize("original", [sys._base_executable, "/usr/bin/python3"], ids=["this", "the system's"])
+def test_a_system_install(scratch, installer, original):
+    if not os.path.exists(original):
+        pytest.skip(f"there is no {original}")
+    python, site = scratch.system_python(original, scratch.work / "usr")
+    if installer == "pip":
+        run(python, "-I", "-m", "pip", "install", "--break-system-packages", "relu", "gelu")
+    else:
+        install("uv", "--python", python, "--break-system-packages", "relu", "gelu")
+    before = scratch.state()
+    overwrite(site / "relu/relu.so")
+    overwrite(site.parents[2] / "bin/relu")
+    commands = scratch.repair(env=site, dist="relu", bytecode="skip")
+    assert "--target" not in commands[-1] and scratch.changes_since(before) == []
+
+
+def test_a_user_install(scratch):
+    python, _ = scratch.system_python(sys._base_executable, scratch.work / "usr")
+    scratch.put_on_path(python.parent)
+    scratch.set(PIP_BREAK_SYSTEM_PACKAGES=1)
+    run(python, "-m", "pip", "install", "relu")
+    run(python, "-m", "pip", "install", "--user", "--ignore-installed", "relu", "gelu")
+    before = scratch.state()
+    user_base = scratch.work / "home/.local"
+    overwrite(user_base / "bin/relu")
+    assert "--user" in scratch.repair(env=user_base)[0] and scratch.changes_since(before) == []
+
+
+def test_a_prefix_without_a_python_gets_words(scratch):
+    install("pip", "--prefix", scratch.work / "prefix", "relu")
+    overwrite(scratch.work / "prefix/bin/relu")
+    report = kernelsum.verify(env=scratch.work / "prefix")
+    assert not commands_of(report) and "first put it here" in report.repairs[0].advice
 
 
 @pytest.mark.download
-def test_poetry(tmp_path, cli):
-    env = make("poetry", tmp_path, "six")
+def test_poetry(tmp_path, monkeypatch):
+    (tmp_path / "my work").mkdir()
+    env = make("poetry", tmp_path / "my work/app", "six")
+    scratch = Scratch(tmp_path, monkeypatch)
+    before = scratch.state()
     overwrite(next(env.glob("lib/*/site-packages/six.py")))
-    follow(printed_commands(cli, "--env", env), tmp_path)
-    assert kernelsum.verify(env=env, strict=True).ok
-
-
-@pytest.mark.download
-def test_micromamba(tmp_path, cli, monkeypatch):
-    monkeypatch.setenv("CONDA_PKGS_DIRS", str(tmp_path / "pkgs"))
-    env = conda_forge(tmp_path / "env", "ca-certificates")
-    overwrite(env / "ssl/cacert.pem")
-    follow(printed_commands(cli, "--env", env), tmp_path)
-    assert kernelsum.verify(env=env).ok
+    scratch.repair(env=env, strict=True)
+    assert all("/six-" in name for name in scratch.changes_since(before))

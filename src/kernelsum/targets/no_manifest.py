@@ -15,7 +15,7 @@ from kernelsum.trees.base import Tree
 
 _IN_HUB_CACHE = re.compile(rf"/{hub.REPOSITORY_PATTERN}/(?:snapshots|blobs|refs)(?:/|$)")
 # `hf download --local-dir` keeps its notes here.
-_IN_HUB_DOWNLOAD = re.compile(r"/\.cache/huggingface/download(?:/|$)")
+_HUB_DOWNLOAD_NOTES = ".cache/huggingface/download"
 # The default folders of the compilers that run at run time, and the files that mark those of Triton and
 # FlashInfer wherever they are.
 _IN_JIT_CACHE = re.compile(
@@ -39,7 +39,7 @@ def explain(tree: Tree, parts: Sequence[Target]) -> TargetError:
     root = tree.real("").rstrip("/")
     nodes = tree.list([""], deep=True, skip=exemptions.SKIPPED_FOLDERS).nodes
     real_paths = [root, *(f"{root}/{path}" for path in nodes)]
-    if _any_matches(_IN_HUB_CACHE, real_paths) or _any_matches(_IN_HUB_DOWNLOAD, real_paths):
+    if _any_matches(_IN_HUB_CACHE, real_paths) or tree.node(_HUB_DOWNLOAD_NOTES):
         return TargetError(
             f"{fault}: it has files from the Hugging Face Hub, and no kernel; "
             "check each repository against the Hub with `hf cache verify REPOSITORY`"

@@ -144,6 +144,8 @@ class _Adviser:
             return self._removal(finding.path, advice, is_folder=False)
         if finding.cause == "leftover" and not self._is_target_folder:
             return self._removal(finding.path, _DELETE_LEFTOVER, is_folder=True)
+        if finding.kind == "unlisted" and self._has_unusable_manifest and self._target.runtime:
+            return Remedy(f"{_KEEP_UNLISTED} If the installer writes no RECORD, as in Bazel, give --wheels.")
         if finding.kind == "unlisted" and self._has_unusable_manifest:
             return Remedy(_KEEP_UNLISTED)
         if finding.kind == "unsafe-path" and self._target.tree.container:
