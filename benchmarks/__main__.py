@@ -15,6 +15,7 @@ from benchmarks.growth import growth
 from benchmarks.inputs import FLASHINFER
 from benchmarks.interfaces import interfaces
 from benchmarks.processes import processes
+from benchmarks.repairs import repairs
 from benchmarks.rows import KERNELSUM, kernelsum, race, row
 from benchmarks.timing import Command
 
@@ -173,6 +174,7 @@ def main():
         processes,
         containers,
         growth,
+        repairs,
         interfaces,
         cold,
     )

@@ -85,9 +85,13 @@ def _contender(words, status):
 
 
 def growth(rounds):
+    compare_sizes(CASES, rounds)
+
+
+def compare_sizes(cases, rounds):
     # As in the command.
     gc.disable()
-    for make, count in CASES.items():
+    for make, count in cases.items():
         with tempfile.TemporaryDirectory(dir=inputs.STORE) as scratch:
             made = [make(Path(scratch, str(size), "target"), size) for size in (count, count * 10)]
             few, many = medians([_contender(*case) for case in made], min(rounds, 3))

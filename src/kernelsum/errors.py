@@ -21,6 +21,17 @@ class UsageError(KernelsumError):
 class TargetError(KernelsumError):
     """A path is absent, holds no manifest, or cannot be opened or written."""
 
+    def __init__(self, message: str, *, verify_advice: str = "") -> None:
+        super().__init__(message)
+        # Advice that names an option of `verify`. Other commands meet the same errors, and lack the option.
+        self._verify_advice = verify_advice
+
+    def for_verify(self) -> TargetError:
+        """Return this error as `verify` reports it, with the advice that only `verify` can follow."""
+        if not self._verify_advice:
+            return self
+        return TargetError(f"{self}; {self._verify_advice}")
+
 
 class ManifestError(KernelsumError):
     """A manifest cannot be loaded, converted or updated without losing part of it."""

@@ -113,8 +113,8 @@ def _missing_python_advice(
     recorded_tags = [tag for tag in tags if _is_tag_of(tag, recorded_version)]
     if recorded_tags and environment_python:
         return (
-            f"If you trust the environment's own interpreter, give `--python {environment_python}`; "
-            "or delete the caches."
+            f"Give Python {recorded_version} with --python, or delete the caches. "
+            f"If you trust the environment's own interpreter, that is `--python {environment_python}`."
         )
     if recorded_tags:
         tag = recorded_tags[0]
@@ -123,7 +123,7 @@ def _missing_python_advice(
         tag = tags[0]
         wanted = f"the {_describe_tag(tag)} that wrote them"
     command = interpreters.command_name(tag) or "EXE"
-    return f"Give {wanted}, as in `--python {command}`; or delete the caches."
+    return f"Give {wanted} with --python, or delete the caches. An example is `--python {command}`."
 
 
 def _is_tag_of(tag: str, version: str | None) -> bool:

@@ -16,7 +16,7 @@ from kernelsum.targets import exemptions, manifests
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import (
     Context,
-    DamageByPackage,
+    Damage,
     EntireTree,
     PathStatus,
     Scope,
@@ -190,7 +190,7 @@ def _without_entries(placed: PlacedManifest, exempt_paths: Set[str]) -> PlacedMa
     return placed._replace(files=[entry for entry in placed.files if entry.path not in exempt_paths])
 
 
-def _hub_repair_steps(tree: Tree, damage: DamageByPackage) -> Sequence[Remedy]:
+def _hub_repair_steps(tree: Tree, damage: Damage) -> Sequence[Remedy]:
     """Return how to repair packages that lie in a Hub cache. Only a run that finds damage imports `hub`."""
     from kernelsum.targets import hub
 

@@ -17,8 +17,14 @@ from kernelsum.trees.base import Inventory, Node, Tree
 from kernelsum.trees.folder import FolderTree
 from kernelsum.trust.policy import Policy
 
-# The findings on damaged files, by the label of the outermost manifest that lists the files.
-DamageByPackage = Mapping[str, Sequence[Finding]]
+
+class Damage(NamedTuple):
+    """What is wrong with a target, for those who say how to repair it."""
+
+    # The findings on damaged files, by the label of the outermost manifest that lists the files.
+    by_package: Mapping[str, Sequence[Finding]]
+    # All the target's findings. Some make a repair unsafe.
+    findings: Sequence[Finding]
 
 
 class Context(NamedTuple):
@@ -170,7 +176,7 @@ class Runtime(NamedTuple):
     version: str | None
 
 
-def _no_repair_steps(damage: DamageByPackage) -> Sequence[Remedy]:
+def _no_repair_steps(damage: Damage) -> Sequence[Remedy]:
     return ()
 
 
@@ -193,8 +199,8 @@ class Target(NamedTuple):
     scope: Scope
     # Findings that were made while the target was classified.
     notes: Sequence[Finding] = ()
-    # Returns how to get damaged files back, where there is a better way than a new download.
-    repair_steps: Callable[[DamageByPackage], Sequence[Remedy]] = _no_repair_steps
+    # Returns how to get damaged packages back, where there is a better way than a new download.
+    repair_steps: Callable[[Damage], Sequence[Remedy]] = _no_repair_steps
     # Returns the paths of the wheels in the tree. Each wheel becomes a target of its own.
     wheels: Callable[[], Sequence[str]] = _no_wheels
     # If this target is such a wheel, its path in the target that holds it.

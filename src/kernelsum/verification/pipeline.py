@@ -139,7 +139,8 @@ def _check_input(
             results.append(result)
             if not target.found_at:
                 parent = result
-    except (TargetError, LimitError) as failure:
+    except (TargetError, LimitError) as error:
+        failure = error.for_verify() if isinstance(error, TargetError) else error
         label = classify.claim_label(named.label, labels)
         unopened = archive.unopened_target(label, FolderTree(named.label or "."), failure)
         # No waiver may turn an input that was not opened into a pass.

@@ -150,7 +150,7 @@ def summarise_target(
 ) -> TargetResult:
     """Add the remedies to a target's findings, and keep what the report needs from its stages."""
     tree = target.tree
-    findings, repairs = remedies.prescribe(waived.findings, target, claimed, settings.strict)
+    findings, repairs = remedies.prescribe(waived.findings, target, claimed, settings)
     # A file whose error was waived is still not verified.
     unproven = set(judged.unproven)
     for finding in findings:
@@ -244,7 +244,7 @@ def gather(inputs: Sequence[InputResult], context: Context, waivers: Waivers) ->
         manifests += result.manifests
         steps += result.repairs
         mapped_files += result.mapped_files
-    for finding in _unused_options(results, context, waivers):
+    for finding in _unused_options(results, findings, context, waivers):
         findings.append(to_reported(finding))
         if finding.remedy and fails(finding, strict):
             steps.append(finding.remedy)
@@ -281,7 +281,9 @@ def _input_findings(results: Sequence[TargetResult]) -> list[ReportedFinding]:
     return [to_reported(_NOTHING_VERIFIED, results[0].summary.target), *findings]
 
 
-def _unused_options(results: Sequence[TargetResult], context: Context, waivers: Waivers) -> Sequence[Finding]:
+def _unused_options(
+    results: Sequence[TargetResult], reported: Sequence[ReportedFinding], context: Context, waivers: Waivers
+) -> Sequence[Finding]:
     """Report the waivers and pins that matched nothing. These findings belong to no target."""
     waivers_used: set[str] = set()
     pins_used: set[bytes] = set()
@@ -292,7 +294,7 @@ def _unused_options(results: Sequence[TargetResult], context: Context, waivers: 
     for pin in context.policy.pins:
         if pin not in pins_used:
             message = f"the pin {pin.hex()} matched nothing"
-            findings.append(Finding("unused", ".", message, remedy=Remedy("Remove the pin.")))
+            findings.append(Finding("unused", ".", message, remedy=remedies.for_unused_pin(reported)))
     return waivers.apply(findings).findings
 
 

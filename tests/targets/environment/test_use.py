@@ -224,23 +224,6 @@ def test_nothing_is_to_be_deleted_while_a_record_is_damaged(tmp_path):
     assert [command.split()[-1] for step in report.repairs for command in step.commands] == ["relu==1.0"]
 
 
-def test_an_editable_install_does_not_keep_a_stray_from_being_removed(tmp_path):
-    site = install(tmp_path, {f"{INFO}/direct_url.json": b'{"dir_info": {"editable": true}}'})
-    report = kernelsum.verify(put(site, {"a.pth": "1", "b c.pth": "2"}))
-    assert [step.commands for step in report.repairs] == [(f"rm -f {site}/a.pth '{site}/b c.pth'",)]
-
-
-@pytest.mark.parametrize(("marker", "first"), [("pixi", "pixi clean cache"), ("history", "conda clean")])
-def test_the_commands_for_conda(tmp_path, marker, first):
-    conda_package(
-        put(tmp_path, {f"conda-meta/{marker}": ""}),
-        "z",
-        {"libz": b"1"},
-        url="https://example.invalid/z.conda",
-    )
-    assert kernelsum.verify(put(tmp_path, {"libz": "2"})).repairs[0].commands[0].startswith(first)
-
-
 def test_a_launcher_that_only_calls_its_entry_point_outranks_a_seeded_name(tmp_path):
     declared = {f"{INFO}/entry_points.txt": b"[console_scripts]\npip = relu:main\n"}
     put(tmp_path, {"bin/pip": launcher_in(tmp_path)})

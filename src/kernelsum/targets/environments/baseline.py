@@ -20,7 +20,7 @@ from kernelsum.targets.environments.layout import Scheme
 from kernelsum.targets.environments.site import Site
 from kernelsum.targets.exemptions import CopiesOfManifest
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import Context, DamageByPackage, Runtime, Scope, Target
+from kernelsum.targets.target import Context, Damage, Runtime, Scope, Target
 from kernelsum.trees.base import Inventory, Node, Tree
 
 
@@ -199,5 +199,5 @@ def _from_prefix(scheme: Scheme, path: str) -> str:
     return path
 
 
-def _repair_steps(damage: DamageByPackage) -> list[Remedy]:
-    return [prefix.RESTORE]
+def _repair_steps(damage: Damage) -> list[Remedy]:
+    return [prefix.RESTORE.for_packages(damage.by_package)]

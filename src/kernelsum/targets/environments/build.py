@@ -16,7 +16,7 @@ from kernelsum.targets import manifests
 from kernelsum.targets.environments import duplicates, exemptions, scope
 from kernelsum.targets.environments.site import Distribution, Site
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import Context, DamageByPackage, Runtime, Target
+from kernelsum.targets.target import Context, Damage, Runtime, Target
 
 if TYPE_CHECKING:
     from kernelsum.targets.environments.originals import Original
@@ -105,7 +105,7 @@ def _why_uncheckable(distribution: Distribution) -> Finding | None:
     return uncovered(path, message, "unverified", remedy=remedy)
 
 
-def _repair_steps(site: Site, distributions: Sequence[Distribution], damage: DamageByPackage) -> list[Remedy]:
+def _repair_steps(site: Site, distributions: Sequence[Distribution], damage: Damage) -> list[Remedy]:
     # The module imports urllib, which a run that finds no damage need not pay for.
     from kernelsum.targets.environments import repairs
 

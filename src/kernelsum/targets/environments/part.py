@@ -22,7 +22,8 @@ def installed_record_targets(root: Tree, placed: PlacedManifest, context: Contex
     if placed.manifest.format == "conda":
         if paths.base_name(root.real("")) != conda.META_FOLDER:
             raise TargetError(
-                f"{placed.label} is a conda record outside its environment; give --env and --dist"
+                f"{placed.label} is a conda record outside its environment",
+                verify_advice="give --env and --dist",
             )
         root = root.at("..")
     elif not _is_installed_record(root, placed):
