@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from unittest.mock import DEFAULT, Mock
 
 import pytest
@@ -12,7 +13,7 @@ import kernelsum
 from kernelsum.hashing import child, engine, small
 from kernelsum.hashing.children import HashingChildren
 from kernelsum.hashing.small import SMALL_BYTES
-from tests.builders import errors, listed_folder, put
+from tests.builders import errors, found, listed_folder, put
 
 FILES = {f"k/{number}é.bin": b"%d" % number * 50 for number in range(300)}
 GREETS = f"import sys, time; out = sys.stdout.buffer; out.write({child.READY!r}); out.flush();"
@@ -166,3 +167,22 @@ def test_the_callback_stops_a_run_that_only_waits_for_a_child(tmp_path, patient,
     with pytest.raises(reason):
         kernelsum.verify(listed_folder(tmp_path, FILES), jobs=2, progress=progress)
     assert patient.asked.is_set()
+
+
+def test_children_hash_while_the_parent_is_listing(tmp_path, monkeypatch, processes):
+    later = {f"k/later/{number}.bin": b"%d" % number for number in range(50)}
+    folder = put(listed_folder(tmp_path, FILES | later), {"k/40é.bin": "changed", "k/later/7.bin": "changed"})
+    (folder / "k/41é.bin").unlink()
+    os.mkfifo(folder / "k/41é.bin")
+    scandir, asked_while_listing = os.scandir, []
+
+    def list_the_last_folder_late(path):
+        if path.endswith("later"):
+            asked_while_listing.append(processes.asked.wait(30))
+            time.sleep(0.1)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", list_the_last_folder_late)
+    report = kernelsum.verify(folder, jobs=2)
+    assert found(report) == ["modified k/40é.bin", "modified k/later/7.bin", "unreadable k/41é.bin"]
+    assert report.files_verified == 347 and asked_while_listing == [True] and len(processes.started) == 1

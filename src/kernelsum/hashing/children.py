@@ -37,6 +37,7 @@ class HashingChild(ChildProcess):
             child.send(self._questions, (prefix, paths, algorithms, use_lanes))
             return cast(list[Window], child.receive(self._answers))
         except (OSError, EOFError, ValueError):
+            self.is_ready = False
             return None
 
 
@@ -48,23 +49,28 @@ class HashingChildren:
         self._arguments = _child_arguments(use_lanes)
         self._lock = threading.Lock()
         self._started: list[HashingChild] = []
+        self._idle: list[HashingChild] = []
+        self._is_dismissed = False
 
     @contextmanager
     def borrow(self) -> Iterator[HashingChild | None]:
-        """Yield a child that is ready for questions, or None if none can be had. Close it afterwards."""
-        process = self._start_child()
+        """Yield a child that is ready for questions, or None if none can be had."""
+        process = self._idle_or_new_child()
         if process is None:
             yield None
             return
         try:
-            process.read_greeting()
+            if not process.is_ready:
+                process.read_greeting()
             yield process if process.is_ready else None
         finally:
-            process.close()
+            self._hand_back(process)
 
-    def _start_child(self) -> HashingChild | None:
+    def _idle_or_new_child(self) -> HashingChild | None:
         with self._lock:
-            if self._arguments is None or len(self._started) >= self._limit:
+            if self._idle:
+                return self._idle.pop()
+            if self._is_dismissed or self._arguments is None or len(self._started) >= self._limit:
                 return None
             try:
                 process = HashingChild(self._arguments)
@@ -73,13 +79,23 @@ class HashingChildren:
             self._started.append(process)
             return process
 
-    def dismiss(self, *, including_busy: bool) -> None:
-        """Start no more children, and kill the starting ones. With `including_busy`, kill them all."""
+    def _hand_back(self, process: HashingChild) -> None:
         with self._lock:
-            self._limit = 0
+            if process.is_ready and not self._is_dismissed:
+                self._idle.append(process)
+                return
+        process.close()
+
+    def dismiss(self, *, including_busy: bool) -> None:
+        """Lend no more children, and end the idle and starting ones. With `including_busy`, end them all."""
+        with self._lock:
+            self._is_dismissed = True
+            idle, self._idle = self._idle, []
         for process in self._started:
             if including_busy or not process.is_ready:
                 process.kill()
+        for process in idle:
+            process.close()
 
 
 def _child_arguments(use_lanes: bool) -> list[str] | None:

@@ -14,6 +14,7 @@ from kernelsum.system.waiting import Overlap, WaitMeter
 
 if TYPE_CHECKING:
     from kernelsum.hashing.children import HashingChild, HashingChildren
+    from kernelsum.hashing.head_start import HeadStart
 
 # Up to this many files, the size of every file is looked up first.
 _FEW_FILES = 256
@@ -127,7 +128,16 @@ class Measurements(NamedTuple):
     errors: Mapping[str, OSError]
 
 
-def hash_files(files: FileReader, plan: Plan, engine: Engine) -> Measurements:
+def worthwhile_children(files: FileReader, plan: Plan, engine: Engine) -> int:
+    """Return how many child processes would save time on a plan."""
+    if not files.disk_prefix:
+        return 0
+    return min(engine.jobs - 1, len(plan) // _FILES_WORTH_A_CHILD)
+
+
+def hash_files(
+    files: FileReader, plan: Plan, engine: Engine, head_start: "HeadStart | None" = None
+) -> Measurements:
     """Hash the regular files that a plan names. An error is recorded for its file and stops no other."""
     use_lanes = engine.lanes and can_use_lanes(len(plan))
     sizes = {}
@@ -138,9 +148,7 @@ def hash_files(files: FileReader, plan: Plan, engine: Engine) -> Measurements:
     if use_lanes and sizes and sum(sizes.values()) < _BYTES_WORTH_SPLITTING_LANES:
         jobs = 1
 
-    schedule = Schedule(plan, sizes, jobs)
-    engine.meter.start("hashing", schedule.size)
-    run = _HashingRun(files, schedule, Engine(jobs, engine.meter, use_lanes))
+    run = _HashingRun(files, Engine(jobs, engine.meter, use_lanes), plan, sizes, head_start)
     run.hash_all()
     return Measurements(run.hashed, run.errors)
 
@@ -148,14 +156,21 @@ def hash_files(files: FileReader, plan: Plan, engine: Engine) -> Measurements:
 class _HashingRun:
     """The state that the threads of one call to `hash_files` share."""
 
-    def __init__(self, files: FileReader, schedule: Schedule, engine: Engine) -> None:
+    def __init__(
+        self,
+        files: FileReader,
+        engine: Engine,
+        plan: Plan,
+        sizes: Mapping[str, int],
+        head_start: "HeadStart | None",
+    ) -> None:
         self._files = files
-        self._schedule = schedule
+        self._head_start = head_start
         self._engine = engine
         self._calling_thread = threading.get_ident()
         self._threads = ThreadGroup(self._work)
         self._children: HashingChildren | None = None
-        self._child_count = 0
+        self._child_count = worthwhile_children(files, plan, engine)
         self._wait_meter = WaitMeter(_WAIT_PERIOD_SECONDS)
         self._is_waiting = False
         self._all_batches_taken = threading.Event()
@@ -163,19 +178,27 @@ class _HashingRun:
         self._finished: list[tuple[Batch, Iterable[Window]]] = []
         self.hashed = Digests()
         self.errors: dict[str, OSError] = {}
+        if head_start:
+            for batch, windows in head_start.end():
+                # The plan may have dropped a file since, or may want another digest of it.
+                if set(map(plan.get, batch.paths)) == {batch.algorithms}:
+                    self._finished.append((batch, windows))
+            self._collect_results()
+        self._schedule = Schedule(plan, sizes, self.hashed.sizes.keys(), engine.jobs)
 
     def hash_all(self) -> None:
         """Hash all that is scheduled, starting with as many threads and children as the work is worth."""
-        jobs = self._engine.jobs
-        if self._files.disk_prefix:
-            self._child_count = min(jobs - 1, len(self._schedule) // _FILES_WORTH_A_CHILD)
-        if self._child_count:
+        self._engine.meter.start("hashing", self._schedule.size)
+        if self._head_start:
+            self._children = self._head_start.children
+        elif self._child_count:
             # Importing `subprocess` is slow, and most runs need no child.
             from kernelsum.hashing.children import HashingChildren
 
             self._children = HashingChildren(self._child_count, self._engine.lanes)
 
-        thread_count = min(jobs, len(self._schedule), 1 + self._schedule.size // _BYTES_WORTH_A_THREAD)
+        worthwhile_threads = 1 + self._schedule.size // _BYTES_WORTH_A_THREAD
+        thread_count = min(self._engine.jobs, len(self._schedule), worthwhile_threads)
         try:
             self._threads.run(thread_count, partial(self._engine.meter.advance, 0))
         finally:
@@ -192,6 +215,8 @@ class _HashingRun:
             if self._children:
                 self._children.dismiss(including_busy=False)
         elif self._children:
+            if self._head_start:
+                self._head_start.join()
             with self._children.borrow() as child:
                 self._hash_batches(child, stop)
         else:

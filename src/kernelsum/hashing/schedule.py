@@ -3,7 +3,7 @@
 import threading
 from bisect import insort
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from itertools import filterfalse, repeat
 from operator import attrgetter
 from typing import NamedTuple
@@ -58,8 +58,8 @@ class Schedule:
     rare ones are tried first, then come the large files, and last the rest.
     """
 
-    def __init__(self, plan: Plan, sizes: Mapping[str, int], jobs: int) -> None:
-        """`sizes` has the size of every file of the plan, or of none."""
+    def __init__(self, plan: Plan, sizes: Mapping[str, int], done: Set[str], jobs: int) -> None:
+        """`sizes` has the size of every file of the plan, or of none. The files in `done` are left out."""
         self._plan = plan
         self._sizes = sizes
         self._jobs = jobs
@@ -68,11 +68,14 @@ class Schedule:
         # The batches that are being hashed as small files, any of which may turn out to be large.
         self._open_batches = 0
 
-        large_sizes = {path: size for path, size in sizes.items() if size >= SMALL_BYTES}
+        paths = list(filterfalse(done.__contains__, plan))
+        large_sizes = {path: sizes[path] for path in paths if sizes[path] >= SMALL_BYTES} if sizes else {}
         self._add_large(large_sizes)
-        rare_paths = [] if sizes else _with_rare_endings(list(plan))
+        rare_paths = [] if sizes else _with_rare_endings(paths)
         # The small files keep their order, which is their order on disk and in memory.
-        other_paths = list(filterfalse({*large_sizes, *rare_paths}.__contains__, plan))
+        other_paths = paths
+        if large_sizes or rare_paths:
+            other_paths = list(filterfalse({*large_sizes, *rare_paths}.__contains__, paths))
         self._rare = _group_by_algorithms(rare_paths, plan)
         self._common = _group_by_algorithms(other_paths, plan)
         self._small_count = len(rare_paths) + len(other_paths)

@@ -100,6 +100,8 @@ class Overlap:
         self.may_overlap = jobs != 1
         # Whether any earlier requests were found to be slow.
         self.has_waited = False
+        # How many of the jobs are making other requests meanwhile, which `map` must leave room for.
+        self.jobs_elsewhere = 0
 
     def most_threads(self) -> int:
         """Return how many threads may wait at once, within the limits on descriptors and memory."""
@@ -142,7 +144,7 @@ class Overlap:
 
         self._is_overlapping = True
         try:
-            threads.run(work, min(self.most_threads(), len(items)))
+            threads.run(work, min(self.most_threads() - self.jobs_elsewhere, len(items)))
         finally:
             self._is_overlapping = False
         return [answers[index] for index in range(len(items))]

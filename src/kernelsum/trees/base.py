@@ -6,7 +6,7 @@ A stage asks a tree about many files at once, so that the tree can choose the ch
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import Enum
 from itertools import filterfalse
 from typing import NamedTuple, Protocol
@@ -125,6 +125,10 @@ class Tree(ABC):
     @abstractmethod
     def resolve(self, path: str) -> str | None:
         """Return the path in this tree that a path leads to, or None if links lead out of the tree."""
+
+    def hashing_ahead(self, listed: Plan, engine: Engine) -> AbstractContextManager[None]:
+        """Return a context in which the tree may hash listed files as it finds them, for `measure` to use."""
+        return nullcontext()
 
     def link_text(self, path: str) -> str | None:
         """Return the target of a symbolic link as it is written, or None if the path is not a link."""

@@ -4,14 +4,21 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from kernelsum.core import paths
 from kernelsum.core.findings import unreadable
 from kernelsum.hashing import small
+from kernelsum.hashing.engine import Engine, Measurements, hash_files, worthwhile_children
+from kernelsum.hashing.schedule import Plan
 from kernelsum.system.threads import Chunks
 from kernelsum.system.waiting import NO_OVERLAP, Overlap
 from kernelsum.trees.base import FileStatus, FolderListing, Node, SeekableTree, Tree, WalkedTree
+
+if TYPE_CHECKING:
+    from kernelsum.hashing.head_start import HeadStart
 
 # The errors of `os.stat` which mean that a path leads to nothing.
 _LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -34,6 +41,8 @@ class FolderTree(WalkedTree, SeekableTree):
         self._root = _to_posix(self._native_root)
         self._boundary = self.real(reach) if reach else self._root
         self._listings: dict[str, FolderListing] = {}
+        self._head_start: HeadStart | None = None
+        self._offered_folders: set[str] = set()
         # The links and special files that the listings hold.
         self._irregular: set[str] = set()
 
@@ -115,6 +124,31 @@ class FolderTree(WalkedTree, SeekableTree):
         is_executable = None if os.name == "nt" else bool(status.st_mode & 0o111)
         return FileStatus(status.st_size, is_executable)
 
+    @contextmanager
+    def hashing_ahead(self, listed: Plan, engine: Engine) -> Iterator[None]:
+        child_count = worthwhile_children(self, listed, engine)
+        if not child_count:
+            yield
+            return
+        from kernelsum.hashing.head_start import HeadStart
+
+        use_lanes = engine.lanes and small.can_use_lanes(len(listed))
+        head_start = HeadStart(self._native_root, listed, child_count, use_lanes)
+        self._head_start = head_start
+        self.overlap.jobs_elsewhere += child_count
+        try:
+            yield
+        finally:
+            self.overlap.jobs_elsewhere -= child_count
+            self._head_start = None
+            self._offered_folders.clear()
+            head_start.end()
+            head_start.children.dismiss(including_busy=True)
+
+    def measure(self, plan: Plan, engine: Engine) -> Measurements:
+        head_start, self._head_start = self._head_start, None
+        return hash_files(self, plan, engine, head_start)
+
     def _disk_path(self, path: str) -> str:
         """Return the absolute name by which the operating system knows a path."""
         if paths.NATIVE_IS_UTF8:
@@ -124,7 +158,11 @@ class FolderTree(WalkedTree, SeekableTree):
     def _list_folder(self, folder: str) -> FolderListing:
         if folder not in self._listings:
             self._listings[folder] = self._scan(folder)
-        return self._listings[folder]
+        listing = self._listings[folder]
+        if self._head_start and folder not in self._offered_folders:
+            self._offered_folders.add(folder)
+            self._head_start.offer(path for path, node in listing.nodes.items() if node is Node.FILE)
+        return listing
 
     def _scan(self, folder: str) -> FolderListing:
         """Read a folder's entries from the disk. Only links and special files cost a further system call."""

@@ -59,9 +59,10 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
 
     # Learn what the manifests claim, what is present, and which digests it has.
     claimed = build_catalog(target, context.policy)
-    present = survey(target, claimed, settings)
-    plan = waivers.extend_plan(claimed.listed, present.nodes)
-    measured = measure(target, claimed, plan, present.nodes, context.engine)
+    with tree.hashing_ahead(claimed.listed, context.engine):
+        present = survey(target, claimed, settings)
+        plan = waivers.extend_plan(claimed.listed, present.nodes)
+        measured = measure(target, claimed, plan, present.nodes, context.engine)
     measured, suspects = confirm_mismatches(tree, claimed.manifests, measured, context.engine)
 
     # Find the differences, and their causes.
