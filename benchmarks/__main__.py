@@ -18,6 +18,7 @@ from benchmarks.processes import processes
 from benchmarks.repairs import repairs
 from benchmarks.rows import KERNELSUM, kernelsum, race, row
 from benchmarks.timing import Command
+from benchmarks.waiting import cold, slow
 
 ALL_CUBINS = 100_000
 WHEELS = [
@@ -56,12 +57,12 @@ def library(rounds):
     row("`read_bytes`, 100 KB cubin", ours, "read and hashlib", by_hand)
 
 
-def _tree_contenders(before=None):
+def _tree_contenders():
     tree, listing = inputs.unpacked(FLASHINFER), inputs.flat_list(FLASHINFER) / "list.sha256"
-    ours = kernelsum("verify", tree, status=1, says="960 errors; 16,016 files verified", before=before)
+    ours = kernelsum("verify", tree, status=1, says="960 errors; 16,016 files verified")
     return ours, {
-        "rhash -c": Command(["rhash", "--sha256", "--skip-ok", "-c", listing], cwd=tree, before=before),
-        "sha256sum -c": Command(["sha256sum", "--quiet", "--strict", "-c", listing], cwd=tree, before=before),
+        "rhash -c": Command(["rhash", "--sha256", "--skip-ok", "-c", listing], cwd=tree),
+        "sha256sum -c": Command(["sha256sum", "--quiet", "--strict", "-c", listing], cwd=tree),
     }
 
 
@@ -70,20 +71,6 @@ def trees(rounds):
     few = inputs.variant(20)
     peers = {"kernels": Command([sys.executable, "-c", KERNELS, few])}
     race("20-file variant", kernelsum("verify", few, says="20 files verified"), peers, rounds * 3)
-
-
-def cold(rounds):
-    def evict():
-        for folder, _, names in os.walk(inputs.unpacked(FLASHINFER)):
-            for name in names:
-                with open(os.path.join(folder, name), "rb") as file:
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    ours, peers = _tree_contenders(evict)
-    os.sync()
-    race(
-        "flashinfer-cubin 0.6.13 unpacked, cold cache", ours, {"rhash -c": peers["rhash -c"]}, min(rounds, 3)
-    )
 
 
 def wheels(rounds):
@@ -176,6 +163,7 @@ def main():
         growth,
         repairs,
         interfaces,
+        slow,
         cold,
     )
     groups = {group.__name__: group for group in every}

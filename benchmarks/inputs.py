@@ -61,14 +61,14 @@ def _digests(folder):
     return {path.relative_to(folder).as_posix(): sha256(path.read_bytes()).digest() for path in files}
 
 
-def _checksums(folder):
+def checksums(folder):
     return "".join(f"{digest.hex()}  {name}\n" for name, digest in _digests(folder).items())
 
 
 @stored
 def flat_list(folder, requirement):
     """One list of every file, for the peers that read no other format."""
-    (folder / "list.sha256").write_text(_checksums(unpacked(requirement)))
+    (folder / "list.sha256").write_text(checksums(unpacked(requirement)))
 
 
 @stored
@@ -90,7 +90,7 @@ def small_files(folder, count):
         path = folder / f"group{number // 500}/file{number}.bin"
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(seeded.randbytes(seeded.randrange(200, 4000)))
-    (folder / "checksums.txt").write_text(_checksums(folder))
+    (folder / "checksums.txt").write_text(checksums(folder))
 
 
 @stored
