@@ -7,7 +7,7 @@ import pytest
 
 import kernelsum
 from benchmarks import inputs
-from tests.builders import PROJECT, distribution, found, put
+from tests.builders import PROJECT, distribution, found, in_hex, only, put
 from tests.real.tools import conda_forge, project, run, tool, uv
 
 MINOR = "{}.{}".format(*sys.version_info)
@@ -19,6 +19,7 @@ JIT = "import numba\n@numba.njit(cache=True)\ndef double(x):\n    return 2 * x\n
 
 def make(maker, folder, *packages):
     env, python = folder / ".venv", folder / ".venv/bin/python"
+    folder.mkdir(exist_ok=True)
     if maker == "micromamba":
         return conda_forge(env, f"python={MINOR}", *packages)
     if maker == "pixi":
@@ -109,3 +110,30 @@ def test_what_flashinfer_never_shipped_is_waived_alone(tmp_path):
     (cubin := min(tmp_path.rglob("*.cubin"))).unlink()
     (error,) = found(kernelsum.verify(env=tmp_path, allow="never-shipped"))
     assert error.startswith("missing ") and error.endswith(cubin.name)
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("maker", ["pip", "uv", "poetry", "pdm"])
+def test_protobuf_and_real_scripts_under_a_lock(tmp_path, maker):
+    env = make(maker, tmp_path / "my project", "protobuf", "dill", "pygments")
+    pinned = [path.stem.replace("-", "==") for path in env.glob("lib/*/site-packages/*.dist-info")]
+    inputs.pip("download", "--no-deps", "--dest", tmp_path / "wheels", *pinned)
+    lines = []
+    for wheel in (tmp_path / "wheels").iterdir():
+        name, version = wheel.name.split("-")[:2]
+        lines.append(f"{name}=={version} --hash=sha256:{in_hex(wheel.read_bytes())}\n")
+    put(tmp_path, {"lock.txt": "".join(lines)})
+    assert kernelsum.verify(env=env, lock=tmp_path / "lock.txt", wheels=tmp_path / "wheels").findings == ()
+
+
+@pytest.mark.large
+def test_conda_pack(tmp_path):
+    made = conda_forge(tmp_path / "made", f"python={MINOR}", "pip")
+    run(made / "bin/python", "-m", "pip", "install", "dill", "pygments")
+    run(tool("conda-pack"), "--quiet", "--prefix", made, "--output", tmp_path / "env.tar")
+    (moved := tmp_path / "moved").mkdir()
+    run("tar", "-xf", tmp_path / "env.tar", "-C", moved)
+    run(moved / "bin/python", moved / "bin/conda-unpack")
+    assert found(kernelsum.verify(env=moved, bytecode="skip")) == []
+    report = kernelsum.verify(env=moved.rename(tmp_path / "again"), bytecode="skip")
+    assert found(report) == ["modified ."] and "was moved" in only(report, "modified").message

@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import kernelsum
-from tests.builders import INFO, PAYLOAD, TAG, archive, compiled, distribution, errors, under
+from tests.builders import INFO, PAYLOAD, TAG, archive, compiled, distribution, errors, in_hex, under
+from tests.real.tools import run
 
 MEMBERS = {
     **under("relu", PAYLOAD),
@@ -67,3 +69,21 @@ def test_untouched_passes_and_every_change_is_caught(tmp_path, recipe):
         "unlisted relu/added.py",
     ]
     assert [errors(env=env, **way) for way in ways] == [expected] * 3
+
+
+ODD_PATHS = ["my env", "job@2,a=b/" + "x" * 130, "it's $é"]
+ENCODED = {"relu-1.0.data/scripts/relu-latin": b"#!python\n# -*- coding: latin-1 -*-\nprint('\xe9')\n"}
+
+
+@pytest.mark.parametrize("name", ODD_PATHS)
+@pytest.mark.parametrize("recipe", ["pip", "uv-hardlink", "uv-relocatable", "installer", "copies"])
+def test_launchers_and_scripts_under_odd_paths(tmp_path, recipe, name):
+    env, wheel = tmp_path / name, archive(tmp_path, distribution(MEMBERS | ENCODED))
+    recipes = {**RECIPES, "installer": [VENV], "copies": [f"{VENV} --copies", UV + "copy"]}
+    for step in recipes[recipe]:
+        words = [word.format(env=env, wheel=wheel, python=sys.executable) for word in step.split()]
+        run(sys.executable, "-m", *words, UV_CACHE_DIR=tmp_path / "cache")
+    if recipe == "installer":
+        library = Path(pytest.importorskip("installer").__file__).parent.parent
+        run(env / "bin/python", "-m", "installer", wheel, PYTHONPATH=library)
+    assert kernelsum.verify(env=env, wheels=tmp_path, pin=in_hex(wheel.read_bytes())).findings == ()

@@ -40,6 +40,7 @@ _NO_VENV = PathStatus(
     "uncovered-if-anchored",
     "leads to a Python that will not use this environment, since pyvenv.cfg is absent",
 )
+_DEPENDS_ON_PROCESS = PathStatus("uncovered", "leads to a place that depends on the process that follows it")
 _NO_ORIGINAL = PathStatus(
     "uncovered-if-anchored", "is no link, and pyvenv.cfg names no Python that it could be compared with"
 )
@@ -77,8 +78,11 @@ class Interpreter:
         # On Windows this is a small program of the tool that made the environment, and nothing records it.
         if scheme.is_windows:
             return None
-        if self._tree.link_text(path) is None:
+        link_text = self._tree.link_text(path)
+        if link_text is None:
             return self._fault_of_copy(path)
+        if _is_in_a_process(posixpath.join(scheme.real_of(scheme.scripts), link_text)):
+            return _DEPENDS_ON_PROCESS
         destination = scheme.from_real(self._tree.real(path))
         if destination is None:
             return None if self._tree.node(scheme.venv_file) is Node.FILE else _NO_VENV
@@ -142,6 +146,8 @@ class ShebangJudge:
     def __init__(self, scheme: Scheme) -> None:
         self._scheme = scheme
         self._tree = scheme.tree
+        # For each name beside `python` that has been read, whether it has the same bytes.
+        self._copies: dict[str, bool] = {}
 
     def is_only_a_path(self, shebang: "Shebang") -> bool:
         """Tell whether a shebang does no more than name an interpreter.
@@ -183,7 +189,8 @@ class ShebangJudge:
     def _names_own_python(self, shebang: "Shebang") -> bool:
         scheme = self._scheme
         if shebang.is_beside_script:
-            return self._is_same_python(shebang.interpreter)
+            is_in_place = self._tree.real(scheme.scripts) == scheme.real_of(scheme.scripts)
+            return is_in_place and self._is_same_python(shebang.interpreter)
         path = _fixed_path(scheme, shebang.interpreter)
         if path is None:
             return False
@@ -199,10 +206,14 @@ class ShebangJudge:
         return self._is_same_python(name)
 
     def _is_same_python(self, name: str) -> bool:
-        """Tell whether a name beside `python` leads to no other program outside the prefix."""
-        scheme = self._scheme
-        real = self._tree.real(f"{scheme.scripts}/{name}")
-        return scheme.from_real(real) is not None or real == self._tree.real(f"{scheme.scripts}/python")
+        """Tell whether a name beside `python` is that program, a copy of it, or nothing that could run."""
+        named, usual = f"{self._scheme.scripts}/{name}", f"{self._scheme.scripts}/python"
+        if self._tree.real(named) == self._tree.real(usual) or self._tree.node(named) is None:
+            return True
+        if name not in self._copies:
+            contents = [content for _, content in self._tree.read([named, usual], _LARGEST_INTERPRETER)]
+            self._copies[name] = contents[0] == contents[1]
+        return self._copies[name]
 
     def _node_at(self, absolute: str) -> Node | None:
         return self._tree.at("/").node(absolute.lstrip("/"))
@@ -222,7 +233,12 @@ def _fixed_path(scheme: Scheme, text: str) -> str | None:
     if scheme.is_windows:
         path = text.replace("\\", "/")
         return path if paths.is_absolute(path) else None
-    normal = "/" + posixpath.normpath(text).lstrip("/")
-    if not text.startswith("/") or normal.startswith(_FOLDERS_OF_A_PROCESS):
+    if not text.startswith("/") or _is_in_a_process(text):
         return None
     return text
+
+
+def _is_in_a_process(absolute: str) -> bool:
+    # `normpath` keeps two leading slashes.
+    normal = "/" + posixpath.normpath(absolute).lstrip("/")
+    return normal.startswith(_FOLDERS_OF_A_PROCESS)

@@ -172,6 +172,7 @@ class _InstalledWheel:
         self.launchers = self._find_launchers(original.entry_points)
         # The sha256 of each script and launcher that holds what an installer may write.
         self._accepted: dict[str, bytes] = {}
+        self._present: set[str] = set()
         self.executables: list[str] = []
         # virtualenv unpacks the wheels that it seeds without their modes.
         if not self._was_seeded():
@@ -182,6 +183,7 @@ class _InstalledWheel:
 
         A file that is not accepted keeps the digest that it should have, and so is found to be modified.
         """
+        self._present.add(path)
         shebang = None
         if path in self.launchers:
             shebang = launchers.shebang_of(content, self.launchers[path])
@@ -205,6 +207,9 @@ class _InstalledWheel:
         windows_launchers = []
         for path, entry_point in self.launchers.items():
             if path in self._accepted:
+                continue
+            # A tool that writes no RECORD, such as Bazel, writes no launchers either.
+            if self.distribution.record is None and path not in self._present:
                 continue
             if self._scheme.is_windows and path.endswith(".exe"):
                 windows_launchers.append(FileDigest(path, None, None))
