@@ -152,7 +152,8 @@ def moved_environment(prefix, placeholder=PLACEHOLDER):
             {"_path": name, "sha256": in_hex(packaged.encode()), "sha256_in_prefix": in_hex(name.encode())}
         )
     (prefix / "lib/link").symlink_to("libz")
-    conda_package(prefix, "z", {"lib/plain": b"1"}, rows)
+    rows.append({"_path": "lib/plain", "sha256": in_hex(b"1")})
+    conda_package(put(prefix, {"lib/plain": "1"}), "z", {}, rows)
     listing = "".join(f"{(name, placeholder, 'text')!r},\n" for name in files if name != "bin/tool")
     return put(prefix, {"bin/conda-unpack": listing})
 
