@@ -46,7 +46,6 @@ class CodeFile(NamedTuple):
     path: str
     # Whether that path still leads to this very file.
     is_in_place: bool
-    identity: tuple[int, int]
     # Where to read the mapped bytes. If the file is not in place, only a privileged user can.
     disk_path: str
 
@@ -89,7 +88,7 @@ class Process:
         """Return where to open a path of the process from here. No link may lie on the path's way."""
         return self.root + paths.to_native(real)
 
-    def has_identity(self, real: str, identity: tuple[int, int]) -> bool:
+    def _has_identity(self, real: str, identity: tuple[int, int]) -> bool:
         """Tell whether a real path leads to the file that a list of mappings gives this identity."""
         disk_path = self.disk_path(real)
         try:
@@ -156,9 +155,9 @@ class Process:
         plain_name = name.removesuffix(_DELETED)
         # An installer that hard-links from its cache can put the very file back that it had deleted.
         for path in dict.fromkeys((name, plain_name)):
-            if self.has_identity(path, region.identity):
-                return CodeFile(path, True, region.identity, self.disk_path(path))
-        return CodeFile(plain_name, False, region.identity, f"{self._folder}/{link}")
+            if self._has_identity(path, region.identity):
+                return CodeFile(path, True, self.disk_path(path))
+        return CodeFile(plain_name, False, f"{self._folder}/{link}")
 
 
 def _read_text(location: str) -> str:

@@ -122,6 +122,28 @@ def test_links_into_a_cache(tmp_path, site, link):
         assert report.ok and len(mapped(report, "installed")) == 1
 
 
+def test_an_upgrade_that_links_to_another_release_in_the_cache(tmp_path, site):
+    cache = put(tmp_path / "cache", {f"old/{LIB}": library(2), f"new/{LIB}": (site / LIB).read_bytes()})
+    (site / LIB).unlink()
+    (site / LIB).symlink_to(cache / "new" / LIB)
+    with serving(cache / "old" / LIB) as pid:
+        assert causes(kernelsum.verify(pid=pid, env=tmp_path / "env")) == [f"modified {LIB} replaced"]
+
+
+def test_a_file_system_whose_stat_names_another_device(tmp_path, site, monkeypatch):
+    def lstat_as_on_btrfs(path):
+        mode, inode, device, *rest = real_lstat(path)
+        return os.stat_result((mode, inode, device + 1, *rest))
+
+    real_lstat = os.lstat
+    monkeypatch.setattr(os, "lstat", lstat_as_on_btrfs)
+    with serving(site / LIB, site / EXTENSION) as pid:
+        (site / LIB).unlink()
+        put(site, {LIB: library(2)})
+        in_place = {file.path: file.is_in_place for file in processes.Process(pid).code_files}
+    assert in_place[str(site / EXTENSION)] and not in_place[str(site / LIB)]
+
+
 @pytest.mark.parametrize(
     ("name", "soname", "shadowed"),
     [
@@ -233,7 +255,7 @@ def test_dist_leaves_other_distributions_alone(tmp_path, site):
 
 
 def test_against_a_baseline(tmp_path, site):
-    kernelsum.create_manifest(tmp_path / "env", output=tmp_path / "env.sums")
+    assert kernelsum.verify(env=tmp_path / "env", save_baseline=tmp_path / "env.sums").ok
     options = {"manifest": tmp_path / "env.sums", "pin": in_hex((tmp_path / "env.sums").read_bytes())}
     other = put(tmp_path / "other", {EXTENSION: library(2)}) / EXTENSION
     with serving(site / LIB) as good, serving(site / LIB, other) as bad:
@@ -292,7 +314,6 @@ def test_an_environment_on_overlayfs(tmp_path):
         pytest.skip("no overlay can be mounted here")
     loaded = str(site / LIB).replace("/lower/", "/merged/")
     with serving(loaded, python=[*wrapper, PYTHON, "-S"], cwd=tmp_path) as pid:
-        # With layers on two file systems, `stat` and the list of mappings give different devices.
         files = {file.path: file for file in processes.Process(pid).code_files}
         assert files[loaded].is_in_place and kernelsum.verify(pid=pid, strict=True).ok
 
@@ -357,7 +378,7 @@ def test_the_commands_of_the_guide(tmp_path):
     (tmp_path / "wheels").mkdir()
     wheel = archive(tmp_path / "wheels", distribution(files))
     put(tmp_path, {"requirements.txt": f"relu==1.0 --hash=sha256:{in_hex(wheel.read_bytes())}\n"})
-    kernelsum.create_manifest(tmp_path / "env", output=tmp_path / "env.sums")
+    assert kernelsum.verify(env=tmp_path / "env", save_baseline=tmp_path / "env.sums").ok
     cache = put(tmp_path, {".triton/cache/a/launcher.so": library(3)}) / ".triton/cache/a/launcher.so"
     blocks = re.findall(r"^```sh\n(.*?)^```", (PROJECT / "docs/incident.md").read_text(), re.S | re.M)
     variables = {"ENV": tmp_path / "env", "PIN": in_hex((tmp_path / "env.sums").read_bytes())}

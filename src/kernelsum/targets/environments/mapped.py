@@ -138,9 +138,8 @@ class _Judge:
         for installed in same_name:
             if self._was_loaded_as(file, installed):
                 return self._judge_installed(file, installed)
-        # A hard link has the identity of the installed file under another path.
         for installed in same_name:
-            if self._process.has_identity(self._real(installed), file.identity):
+            if self._is_hard_link(file, installed):
                 return self._proven(installed)
 
         is_system = self._is_system(file.path)
@@ -151,7 +150,9 @@ class _Judge:
         was_installed = not file.is_in_place and self._was_in_a_site(file.path)
         for installed in namesakes:
             if installed.manifests:
-                return _replaced(file, installed) if was_installed else _shadowed(file, installed)
+                if was_installed or self._was_linked_from_cache(file, installed):
+                    return _replaced(file, installed)
+                return _shadowed(file, installed)
         is_in_unchecked_site = paths.nearest_enclosing(file.path, self._unchecked_sites) is not None
         if self._is_selection and (is_in_unchecked_site or (was_installed and namesakes)):
             return _Verdict("not-selected")
@@ -163,6 +164,24 @@ class _Judge:
         """Tell whether a file was loaded from an installed path, which may be a link into a cache."""
         scheme = self._schemes[installed.target_number]
         return file.path in (scheme.real_of(installed.path), self._real(installed))
+
+    def _is_hard_link(self, file: CodeFile, installed: _InstalledFile) -> bool:
+        """Tell whether a mapped file is an installed file under another path.
+
+        Only `stat` can say so. In a list of mappings, the snapshots of a btrfs volume all look the same.
+        """
+        try:
+            return os.path.samefile(file.disk_path, self._disk_path(installed))
+        except (OSError, ValueError):
+            return False
+
+    def _was_linked_from_cache(self, file: CodeFile, installed: _InstalledFile) -> bool:
+        """Tell whether an installed path is a link into a cache, where a mapped file lies too."""
+        if self._targets[installed.target_number].tree.link_text(installed.path) is None:
+            return False
+        # The cache has one folder for each unpacked wheel.
+        wheels = [path.removesuffix(f"/{installed.path}") for path in (file.path, self._real(installed))]
+        return paths.parent(wheels[0]) == paths.parent(wheels[1])
 
     def _judge_installed(self, file: CodeFile, installed: _InstalledFile) -> _Verdict:
         """Judge a file that was loaded from an installed path."""
