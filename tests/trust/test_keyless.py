@@ -80,6 +80,21 @@ def test_one_signer_of_each_kind_must_hold(check, sign, identities, repositories
     assert says in check(sign(), identities=identities, issuer=GITHUB, repositories=repositories)
 
 
+def test_a_repository_in_any_letter_case(check, sign):
+    bundle = sign(repository="Example/Kernels")
+    for name in ("example/kernels", "EXAMPLE/kernelS", "https://GitHub.com/Example/Kernels"):
+        assert check(bundle, repositories=[name]).startswith("signed by")
+    longer = sign(repository="other/x/https://github.com/example/kernels")
+    assert "matches no --repository" in check(longer, repositories=["example/kernels"])
+
+
+def test_the_attestation_of_a_private_repository_is_refused_by_name(check, sigstore):
+    bundle = sigstore.attest(statement(DATA))
+    del bundle["verificationMaterial"]["tlogEntries"]
+    message = check(bundle)
+    assert message.startswith("refused") and "private repository" in message and "--pin" in message
+
+
 def test_the_issuer_must_hold(check, sign):
     bundle, identity = sign(issuer=ELSEWHERE), {"identities": [workflow()], "repositories": []}
     assert check(bundle, issuer=ELSEWHERE, **identity) == f"signed by {workflow()} (issuer {ELSEWHERE})"

@@ -30,6 +30,10 @@ _GITHUB_URL = "https://github.com/"
 # sigstore ships the public trusted root in a folder that is named after this address.
 _PRODUCTION_TUF_URL = "https://tuf-repo-cdn.sigstore.dev"
 _MAX_REASONS_SHOWN = 3
+_NOT_LOGGED = (
+    "is in no transparency log, like the attestation of a private repository, and that is not supported; "
+    "check the file with `gh attestation verify` and give its sha256 with --pin, or sign it with a key"
+)
 
 
 class Keyless:
@@ -74,6 +78,8 @@ class Keyless:
 
     def _verify_bundle(self, document: Any, sha256: bytes) -> str:
         """Return the identity that signed the file with this digest, or raise Refusal."""
+        if signatures.lacks_log_entry(document):
+            raise Refusal(_NOT_LOGGED)
         # sigstore raises many kinds of error for a bad bundle, a bare ValueError among them.
         try:
             bundle = Bundle.from_json(json.dumps(document))
@@ -109,7 +115,7 @@ class _CertificatePolicy:
             self._required_issuers.append(policy.OIDCIssuer(GITHUB_ISSUER))
         self._choices_by_option: dict[str, list[policy.VerificationPolicy]] = {
             "--identity": [policy.Identity(identity=identity, issuer=issuer) for identity in identities],
-            "--repository": [policy.OIDCSourceRepositoryURI(_repository_uri(name)) for name in repositories],
+            "--repository": [_RepositoryPolicy(name) for name in repositories],
         }
 
     def verify(self, cert: x509.Certificate) -> None:
@@ -125,6 +131,24 @@ class _CertificatePolicy:
                 raise VerificationError(
                     f"its certificate, for {_identities_in(cert)}, matches no {option} that was given"
                 ) from None
+
+
+class _RepositoryPolicy:
+    """A sigstore policy for one GitHub repository in any letter case, since GitHub's names have none."""
+
+    def __init__(self, repository: str) -> None:
+        self._uri = _repository_uri(repository).encode()
+
+    def verify(self, cert: x509.Certificate) -> None:
+        """Raise VerificationError unless a certificate was issued to a workflow of the repository."""
+        uri = self._uri
+        for extension in cert.extensions:
+            if extension.oid == policy.OIDCSourceRepositoryURI.oid:
+                # This only learns the certificate's spelling. sigstore then decodes and compares the whole.
+                spelling = extension.value.public_bytes()[-len(uri) :]
+                if spelling.lower() == uri:
+                    uri = spelling
+        policy.OIDCSourceRepositoryURI(uri.decode()).verify(cert)
 
 
 def _packaged_trusted_root() -> str:
@@ -156,10 +180,10 @@ def _why_no_bundle(signature: bytes) -> str:
 
 
 def _repository_uri(repository: str) -> str:
-    """Turn OWNER/NAME, or a repository's address, into the URI that a certificate holds."""
-    name = repository.removeprefix(_GITHUB_URL).removesuffix("/")
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name):
-        raise UsageError(f"--repository takes OWNER/NAME, not {name!r}")
+    """Turn OWNER/NAME, or a repository's address, into the URI that a certificate holds, in lower case."""
+    name = repository.lower().removeprefix(_GITHUB_URL).removesuffix("/")
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name, re.A):
+        raise UsageError(f"--repository takes OWNER/NAME, not {repository!r}")
     return _GITHUB_URL + name
 
 

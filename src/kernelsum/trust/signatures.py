@@ -47,6 +47,13 @@ def is_attestation(bundle: Any) -> bool:
     return value_at(bundle, "dsseEnvelope") is not None
 
 
+def lacks_log_entry(bundle: Any) -> bool:
+    """Tell whether a bundle has a certificate and no log entry, as GitHub's for a private repository do."""
+    material = value_at(bundle, "verificationMaterial")
+    certificate = value_at(material, "certificate", "rawBytes") or value_at(material, "x509CertificateChain")
+    return bool(certificate) and not value_at(material, "tlogEntries")
+
+
 def holds_attestation(data: bytes) -> bool:
     """Tell whether a signature file holds an attestation, with or without a certificate."""
     return any(map(is_attestation, _possible_bundles(data)))
