@@ -188,3 +188,13 @@ def test_the_variables_of_the_configuration(tmp_path, key):
     assert root.environment_variables() == root.at("d").environment_variables() == {"A": "2", "B": "x=y"}
     assert only_image(put(tmp_path / "unset", image([{}], config=None))).environment_variables() == {}
     assert only_image(put(tmp_path / "unpacked", {"a": b""})).environment_variables() == {}
+
+
+def test_the_user_and_the_working_folder_of_the_configuration(tmp_path):
+    labels = {"env": "a label may be spelt in two ways", "ENV": ""}
+    root = only_image(
+        put(tmp_path, image([{}], config={"User": "1:2", "WorkingDir": "/app", "Labels": labels}))
+    )
+    assert (root.user(), root.working_folder()) == ("1:2", "/app")
+    with pytest.raises(TargetError, match="malformed"):
+        only_image(put(tmp_path, image([{}], config={"Env": [], "env": ["PYTHONPATH=/x"]})))

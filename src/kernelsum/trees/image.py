@@ -254,6 +254,12 @@ class ImageTree(IndexedTree):
     def platform(self) -> str:
         return self._image.platform
 
+    def working_folder(self) -> str:
+        return self._image.working_folder
+
+    def user(self) -> str:
+        return self._image.user
+
     def history(self, path: str) -> str | None:
         trail = self._follow(path)
         # A link that was made later than its target is what put those bytes at this path.

@@ -23,8 +23,8 @@ _NAMED_BY_DIGEST = re.compile(
 _TAG_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 _OCI_CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
 _IMAGE_CONFIG_TYPES = (_OCI_CONFIG_TYPE, "application/vnd.docker.container.image.v1+json")
-# The keys, in lower case, that decide which layers a runtime loads, and where programs then look for code.
-_DECIDING_KEYS = {"manifests", "layers", "config", "rootfs", "diff_ids", "digest", "mediatype", "env"}
+# The keys, in lower case, that decide which layers a runtime loads.
+_DECIDING_KEYS = {"manifests", "layers", "config", "rootfs", "diff_ids", "digest", "mediatype"}
 # What a document of the wrong shape raises when it is used.
 _SHAPE_ERRORS = (KeyError, TypeError, AttributeError, ValueError, RecursionError)
 
@@ -51,8 +51,10 @@ class Image(NamedTuple):
     platform: str
     config_digest: str
     layers: tuple[Layer, ...]
-    # The environment variables that the configuration sets.
+    # How the configuration starts a program.
     variables: Mapping[str, str]
+    working_folder: str
+    user: str
 
     def with_tag(self, tag: str) -> "Image":
         return self._replace(tag=tag)
@@ -164,7 +166,16 @@ class _LayoutReader:
             for blob, diff_id, step in zip(layer_blobs, diff_ids, steps, strict=True)
         )
         platform = "/".join(str(config[key]) for key in ("os", "architecture", "variant") if config.get(key))
-        return Image(tag, platform, config_blob.digest or config_blob.name, layers, _read_variables(config))
+        settings = _value_in_any_case(config, "config") or {}
+        return Image(
+            tag,
+            platform,
+            config_blob.digest or config_blob.name,
+            layers,
+            variables=_read_variables(settings),
+            working_folder=str(_value_in_any_case(settings, "workingdir") or ""),
+            user=str(_value_in_any_case(settings, "user") or ""),
+        )
 
     def _is_complete(self, config_blob: _Blob, layer_blobs: Sequence[_Blob]) -> bool:
         """Tell whether all of an image's files are present. If one is not, record which."""
@@ -211,9 +222,8 @@ def _unambiguous_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _read_variables(config: Any) -> dict[str, str]:
+def _read_variables(settings: Any) -> dict[str, str]:
     """Return the environment variables of an image's configuration. Of two with one name, the last counts."""
-    settings = _value_in_any_case(config, "config") or {}
     variables = {}
     for assignment in _value_in_any_case(settings, "env") or ():
         name, _, value = assignment.partition("=")
@@ -223,10 +233,10 @@ def _read_variables(config: Any) -> dict[str, str]:
 
 def _value_in_any_case(document: Any, wanted_key: str) -> Any:
     """Return the value of a key in whatever letter case it is written, as a runtime would, or None."""
-    for key, value in document.items():
-        if key.casefold() == wanted_key:
-            return value
-    return None
+    values = [value for key, value in document.items() if key.casefold() == wanted_key]
+    if len(values) > 1:
+        raise ValueError("runtimes would read it in different ways")
+    return next(iter(values), None)
 
 
 def _annotated_tag(annotations: Any) -> str:

@@ -159,7 +159,7 @@ def _unlisted(path: str, node: Node, status: PathStatus, labels: tuple[str, ...]
 
 def _gap(path: str, status: PathStatus, kind_if_anchored: AnchoredKind, labels: tuple[str, ...]) -> Finding:
     """Report a path that could not be checked."""
-    return uncovered(
+    gap = uncovered(
         path,
         status.message,
         kind_if_anchored,
@@ -167,6 +167,7 @@ def _gap(path: str, status: PathStatus, kind_if_anchored: AnchoredKind, labels: 
         group=status.group,
         allowed_reason=status.allowed_reason,
     )
+    return gap._replace(cause=status.cause)
 
 
 class _NearestManifests:
