@@ -1,8 +1,7 @@
-"""Open a container image as its root folder, applying its layers in order as umoci does."""
+"""Open a container image as its root folder, which is what umoci makes of its layers."""
 
 import dataclasses
 import os
-import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,18 +11,18 @@ from kernelsum.core import limits, paths
 from kernelsum.core.digests import HASHERS, Hasher
 from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
+from kernelsum.trees import magic
 from kernelsum.trees.archive import FileSource, Source
 from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.compression import DamagedStream, errors_named
-from kernelsum.trees.image_blobs import Blobs, FolderBlobs, TarBlobs
+from kernelsum.trees.image_blobs import Blobs, FolderBlobs, NamedLayer, TarBlobs
+from kernelsum.trees.image_layers import FlatStack, Members, OverlayStack
 from kernelsum.trees.image_layout import Image, Layer, find_images, is_layout
-from kernelsum.trees.rooted import UnpackedTree, follow_links
-from kernelsum.trees.tar_index import NO_LAYER, Entry, HardLink, TarStream
+from kernelsum.trees.image_root import ImageRoot, UnpackedImage
+from kernelsum.trees.rooted import follow_links
+from kernelsum.trees.tar_index import NO_LAYER, Entry, TarIndex, TarStream
 from kernelsum.trees.tar_passes import FirstPass, IndexedTree
 
-# A member named `.wh.NAME` deletes NAME. An opaque whiteout deletes all that its folder held.
-_WHITEOUT_PREFIX = ".wh."
-_OPAQUE_WHITEOUT = ".wh..wh..opq"
 # The only folders that may lie at the top of a saved image.
 _LAYOUT_FOLDERS = r"blobs|ingest|lost\+found|[0-9a-f]{64}"
 
@@ -32,7 +31,7 @@ def open_image_roots(location: str, keep: Callable[[str], bool], engine: Engine)
     """Yield the root folder of each image in a saved tar, a layout folder or an unpacked folder."""
     blobs: Blobs
     if os.path.isdir(location):
-        folder = UnpackedTree(location)
+        folder = UnpackedImage(location)
         if not is_layout(folder) and not folder.node("oci-layout"):
             yield folder
             return
@@ -60,6 +59,9 @@ def _check_is_only_a_layout(folder: Tree) -> None:
 
 def _find_images_in_tar(location: str) -> tuple[TarBlobs, list[Image]]:
     with closing(FileSource(location, location)) as source:
+        unsupported = magic.describe_unsupported_image(source.head(magic.HEAD_BYTES))
+        if unsupported:
+            raise TargetError(f"{location} {unsupported}")
         blobs = TarBlobs(source)
         if not blobs.has("index.json") and not blobs.has("manifest.json"):
             raise TargetError(
@@ -89,135 +91,83 @@ def _read_image(
 ) -> Tree:
     """Make the first pass over every layer of one image, and return its root folder."""
     sources: list[Source] = []
-    stack = _LayerStack(FirstPass(keep, engine, limits.IMAGE_BYTES))
+    first_pass = FirstPass(keep, engine, limits.IMAGE_BYTES)
+    flat = FlatStack(first_pass.index)
+    overlay = OverlayStack()
+    named_layers = [
+        NamedLayer(layer.file, f"layer {number} of {label}") for number, layer in enumerate(image.layers, 1)
+    ]
     try:
-        streams = [
-            blobs.open_layer(layer.file, f"layer {number} of {label}", sources)
-            for number, layer in enumerate(image.layers, 1)
-        ]
-        engine.meter.start("reading", sum(stream.size for stream in streams))
-        for layer, stream in zip(image.layers, streams, strict=True):
-            stack.apply(layer, stream)
+        streams = blobs.open_layers(named_layers, sources)
+        engine.meter.start("reading", sum(stream.size for stream in set(streams)))
+        layers_members = _read_layers(first_pass, image.layers, streams)
+        for named_layer, members in zip(named_layers, layers_members, strict=True):
+            with errors_named(named_layer.label):
+                flat.apply(members)
+                overlay.apply(members)
     except BaseException:
         for source in sources:
             source.close()
         raise
-    return ImageTree(stack, image, label, store, sources, engine)
+    return ImageTree(flat, overlay.index, image, label, store, sources, engine)
 
 
-class _LayerStack:
-    """The root folder that the layers applied so far have made."""
+def _read_layers(
+    first_pass: FirstPass, layers: Sequence[Layer], streams: Sequence[TarStream]
+) -> Iterator[Members]:
+    """Yield the members of each layer, from the lowest up.
 
-    def __init__(self, first_pass: FirstPass) -> None:
-        self._first_pass = first_pass
-        self.index = first_pass.index
-        # For each folder, the names that were removed from it, and the layer that last removed each.
-        self.removals: dict[str, dict[str, int]] = defaultdict(dict)
-        self._current_layer = NO_LAYER
-        # The folders that the current layer has written in or under.
-        self._written_folders: set[str] = set()
-        # The folders from which the current layer has already removed everything older.
-        self._cleared_folders: set[str] = set()
-
-    def apply(self, layer: Layer, stream: TarStream) -> None:
-        """Apply the next layer, and check it against its digests."""
-        self._current_layer += 1
-        self._written_folders = {""}
-        self._cleared_folders = set()
+    Each stream is read once, in the order in which they are stored. The members of a layer that is stored
+    too early wait for their turn.
+    """
+    numbers_by_stream: dict[TarStream, list[int]] = defaultdict(list)
+    for number, stream in enumerate(streams, 1):
+        numbers_by_stream[stream].append(number)
+    waiting: dict[int, Members] = {}
+    next_number = 1
+    for stream in sorted(numbers_by_stream, key=lambda stream: stream.position):
+        numbers = numbers_by_stream[stream]
         with errors_named(stream.name):
-            stored_hashers = {}
-            # The two digests of an uncompressed layer are the same, so it is hashed only once.
-            if layer.digest and layer.digest != layer.diff_id:
-                stored_hashers[layer.digest] = _hasher_for(layer.digest)
-            inflated_hasher = _hasher_for(layer.diff_id)
-            members = self._first_pass.read_members(
-                stream,
-                stored_hashers=list(stored_hashers.values()),
-                inflated_hashers=[inflated_hasher],
-                layer=self._current_layer,
-            )
-            with closing(members):
-                for name, member in members:
-                    self._add(name, member)
-            for digest, hasher in stored_hashers.items():
-                _check_digest(hasher, digest)
-            _check_digest(inflated_hasher, layer.diff_id)
+            members = _read_stream(first_pass, stream, [layers[number - 1] for number in numbers], numbers[0])
+            waiting[numbers[0]] = members
+            for number in numbers[1:]:
+                waiting[number] = _repeat_members(members, number, first_pass.index)
+        while next_number in waiting:
+            yield waiting.pop(next_number)
+            next_number += 1
 
-    def _add(self, name: str, member: Entry | HardLink) -> None:
-        """Apply one member, which replaces whatever is at its path."""
-        folder, base_name = self._locate(name)
-        if base_name.startswith(_WHITEOUT_PREFIX):
-            self._apply_whiteout(folder, base_name)
-            return
-        is_folder = isinstance(member, Entry) and member.kind is Node.FOLDER
-        if not base_name:
-            if not is_folder:
-                raise DamagedStream("cannot be applied: it replaces the root folder")
-            return
-        obstacle = self.index.make_folders(folder, self._current_layer)
-        if obstacle is not None:
-            raise DamagedStream(f"cannot be applied: it writes {name}, but /{obstacle} is not a folder")
-        path = paths.join(folder, base_name)
-        merges_with_folder = is_folder and path in self.index.folders
-        if self.index.get(path) and not merges_with_folder:
-            self._remove(path)
-        if isinstance(member, HardLink):
-            member = self._resolve_hard_link(name, member)
-        self.index.put(path, member)
-        while folder not in self._written_folders:
-            self._written_folders.add(folder)
-            folder = paths.parent(folder)
 
-    def _locate(self, name: str) -> tuple[str, str]:
-        """Return a member's real folder and its base name. No name or link can lead above the root."""
-        if not paths.is_normal(name):
-            name = posixpath.normpath(f"/{name}").lstrip("/")
-        folder, _, base_name = name.rpartition("/")
-        if folder in self.index.folders:
-            return folder, base_name
-        trail = follow_links(self.index, folder)
-        if trail.loops:
-            raise DamagedStream(f"cannot be applied: {name} lies behind a loop of links")
-        return trail.real, base_name
+def _read_stream(first_pass: FirstPass, stream: TarStream, layers: Sequence[Layer], number: int) -> Members:
+    """Read a stream as the layer of this number, and check the digests of all the layers that it is."""
+    stored_hashers = {}
+    inflated_hashers = {}
+    for layer in layers:
+        # The two digests of an uncompressed layer are the same, so it is hashed only once.
+        if layer.digest and layer.digest != layer.diff_id:
+            stored_hashers[layer.digest] = _hasher_for(layer.digest)
+        inflated_hashers[layer.diff_id] = _hasher_for(layer.diff_id)
+    members = list(
+        first_pass.read_members(
+            stream,
+            stored_hashers=list(stored_hashers.values()),
+            inflated_hashers=list(inflated_hashers.values()),
+            layer=number,
+        )
+    )
+    for digest, hasher in (*stored_hashers.items(), *inflated_hashers.items()):
+        _check_digest(hasher, digest)
+    return members
 
-    def _resolve_hard_link(self, name: str, link: HardLink) -> Entry:
-        """Return a copy of the entry that a hard link names, as written by the current layer."""
-        folder, base_name = self._locate(link.target)
-        original = self.index.get(paths.join(folder, base_name))
-        if original is None or original.kind is Node.FOLDER:
-            raise DamagedStream(
-                f"cannot be applied: {name} is a hard link to {link.target}, which is not a file"
-            )
-        return dataclasses.replace(original, layer=self._current_layer)
 
-    def _apply_whiteout(self, folder: str, whiteout: str) -> None:
-        """Remove what lower layers wrote. What the current layer writes stays, before or after this."""
-        name = whiteout.removeprefix(_WHITEOUT_PREFIX)
-        if name in ("", ".", ".."):
-            raise DamagedStream(f"cannot be applied: its whiteout {whiteout} names no file")
-        is_opaque = whiteout == _OPAQUE_WHITEOUT
-        pending = self._start_clearing(folder) if is_opaque else [paths.join(folder, name)]
-        while pending:
-            path = pending.pop()
-            entry = self.index.get(path)
-            if entry is None:
-                continue
-            holds_new_entries = entry.kind is Node.FOLDER and path in self._written_folders
-            if entry.layer == self._current_layer or holds_new_entries:
-                pending += self._start_clearing(path)
-            else:
-                self._remove(path)
-
-    def _start_clearing(self, folder: str) -> list[str]:
-        """Mark a folder as cleared and return the paths in it. Return none if this layer did so before."""
-        if folder in self._cleared_folders:
-            return []
-        self._cleared_folders.add(folder)
-        return [paths.join(folder, name) for name in self.index.folders.get(folder, ())]
-
-    def _remove(self, path: str) -> None:
-        for folder, names in self.index.remove(path):
-            self.removals[folder].update(dict.fromkeys(names, self._current_layer))
+def _repeat_members(members: Members, number: int, index: TarIndex) -> Members:
+    """Return a copy of a layer's members for another layer that is the same file, within the limits."""
+    copies = []
+    for name, member in members:
+        index.count_entry(len(name))
+        if isinstance(member, Entry):
+            member = dataclasses.replace(member, layer=number)
+        copies.append((name, member))
+    return copies
 
 
 def _hasher_for(digest: str) -> Hasher:
@@ -232,12 +182,13 @@ def _check_digest(hasher: Hasher, digest: str) -> None:
         raise DamagedStream(f"does not match its digest {digest}; pull or save the image again")
 
 
-class ImageTree(IndexedTree):
+class ImageTree(ImageRoot, IndexedTree):
     """The root folder of an image, which knows the layer that wrote or removed each path."""
 
     def __init__(
         self,
-        stack: _LayerStack,
+        stack: FlatStack,
+        overlay: TarIndex,
         image: Image,
         location: str,
         store: str,
@@ -247,6 +198,51 @@ class ImageTree(IndexedTree):
         super().__init__(stack.index, location, store, sources, engine)
         self._removals = stack.removals
         self._image = image
+        # Nearly every image is the same in overlay storage, and then needs no second index.
+        self._overlay = stack.index if overlay.has_same_content(stack.index) else overlay
+
+    @property
+    def has_disputes(self) -> bool:
+        return self._overlay is not self._index
+
+    def is_disputed(self, path: str, *, may_dangle: bool = False) -> bool:
+        from_root = self._absolute(path)[1:]
+        if self._ends_differ(from_root, follows_last=False):
+            return True
+        if may_dangle and follow_links(self._overlay, from_root).kind is None:
+            return False
+        return self._ends_differ(from_root, follows_last=True)
+
+    def _ends_differ(self, path: str, *, follows_last: bool) -> bool:
+        """Tell whether a path from the root leads to different things in the two indexes."""
+        flat = follow_links(self._index, path, last=follows_last)
+        overlay = follow_links(self._overlay, path, last=follows_last)
+        if flat.kind != overlay.kind:
+            return True
+        if flat.kind is Node.FOLDER:
+            return flat.real != overlay.real
+        flat_entry = self._index.get(flat.real)
+        overlay_entry = self._overlay.get(overlay.real)
+        if flat.kind and flat_entry and overlay_entry:
+            return not flat_entry.has_same_content(overlay_entry)
+        return False
+
+    def only_in_overlay(self, folder: str) -> Iterator[str]:
+        real = self._follow(folder).real
+        flat_names = self._index.folders.get(real, {})
+        pending = []
+        for name in self._overlay.folders.get(real, ()):
+            subfolder = paths.join(real, name)
+            is_new_folder = subfolder in self._overlay.folders and subfolder not in self._index.folders
+            if is_new_folder or name not in flat_names:
+                pending.append(name)
+        while pending:
+            path = pending.pop()
+            entries = self._overlay.folders.get(paths.join(real, path))
+            if entries is None:
+                yield paths.join(folder, path)
+            else:
+                pending += [paths.join(path, name) for name in entries]
 
     def environment_variables(self) -> Mapping[str, str]:
         return self._image.variables

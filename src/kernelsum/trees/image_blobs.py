@@ -1,23 +1,39 @@
 """Read the files of a saved image, which lie in a folder or in a tar."""
 
 import tarfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from kernelsum.core import limits, paths
 from kernelsum.errors import LimitError
 from kernelsum.trees import archive
 from kernelsum.trees.archive import FileSource, Source
 from kernelsum.trees.base import Node
-from kernelsum.trees.compression import Cursor, DamagedStream, detect_compression, errors_named, inflate
+from kernelsum.trees.compression import (
+    CUT_SHORT,
+    Cursor,
+    DamagedStream,
+    detect_compression,
+    errors_named,
+    inflate,
+)
 from kernelsum.trees.folder import FolderTree
+from kernelsum.trees.magic import FileType
 from kernelsum.trees.rooted import follow_links
 from kernelsum.trees.tar_headers import read_headers
 from kernelsum.trees.tar_index import NO_LAYER, Entry, FileEntry, TarIndex, TarStream
 
-# A compressed tar must be inflated from its start for each file, so its JSON is kept while it is listed.
+# A compressed tar can only be read forwards, so its JSON is kept while it is listed.
 _KEPT_JSON_BYTES = 16 << 20
+
+
+class NamedLayer(NamedTuple):
+    """The name of a layer's file, and what messages call the layer."""
+
+    file: str
+    label: str
 
 
 class Blobs(Protocol):
@@ -29,8 +45,11 @@ class Blobs(Protocol):
     def head(self, name: str, limit: int) -> bytes:
         """Return a file's first `limit` bytes. Raise OSError or DamagedStream if it cannot be read."""
 
-    def open_layer(self, name: str, label: str, sources: list[Source]) -> TarStream:
-        """Open a layer. Add any file that this opens to `sources`, which one image owns and closes."""
+    def open_layers(self, layers: Sequence[NamedLayer], sources: list[Source]) -> list[TarStream]:
+        """Open the layers of one image. Layers that are one file may get the same stream.
+
+        Add each file that this opens to `sources`, which the image owns and closes.
+        """
 
 
 class FolderBlobs:
@@ -46,10 +65,13 @@ class FolderBlobs:
     def head(self, name: str, limit: int) -> bytes:
         return self._folder.head(name, limit)
 
-    def open_layer(self, name: str, label: str, sources: list[Source]) -> TarStream:
-        source = FileSource(self._folder.locate(name), label)
-        sources.append(source)
-        return TarStream(label, source.chunks, source.size)
+    def open_layers(self, layers: Sequence[NamedLayer], sources: list[Source]) -> list[TarStream]:
+        streams = []
+        for layer in layers:
+            source = FileSource(self._folder.locate(layer.file), layer.label)
+            sources.append(source)
+            streams.append(TarStream(layer.label, source.chunks, source.size))
+        return streams
 
 
 class TarBlobs:
@@ -70,6 +92,7 @@ class TarBlobs:
                 cursor = Cursor(inflate(cursor, self._compression))
             for header in read_headers(cursor):
                 self._add(header, cursor)
+        self._documents = _MemberReader(source, self._compression)
 
     def has(self, name: str) -> bool:
         return self._find(name) is not None
@@ -79,16 +102,22 @@ class TarBlobs:
         assert file
         if file.data is not None:
             return file.data[:limit]
-        return Cursor(self._chunks_from(self._source, file, 0)).read(limit)
+        return Cursor(self._documents.chunks(file, 0)).read(limit)
 
-    def open_layer(self, name: str, label: str, sources: list[Source]) -> TarStream:
-        file = self._find(name)
-        assert file
+    def open_layers(self, layers: Sequence[NamedLayer], sources: list[Source]) -> list[TarStream]:
         # Each image gets its own descriptor to close. The layers' digests show that it is the same file.
-        if not sources:
-            sources.append(FileSource(self._source.store, self._source.location))
-        chunks_from = partial(self._chunks_from, sources[0], file)
-        return TarStream(label, chunks_from, file.size, can_seek=not self._compression)
+        source = FileSource(self._source.store, self._source.location)
+        sources.append(source)
+        reader = _MemberReader(source, self._compression)
+        stream_by_file: dict[FileEntry, TarStream] = {}
+        streams = []
+        for layer in layers:
+            file = self._find(layer.file)
+            assert file
+            if file not in stream_by_file:
+                stream_by_file[file] = reader.open_stream(file, layer.label)
+            streams.append(stream_by_file[file])
+        return streams
 
     def _add(self, header: tarfile.TarInfo, cursor: Cursor) -> None:
         """Count one member against the limits, and put it into the index."""
@@ -135,10 +164,48 @@ class TarBlobs:
             return entry
         return None
 
-    def _chunks_from(self, source: Source, file: FileEntry, offset: int) -> Iterator[bytes]:
-        """Yield a member's bytes from an offset. A compressed tar is inflated from its start to get there."""
-        cursor = Cursor(source.chunks(), source.chunks)
+
+class _MemberReader:
+    """A reader of the members of an image's tar.
+
+    If the tar is compressed, all members share one decompressor, which starts again only to go backwards.
+    """
+
+    def __init__(self, source: Source, compression: FileType | None) -> None:
+        self._source = source
+        self._compression = compression
+        self._lock = threading.Lock()
+        self._inflated: Cursor | None = None
+
+    def open_stream(self, file: FileEntry, label: str) -> TarStream:
+        """Return the stream of a member that is a layer."""
+        chunks_from = partial(self.chunks, file)
         if self._compression:
-            cursor = Cursor(inflate(cursor, self._compression))
-        cursor.move_to(file.offset + offset)
-        yield from cursor.iter_exactly(file.size - offset)
+            return TarStream(label, chunks_from, file.size, can_seek=False, position=file.offset)
+        return TarStream(label, chunks_from, file.size)
+
+    def chunks(self, file: FileEntry, offset: int) -> Iterator[bytes]:
+        """Yield a member's bytes from an offset."""
+        position = file.offset + offset
+        end = file.offset + file.size
+        if not self._compression:
+            yield from Cursor(self._source.chunks(position)).iter_exactly(end - position)
+            return
+        while position < end:
+            chunk = self._inflate_at(position, end - position)
+            position += len(chunk)
+            yield chunk
+
+    def _inflate_at(self, position: int, limit: int) -> bytes:
+        """Return between one and `limit` bytes from a position in the decompressed tar."""
+        with self._lock:
+            # The cursor is put back only after a good read, since an error leaves it unusable.
+            cursor, self._inflated = self._inflated, None
+            if cursor is None or cursor.position > position:
+                cursor = Cursor(inflate(Cursor(self._source.chunks()), self._compression))
+            cursor.move_to(position)
+            chunk = cursor.read_some(limit)
+            if not chunk:
+                raise DamagedStream(CUT_SHORT)
+            self._inflated = cursor
+            return chunk

@@ -28,6 +28,9 @@ _DECIDING_KEYS = {"manifests", "layers", "config", "rootfs", "diff_ids", "digest
 # What a document of the wrong shape raises when it is used.
 _SHAPE_ERRORS = (KeyError, TypeError, AttributeError, ValueError, RecursionError)
 
+# How the file `version` starts in a folder that `skopeo copy` wrote to `dir:`.
+_SKOPEO_VERSION = b"Directory Transport Version"
+
 _MAX_STEP_CHARACTERS = 120
 # Builders wrap a step in its build arguments and its shell. `#(nop)` marks a step that ran no command.
 _SHELL_WRAPPER = r"(?:RUN )?(?:\|\d+ .*?)?/bin/(?:ba)?sh -c (?P<nop>#\(nop\) )?"
@@ -68,11 +71,13 @@ class _Blob(NamedTuple):
 
 
 def is_layout(tree: Tree) -> bool:
-    """Tell whether a tree is an OCI layout, or what `docker save` writes."""
+    """Tell whether a tree is an OCI layout, or what `docker save` or skopeo's `dir:` writes."""
     if tree.node("oci-layout") is Node.FILE and tree.node("index.json") is Node.FILE:
         return True
     try:
         manifests = load_json(tree.head("manifest.json", limits.IMAGE_DOCUMENT_BYTES))
+        if isinstance(manifests, dict):
+            return tree.head("version", len(_SKOPEO_VERSION)) == _SKOPEO_VERSION
         return isinstance(manifests[0]["Config"], str) and "Layers" in manifests[0]
     except (OSError, IndexError, *_SHAPE_ERRORS):
         return False
@@ -80,6 +85,11 @@ def is_layout(tree: Tree) -> bool:
 
 def find_images(blobs: "Blobs") -> list[Image]:
     """Return each image whose layers are all present, once. Raise DamagedStream if there is none."""
+    if blobs.has("version") and blobs.head("version", len(_SKOPEO_VERSION)) == _SKOPEO_VERSION:
+        raise DamagedStream(
+            "is in skopeo's dir: format, which is not supported; convert it with"
+            " `skopeo copy dir:IMAGE oci:FOLDER` and give FOLDER with --image"
+        )
     reader = _LayoutReader(blobs)
     images: dict[object, Image] = {}
     try:

@@ -42,6 +42,11 @@ _SIGNATURES: dict[FileType, tuple[bytes, ...]] = {
     "zstd": (_ZSTD_FRAME, *_ZSTD_SKIPPABLE_FRAMES),
 }
 
+# A SIF image starts with a line that makes it a script.
+_SIF_SIGNATURE = b"SIF_MAGIC"
+_SIF_SIGNATURE_OFFSET = 32
+_SQUASHFS_SIGNATURE = b"hsqs"
+
 _TAR_SIGNATURES = (b"ustar\0", b"ustar  \0")
 _TAR_SIGNATURE_OFFSET = 257
 _TAR_CHECKSUM_START = 148
@@ -54,6 +59,22 @@ def file_type_of(head: bytes) -> FileType | None:
         if head.startswith(signatures):
             return file_type
     return None
+
+
+def describe_unsupported_image(head: bytes) -> str | None:
+    """Say what to do with an image that is a whole file system, or return None for any other file."""
+    if has_tar_checksum(head):
+        return None
+    if head.startswith(_SIF_SIGNATURE, _SIF_SIGNATURE_OFFSET):
+        kind, command = "SIF", "apptainer build --sandbox FOLDER IMAGE"
+    elif head.startswith(_SQUASHFS_SIGNATURE):
+        kind, command = "squashfs", "unsquashfs -d FOLDER IMAGE"
+    else:
+        return None
+    return (
+        f"is a {kind} image, which is not supported; unpack it with `{command}` and give FOLDER with --image,"
+        " or check the file as a whole with --pin and no --image"
+    )
 
 
 def is_tar(head: bytes) -> bool:

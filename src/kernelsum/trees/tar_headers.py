@@ -33,6 +33,8 @@ _MAX_GLOBAL_KEYS = 64
 _PLACEMENT_KEYS = ("path", "linkpath", "size", "GNU.sparse.")
 # Older versions of tarfile take quadratic time over a long number, and no file name can hold one.
 _LONG_NUMBER = re.compile(rb"(?<!\d)\d{256}")
+_ESTARGZ_INDEX = "stargz.index.json"
+_ESTARGZ_INDEX_BYTES = 512 << 20
 _AMBIGUOUS = "has a header that tar programs would read in different ways"
 
 
@@ -94,8 +96,10 @@ class _CheckedHeader(tarfile.TarInfo):
         return cast(tarfile.TarInfo, cast(Any, super())._proc_member(archive))
 
 
-def read_headers(cursor: Cursor, *, needs_end_marker: bool = True) -> Iterator[tarfile.TarInfo]:
+def read_headers(cursor: Cursor, *, is_layer: bool = False) -> Iterator[tarfile.TarInfo]:
     """Yield each member's header with the cursor at its data, and then read the stream to its very end."""
+    # A layer's digest shows that it is complete, and some tools leave out its end marker.
+    needs_end_marker = not is_layer
     _check_start(cursor.peek(findings.LOOKALIKE_HEAD_BYTES), needs_end_marker)
     file = _BoundedFile(cursor)
     with tarfile.TarFile(fileobj=io.BytesIO(_END_MARKER), encoding="utf-8") as archive:
@@ -114,7 +118,11 @@ def read_headers(cursor: Cursor, *, needs_end_marker: bool = True) -> Iterator[t
                 # `umoci insert` also leaves out the last member's padding, so that block may be short.
                 cursor.move_to(archive.offset - _BLOCK_BYTES + 1)
                 cursor.read(archive.offset - cursor.position)
-    _check_end(cursor)
+        has_more = _skip_padding(cursor)
+        if has_more and is_layer and _skip_estargz_index(cursor, archive, file):
+            has_more = _skip_padding(cursor)
+    if has_more:
+        raise DamagedStream("has data after the end of its tar archive, which some tools would unpack")
 
 
 def sparse_extents(header: tarfile.TarInfo) -> Extents:
@@ -201,12 +209,33 @@ def _stored_bytes_of_sparse(header: tarfile.TarInfo) -> int:
     return total
 
 
-def _check_end(cursor: Cursor) -> None:
-    """Read the rest of the stream, which may hold only a bounded number of zeros."""
+def _skip_estargz_index(cursor: Cursor, archive: tarfile.TarFile, file: _BoundedFile) -> bool:
+    """Move past the next member, and tell whether it was eStargz's index.
+
+    BuildKit puts the index in a second tar, after the layer's end. It is a list of offsets, and no file of
+    the image.
+    """
+    if not magic.has_tar_checksum(cursor.peek(_BLOCK_BYTES)):
+        return False
+    header = _read_header(archive, file)
+    if header is None or header.name != _ESTARGZ_INDEX or not header.isreg() or header.sparse is not None:
+        return False
+    if header.size > _ESTARGZ_INDEX_BYTES:
+        raise LimitError(
+            f"an eStargz index of more than {_ESTARGZ_INDEX_BYTES >> 20} MiB, which is the limit"
+        )
+    cursor.move_to(cursor.position + header.size)
+    return True
+
+
+def _skip_padding(cursor: Cursor) -> bool:
+    """Move past a bounded number of zeros, and tell whether other data follows."""
     end = cursor.position
     for piece in cursor.iter_rest():
         if piece.count(0) != len(piece):
-            raise DamagedStream("has data after the end of its tar archive, which some tools would unpack")
+            cursor.unread(piece.lstrip(b"\0"))
+            return True
         if cursor.position - end > limits.TAR_PADDING_BYTES:
             limit = limits.TAR_PADDING_BYTES >> 20
             raise LimitError(f"more than {limit} MiB of padding after its end, which is the limit")
+    return False

@@ -32,6 +32,9 @@ class TarStream:
     chunks_from: Callable[[int], Iterable[bytes]]
     size: int
     can_seek: bool = True
+    # Where the stream starts in a compressed file that holds several. Reading streams in this order
+    # inflates that file only once.
+    position: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +44,10 @@ class Entry:
     kind: NodeOrLink
     # The number of the layer that wrote the entry.
     layer: int
+
+    def has_same_content(self, other: "Entry") -> bool:
+        """Tell whether two entries are alike, whichever layers wrote them."""
+        return self.kind == other.kind
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +64,11 @@ class FileEntry(Entry):
     sha256: bytes = b""
     # None unless the bytes were kept in memory.
     data: bytes | None = None
+
+    def has_same_content(self, other: Entry) -> bool:
+        if not isinstance(other, FileEntry):
+            return False
+        return self.sha256 == other.sha256 and self.is_executable == other.is_executable
 
 
 class HardLink(NamedTuple):
@@ -129,6 +141,26 @@ class TarIndex:
             entries = self.folders.pop(folder)
             pending += [f"{folder}/{name}" for name, entry in entries.items() if entry.kind is Node.FOLDER]
             yield folder, entries
+
+    def discard(self, path: str) -> None:
+        """Remove a path and all that is under it, if the path is there."""
+        if self.get(path):
+            # `remove` does its work as it is iterated.
+            list(self.remove(path))
+
+    def has_same_content(self, other: "TarIndex") -> bool:
+        """Tell whether another index has the same folders, links and files at the same paths."""
+        if self.folders.keys() != other.folders.keys():
+            return False
+        for folder, entries in self.folders.items():
+            other_entries = other.folders[folder]
+            if entries.keys() != other_entries.keys():
+                return False
+            for name, entry in entries.items():
+                other_entry = other_entries[name]
+                if entry is not other_entry and not entry.has_same_content(other_entry):
+                    return False
+        return True
 
 
 class KeepBudget:

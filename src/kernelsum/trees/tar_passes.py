@@ -61,8 +61,7 @@ class FirstPass:
             chunks = _observe(chunks, inflated_hashers)
         with _background_cursor(chunks, stream, self._engine) as cursor:
             counted_up_to = 0
-            # A layer's digest shows that it is complete, and some tools leave out its end marker.
-            for header in read_headers(cursor, needs_end_marker=layer == NO_LAYER):
+            for header in read_headers(cursor, is_layer=layer != NO_LAYER):
                 self._count_member(header, cursor.position - counted_up_to)
                 member = self._read_member(header, stream, cursor, layer)
                 counted_up_to = cursor.position
@@ -204,7 +203,7 @@ class IndexedTree(RootedTree):
     def _revisit(self, files: Mapping[str, FileEntry], engine: Engine) -> Iterator[tuple[list[str], Cursor]]:
         """Yield the paths to each file, with a cursor that has not yet passed the file's data."""
         paths_by_stream: dict[TarStream, list[str]] = defaultdict(list)
-        for path in sorted(files, key=lambda path: files[path].layer):
+        for path in sorted(files, key=lambda path: (files[path].stream.position, files[path].layer)):
             paths_by_stream[files[path].stream].append(path)
         for stream, stream_paths in paths_by_stream.items():
             for source in self._sources:
@@ -269,11 +268,14 @@ def _reopen(stream: TarStream, engine: Engine) -> Iterator[Cursor]:
     seek = stream.chunks_from if stream.can_seek else None
     stored = Cursor(stream.chunks_from(0), seek)
     form = detect_compression(stored)
-    if form:
+    if not form:
+        yield stored
+    elif stream.can_seek:
         with _background_cursor(inflate(stored, form), stream, engine) as cursor:
             yield cursor
     else:
-        yield stored
+        # A thread that read ahead could still be at this stream when the shared file has moved to the next.
+        yield Cursor(inflate(stored, form))
 
 
 @contextmanager

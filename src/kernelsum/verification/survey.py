@@ -19,7 +19,7 @@ class Survey(NamedTuple):
     """What is in a target's tree."""
 
     nodes: Mapping[str, Node]
-    # What went wrong while the tree was listed.
+    # What went wrong while the tree was listed, and the paths of an image that cannot be relied on.
     faults: tuple[Finding, ...]
     # The status of each path that has no digest, other than folders and faulty paths.
     statuses: Mapping[str, PathStatus]
@@ -57,6 +57,11 @@ def survey(target: Target, catalog: Catalog, settings: Settings) -> Survey:
         )
     decided = apply_rules(shared_rules, undigested)
     statuses = {path: decided.get(path, scope_status) for path, scope_status in scope_statuses.items()}
+
+    if settings.image:
+        from kernelsum.targets import runtimes
+
+        faults = (*faults, *runtimes.find_faults(target, listed, nodes, statuses))
 
     folder_links = _find_folder_links(tree, undigested, statuses, listed, empty_locks)
     return Survey(nodes, faults, statuses, folder_links, has_caches=not tree.container)
