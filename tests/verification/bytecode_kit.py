@@ -12,6 +12,7 @@ from tests.builders import TAG, compiled, put
 MINOR = "{}.{}".format(*sys.version_info)
 VERSION = "{}.{}.{}".format(*sys.version_info)
 CACHE = f"__pycache__/m.{TAG}.pyc"
+ONE_GOOD_CACHE = bytecode.BytecodeResult(findings=[], uncovered=[], checked=1, skipped=0, source_of={})
 
 
 def check(root, python=None, recorded=None, *, tree=None, skip=False, jobs=1, progress=None):

@@ -6,7 +6,7 @@ import pytest
 
 from kernelsum.bytecode import child
 from tests.builders import TAG, compiled, put
-from tests.verification.bytecode_kit import CACHE, check, problems
+from tests.verification.bytecode_kit import CACHE, ONE_GOOD_CACHE, check, problems
 
 SOURCE = b"X = 1"
 # A tuple that claims two thousand million items.
@@ -22,7 +22,7 @@ def source(tmp_path):
 @pytest.mark.parametrize("level", [0, 1, 2])
 def test_every_kind_of_header(source, mode, level):
     compiled(source, mode=mode, optimize=level)
-    assert check(source.parent) == ([], [], 1, 0, {})
+    assert check(source.parent) == ONE_GOOD_CACHE
     cache = compiled(source, "import os", mode, level)
     assert problems(check(source.parent)) == [f"bytecode __pycache__/{cache.name}"]
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 
 import kernelsum
 from kernelsum.bytecode import children, interpreters
-from tests.builders import TAG, compiled, put
+from tests.builders import INFO, TAG, archive, compiled, distribution, install, listed_folder, put
 from tests.verification.bytecode_kit import CACHE, MINOR, VERSION, check, problems, program, ran, stand_in
 
 NAME = f"python{MINOR}"
@@ -109,6 +110,42 @@ def test_candidates_that_will_not_do_are_passed_over(machine, target, monkeypatc
     stand_in(installs / "d/bin" / NAME, tag="cpython-399")
     compiled(put(target, {"n.py": "X = 1"}) / "n.py", "X = 2")
     assert [found.kind for found in check(target).findings] == ["bytecode"] * 2
+
+
+def test_a_python_that_does_not_start_is_not_taken_for_absent(machine, target):
+    compiled(target / "m.py")
+    for version in ("3.8", "3.99"):
+        program(machine / f"bin/python{version}", "#!/bin/sh\nexit 1")
+    foreign(target, "cpython-38")
+    assert problems(check(target)) == ["gap __pycache__/m.cpython-38.pyc"]
+    foreign(target, "cpython-399")
+    with pytest.raises(kernelsum.TargetError, match=r"cannot start .*python3\.99.*--python"):
+        check(target)
+
+
+@pytest.mark.parametrize(
+    "named", ["nothing", "folder", "manifest", "record", "dist-info", "env", "wheels", "image"]
+)
+def test_a_python_under_anything_that_is_named_is_never_run(machine, tmp_path, named):
+    site = install(tmp_path / "env", {"m.py": b"X = 1"})
+    compiled(site / "m.py")
+    foreign(site, "cpython-399")
+    python = stand_in(machine / "bin/python3.99", version="3.99.0", tag="cpython-399")
+    put(listed_folder(machine), distribution())
+    shutil.copytree(tmp_path / "env", machine / "env")
+    options = {
+        "nothing": {"targets": site},
+        "folder": {"targets": [site, machine]},
+        "manifest": {"targets": [site, machine / "checksums.txt"]},
+        "record": {"targets": [site, machine / INFO / "RECORD"]},
+        "dist-info": {"targets": [site, machine / INFO]},
+        "env": {"targets": site, "env": machine},
+        "wheels": {"targets": site, "wheels": archive(machine, distribution({"m.py": b"X = 1"})).parent},
+        "image": {"image": machine, "env": "/env"},
+    }
+    report = kernelsum.verify(**options[named])
+    is_unjudged = any("Python 3.99" in finding.message for finding in report.findings)
+    assert (ran(python), is_unjudged) == (named == "nothing", named != "nothing")
 
 
 def test_all_that_cannot_be_judged_shares_one_reason(machine, target):

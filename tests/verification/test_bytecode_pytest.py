@@ -6,7 +6,7 @@ import pytest
 
 from kernelsum.bytecode import child, interpreters
 from tests.builders import TAG, compiled, put
-from tests.verification.bytecode_kit import check, problems
+from tests.verification.bytecode_kit import ONE_GOOD_CACHE, check, problems
 
 TEST = "def test_it():\n    assert 'genuine' in ['genuine']\n"
 
@@ -23,7 +23,7 @@ def rewritten(root, *options):
 @pytest.mark.parametrize("options", [(), ("-o", "enable_assertion_pass_hook=true")])
 def test_untouched_and_altered(tmp_path, options):
     cache = rewritten(tmp_path, *options)
-    assert check(tmp_path) == ([], [], 1, 0, {})
+    assert check(tmp_path) == ONE_GOOD_CACHE
     assert child.check(cache.read_bytes(), TEST.encode(), "moved.py", 0, pytest.__version__) == "same"
     assert child.check(cache.read_bytes(), TEST.encode(), "moved.py", 0, "7.0.0") == "no-pytest"
     cache.write_bytes(cache.read_bytes().replace(b"genuine", b"changed"))
@@ -54,7 +54,7 @@ def test_pytest_is_not_taken_from(tmp_path, monkeypatch, place):
     put(folder, {"_pytest/__init__.py": trap, "pytest-1.dist-info/METADATA": "Name: pytest\nVersion: 1"})
     monkeypatch.chdir(folder if place == "working folder" else tmp_path)
     monkeypatch.setattr(sys, "path", [place if place == "relative" else str(folder), *sys.path])
-    assert check(root) == ([], [], 1, 0, {}) and not (tmp_path / "ran").exists()
+    assert check(root) == ONE_GOOD_CACHE and not (tmp_path / "ran").exists()
 
 
 def test_the_environment_that_kernelsum_runs_from_may_be_the_target():

@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -6,13 +7,22 @@ from pathlib import Path
 
 import pytest
 
-from kernelsum import bytecode
+from kernelsum import TargetError, bytecode
 from kernelsum.bytecode import caches, compare, pairs
 from kernelsum.system.threads import CallbackFailure
 from kernelsum.trees.base import Node
 from kernelsum.trees.folder import FolderTree
 from tests.builders import TAG, compiled, put
-from tests.verification.bytecode_kit import CACHE, check, modules, problems, program, ran, stand_in
+from tests.verification.bytecode_kit import (
+    CACHE,
+    ONE_GOOD_CACHE,
+    check,
+    modules,
+    problems,
+    program,
+    ran,
+    stand_in,
+)
 
 SEVENTH = [f"bytecode __pycache__/m7.{TAG}.pyc"]
 
@@ -112,13 +122,40 @@ def test_caches_that_python_would_not_load_need_no_child(root, monkeypatch, chan
     assert (problems(result), result.checked) == ([], 1)
 
 
-@pytest.mark.parametrize("again", [f'exec "{sys.executable}" "$@"', "exit"])
-def test_a_child_that_dies(tmp_path, again):
-    root = modules(tmp_path / "k", 8)
-    script = f'#!/bin/sh\n[ -e "$0.1" ] && {again}\ntouch "$0.1"; echo ready 3 {TAG}; read a'
-    failed = range(8 if again == "exit" else 1)
-    result = check(root, program(tmp_path / "python", script))
-    assert problems(result) == [f"unverified __pycache__/m{number}.{TAG}.pyc" for number in failed]
+def dies_once(path, afterwards):
+    return program(
+        path, f'#!/bin/sh\n[ -e "$0.1" ] && {afterwards}\ntouch "$0.1"; echo ready 3 {TAG}; read a'
+    )
+
+
+def test_a_child_that_dies(tmp_path):
+    python = dies_once(tmp_path / "python", f'exec "{sys.executable}" "$@"')
+    assert problems(check(modules(tmp_path / "k", 8), python)) == [f"unverified __pycache__/m0.{TAG}.pyc"]
+
+
+def test_a_child_that_dies_and_cannot_be_replaced(tmp_path):
+    with pytest.raises(TargetError, match="cannot start"):
+        check(modules(tmp_path / "k", 8), dies_once(tmp_path / "python", "exit"))
+
+
+@pytest.mark.parametrize("room", [0, 1, 2])
+@pytest.mark.parametrize("code", [errno.EMFILE, errno.EAGAIN, errno.ENOMEM])
+def test_a_machine_with_room_for_few_children(tmp_path, monkeypatch, room, code):
+    started, popen = [], subprocess.Popen
+
+    def limited(*arguments, **options):
+        if len([process for process in started if process.poll() is None]) >= room:
+            raise OSError(code, os.strerror(code))
+        started.append(popen(*arguments, **options))
+        return started[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", limited)
+    modules(tmp_path, 80, forged=[7])
+    if room:
+        assert problems(check(tmp_path, jobs=6)) == SEVENTH
+    else:
+        with pytest.raises(TargetError, match=f"cannot start .*{os.strerror(code)}; raise the limits"):
+            check(tmp_path, jobs=6)
 
 
 def test_progress_is_counted_on_the_calling_thread(tmp_path):
@@ -172,7 +209,8 @@ atexit.register(lambda: print(*problems(check(pathlib.Path({str(root)!r})))))"""
 
 def test_skipping_only_counts(root, tmp_path):
     python = stand_in(tmp_path / "python")
-    assert check(root, python, skip=True) == ((), (), 0, 1, {}) and not ran(python)
+    result = check(root, python, skip=True)
+    assert (problems(result), result.checked, result.skipped, ran(python)) == ([], 0, 1, False)
 
 
 def test_nothing_to_do_imports_and_consumes_nothing():
@@ -206,7 +244,7 @@ def test_caches_under_a_prefix(tmp_path, monkeypatch, named_by, route, flags):
         monkeypatch.setenv("PYTHONPYCACHEPREFIX", "prefix")
     else:
         monkeypatch.setattr(sys, "pycache_prefix", str(tmp_path / "prefix"))
-    assert check(link) == ([], [], 1, 0, {})
+    assert check(link) == ONE_GOOD_CACHE
     cache.write_bytes(cache.read_bytes().replace(b"genuine", b"changed"))
     result = check(link)
     assert (problems(result), result.source_of) == ([f"bytecode {cache}"], {str(cache): "lib/a/m.py"})

@@ -1,18 +1,23 @@
 """Start the child interpreters that recompile sources, put questions to them, and end them."""
 
+import errno
 import json
 import os
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from kernelsum.bytecode.caches import CacheOutcome, Pair
+from kernelsum.errors import TargetError, describe_error
 from kernelsum.system.children import ChildProcess
 
 _SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "child.py")
 _SECONDS_TO_START = 30.0
 _LINE_BYTES = 1024
+# The errors which say that the machine has no room for another process, and nothing about the interpreter.
+_NO_ROOM = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _OUTCOMES = {outcome.value: outcome for outcome in CacheOutcome}
 
 
@@ -48,7 +53,7 @@ class _CompilerChild(ChildProcess):
         finally:
             timer.cancel()
         if len(words) != 3 or words[0] != "ready":
-            raise NotPython
+            raise NotPython("it did not answer as Python does")
         return PythonIdentity(version=words[1], tag=words[2])
 
     def ask(self, pairs: Sequence[Pair]) -> list[CacheOutcome]:
@@ -78,46 +83,54 @@ class _CompilerChild(ChildProcess):
 
 
 class CompilerChildren:
-    """The children of one bytecode check. A thread borrows an idle child, or starts another."""
+    """The children of one bytecode check. A thread borrows an idle child, or starts another.
+
+    Where the machine has no room for another child, the threads share the children that there are.
+    """
 
     def __init__(self, pytest_folders: Sequence[str]) -> None:
         self._pytest_folders = pytest_folders
-        self._lock = threading.Lock()
-        self._started: list[_CompilerChild] = []
+        self._changed = threading.Condition()
+        self._alive: list[_CompilerChild] = []
+        self._most_alive = sys.maxsize
         self._is_closed = False
         # Both are keyed by the interpreter's path.
         self._idle: dict[str, list[_CompilerChild]] = {}
         self._identities: dict[str, PythonIdentity] = {}
 
     def identify(self, python: str) -> PythonIdentity:
-        """Return an interpreter's version and tag. Raise OSError if the interpreter does not start."""
+        """Return an interpreter's version and tag.
+
+        Raise OSError if the interpreter is broken, and TargetError if the machine has no room for it.
+        """
         if python not in self._identities:
             child = self._borrow(python)
             self._hand_back(python, child)
         return self._identities[python]
 
     def ask(self, python: str, pairs: Sequence[Pair]) -> list[CacheOutcome]:
-        """Return an outcome for each pair. A child that dies fails only the pair that it was working on."""
+        """Return an outcome for each pair. A child that dies fails only the pair that it was working on.
+
+        The interpreter must have been identified. Raise TargetError if no child starts.
+        """
         outcomes: list[CacheOutcome] = []
         while len(outcomes) < len(pairs):
-            unanswered = pairs[len(outcomes) :]
-            try:
-                child = self._borrow(python)
-            except OSError:
-                return outcomes + [CacheOutcome.UNFINISHED] * len(unanswered)
-            outcomes += child.ask(unanswered)
+            child = self._borrow(python)
+            outcomes += child.ask(pairs[len(outcomes) :])
             if len(outcomes) == len(pairs):
                 self._hand_back(python, child)
             else:
                 outcomes.append(CacheOutcome.UNFINISHED)
-                child.close()
+                self._end(child)
         return outcomes
 
     def close(self) -> None:
         """Kill every child, and start no more. A busy child is closed by the thread that borrowed it."""
-        with self._lock:
+        with self._changed:
             self._is_closed = True
-        for child in self._started:
+            self._changed.notify_all()
+            alive = list(self._alive)
+        for child in alive:
             child.kill()
             child.wait()
         for idle_children in self._idle.values():
@@ -125,24 +138,70 @@ class CompilerChildren:
                 child.close()
 
     def _borrow(self, python: str) -> _CompilerChild:
-        with self._lock:
-            if self._is_closed:
-                raise InterruptedError("the run was stopped")
-            idle_children = self._idle.get(python)
-            if idle_children:
-                return idle_children.pop()
-            child = _CompilerChild(python, self._pytest_folders)
-            self._started.append(child)
-        try:
-            self._identities[python] = child.read_greeting()
-        except BaseException:
-            child.close()
-            raise
-        return child
+        """Return an idle child or a new one. If there is no room for a new one, go on with fewer."""
+        while True:
+            with self._changed:
+                idle_child = self._wait_for_child_or_room(python)
+                if idle_child:
+                    return idle_child
+                is_last_try = self._most_alive == 1
+                try:
+                    child = _CompilerChild(python, self._pytest_folders)
+                except OSError as error:
+                    self._allow_fewer(python, error, is_last_try)
+                    continue
+                self._alive.append(child)
+            try:
+                self._identities[python] = child.read_greeting()
+            except OSError as error:
+                self._end(child)
+                self._allow_fewer(python, error, is_last_try)
+            else:
+                return child
+
+    def _wait_for_child_or_room(self, python: str) -> _CompilerChild | None:
+        """Return an interpreter's idle child, or None once another may start. The caller holds the lock."""
+        while not self._is_closed:
+            if self._idle.get(python):
+                return self._idle[python].pop()
+            if len(self._alive) < self._most_alive:
+                return None
+            idle_of_another = next(filter(None, self._idle.values()), None)
+            if idle_of_another:
+                self._end(idle_of_another.pop())
+            else:
+                self._changed.wait()
+        raise InterruptedError("the run was stopped")
+
+    def _allow_fewer(self, python: str, error: OSError, was_last_try: bool) -> None:
+        """Lower the number of children after one did not start. Raise if that cannot help."""
+        has_started_before = python in self._identities
+        if not has_started_before and error.errno not in _NO_ROOM:
+            raise error
+        if was_last_try:
+            raise cannot_start(python, error)
+        with self._changed:
+            self._most_alive = max(1, min(len(self._alive), self._most_alive - 1))
 
     def _hand_back(self, python: str, child: _CompilerChild) -> None:
-        with self._lock:
+        with self._changed:
             if self._is_closed:
                 child.close()
             else:
                 self._idle.setdefault(python, []).append(child)
+                self._changed.notify_all()
+
+    def _end(self, child: _CompilerChild) -> None:
+        child.close()
+        with self._changed:
+            self._alive.remove(child)
+            self._changed.notify_all()
+
+
+def cannot_start(python: str, error: OSError) -> TargetError:
+    """Return the error for a bytecode check that has no child to ask."""
+    if error.errno in _NO_ROOM:
+        advice = "raise the limits on open files, processes and memory"
+    else:
+        advice = "give another interpreter with --python"
+    return TargetError(f"cannot start {python} to check bytecode: {describe_error(error)}; {advice}")

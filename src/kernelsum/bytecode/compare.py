@@ -10,7 +10,7 @@ from contextlib import closing
 
 from kernelsum.bytecode import interpreters
 from kernelsum.bytecode.caches import Cache, CacheOutcome, Pair, Verdict
-from kernelsum.bytecode.children import CompilerChildren, NotPython
+from kernelsum.bytecode.children import CompilerChildren, NotPython, PythonIdentity, cannot_start
 from kernelsum.bytecode.pairs import read_pairs
 from kernelsum.bytecode.request import BytecodeRequest, ComparedCache
 from kernelsum.core import digests
@@ -40,7 +40,7 @@ def judge_caches(
     """Return a verdict for each cache, in no particular order. No child outlives the call."""
     pytest = interpreters.OwnPytest()
     if any(cache.pytest for cache in caches):
-        pytest = interpreters.find_own_pytest(request.off_limits)
+        pytest = interpreters.find_own_pytest(interpreters.forbidden_paths(request))
     thread_count = min(engine.jobs, 1 + len(caches) // _FILES_WORTH_A_CHILD)
     batch_files = min(_BATCH_FILES, 1 + len(caches) // (_BATCHES_PER_CHILD * thread_count))
     engine.meter.start("compiling", len(caches))
@@ -67,7 +67,7 @@ class CacheJudge:
         self._pytest_version = pytest_version
         self._recorded_version = interpreters.normalise_version(request.recorded_version)
         self._pythons_by_tag: dict[str, list[str]] = {}
-        self._broken_pythons: set[str] = set()
+        self._start_errors: dict[str, OSError] = {}
         self._given_tag = self._identify_given_python()
 
     def _identify_given_python(self) -> str | None:
@@ -126,19 +126,31 @@ class CacheJudge:
         return interpreters.version_fits(version, self._recorded_version)
 
     def _releases(self, tag: str) -> Iterator[tuple[str, str]]:
-        """Yield one interpreter for each release with the tag, and its version. Start each only if needed."""
+        """Yield one interpreter for each release with the tag, and its version. Start each only if needed.
+
+        Raise TargetError if there are interpreters for the tag and none starts. Were they taken for absent,
+        a plain run would pass with a warning.
+        """
         seen_versions = set()
+        broken_pythons = []
         for python in self._candidates(tag):
-            if python in self._broken_pythons:
-                continue
-            try:
-                identity = self._children.identify(python)
-            except OSError:
-                self._broken_pythons.add(python)
-                continue
-            if identity.tag == tag and identity.version not in seen_versions:
+            identity = self._identify(python)
+            if identity is None:
+                broken_pythons.append(python)
+            elif identity.tag == tag and identity.version not in seen_versions:
                 seen_versions.add(identity.version)
                 yield python, identity.version
+        if broken_pythons and not seen_versions and not interpreters.is_too_old(tag):
+            raise cannot_start(broken_pythons[0], self._start_errors[broken_pythons[0]])
+
+    def _identify(self, python: str) -> PythonIdentity | None:
+        """Return an interpreter's version and tag, or None if the interpreter is broken."""
+        if python not in self._start_errors:
+            try:
+                return self._children.identify(python)
+            except OSError as error:
+                self._start_errors[python] = error
+        return None
 
     def _candidates(self, tag: str) -> Iterator[str]:
         """Yield the interpreters that may have the tag. The one that the user gave excludes all others."""
@@ -148,8 +160,12 @@ class CacheJudge:
         if sys.executable and tag == sys.implementation.cache_tag:
             yield sys.executable
         if tag not in self._pythons_by_tag:
-            off_limits = self._request.off_limits
-            self._pythons_by_tag[tag] = interpreters.find_pythons(tag, self._recorded_version, off_limits)
+            off_limits = interpreters.forbidden_paths(self._request)
+            try:
+                pythons = interpreters.find_pythons(tag, self._recorded_version, off_limits)
+            except OSError as error:
+                raise cannot_start("Python", error) from None
+            self._pythons_by_tag[tag] = pythons
         yield from self._pythons_by_tag[tag]
 
 

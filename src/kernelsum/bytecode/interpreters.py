@@ -9,9 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from kernelsum import formats
 from kernelsum.bytecode.caches import OLD_PYTESTS
+from kernelsum.bytecode.request import BytecodeRequest
+from kernelsum.formats import record
+from kernelsum.trees import is_named_as_an_archive
 
 _TAG = re.compile(r"(?:cpython-|pypy)(?P<major>\d)(?P<minor>\d{1,3})")
+_OLDEST_CHILD = (3, 9)
 _VERSION = re.compile(r"\d\.\d{1,3}(\.\d{1,3}[\w.]{0,20})?", re.A)
 
 
@@ -49,6 +54,27 @@ class _ForbiddenFolders:
         return False
 
 
+def forbidden_paths(request: BytecodeRequest) -> list[str]:
+    """Return the paths from which nothing may run: the target's, and those of all that the run names.
+
+    Later targets have not been opened yet, so a manifest stands for every folder that it may describe.
+    """
+    forbidden = list(request.off_limits)
+    for location in request.named:
+        path = Path(os.path.abspath(location))
+        forbidden.append(location)
+        if path.name.endswith(record.FOLDER_SUFFIX):
+            forbidden.append(str(path.parent))
+        if os.path.isdir(location) or is_named_as_an_archive(path.name):
+            continue
+        forbidden.append(os.path.dirname(location) or os.curdir)
+        for definition in formats.READERS.values():
+            root = definition.root_of(path.as_posix())
+            if root:
+                forbidden.append(root)
+    return forbidden
+
+
 def find_pythons(tag: str, recorded_version: str | None, off_limits: Iterable[str]) -> list[str]:
     """Return the real paths of this machine's interpreters whose names fit a tag, the likeliest first."""
     name = command_name(tag)
@@ -58,7 +84,8 @@ def find_pythons(tag: str, recorded_version: str | None, off_limits: Iterable[st
     pythons: list[str] = []
     for folder in _search_folders():
         for executable in _executables(folder, name):
-            if not os.path.isfile(executable) or forbidden.is_crossed_by(executable):
+            is_program = os.path.isfile(executable) and os.access(executable, os.X_OK)
+            if not is_program or forbidden.is_crossed_by(executable):
                 continue
             # The real path leaves behind any venv that links to the interpreter, and so its pyvenv.cfg.
             real_path = Path(os.path.realpath(executable))
@@ -82,7 +109,7 @@ def _search_folders() -> list[str]:
     programs = "" if os.name == "nt" else "bin"
     folders = os.environ.get("PATH", "").split(os.pathsep)
     for parent in (uv_pythons, f"{pyenv_root}/versions"):
-        with suppress(OSError):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             folders += [os.path.join(parent, name, programs) for name in sorted(os.listdir(parent))]
     # A relative entry means the working folder, which may be anyone's.
     return [folder for folder in folders if os.path.isabs(folder)]
@@ -160,6 +187,12 @@ def version_of_tag(tag: str) -> str | None:
     if parts is None:
         return None
     return f"{parts['major']}.{parts['minor']}"
+
+
+def is_too_old(tag: str) -> bool:
+    """Tell whether the Python that writes a tag cannot run the child's script."""
+    parts = _TAG.fullmatch(tag)
+    return parts is not None and (int(parts["major"]), int(parts["minor"])) < _OLDEST_CHILD
 
 
 def command_name(tag: str) -> str | None:

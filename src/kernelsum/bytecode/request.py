@@ -22,6 +22,8 @@ class BytecodeRequest(NamedTuple):
     is_skipped: bool
     # Whether the result is to hold the digests of what was compared.
     wants_digests: bool = False
+    # All the files and folders of this machine that the run was asked to check. No program in them is run.
+    named: tuple[str, ...] = ()
 
 
 class ComparedCache(NamedTuple):
