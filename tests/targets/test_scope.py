@@ -58,7 +58,12 @@ def test_a_venv_made_in_a_repository_checks_both(tmp_path):
     ("name", "content", "passes"),
     [
         *((name, "1", True) for name in ("README", "docs/LICENSE.txt", "NOTICE.rst", "a.md", ".gitignore")),
-        ("empty.py", "", True),
+        *((name, "", True) for name in (".keep", "py.typed", "a/notes.txt", "x.pth")),
+        *(
+            (name, "", False)
+            for name in ("a.py", "a/__init__.py", "a.PYC", "a.abi3.so", "libcuda.so.1", "a.cuh")
+        ),
+        *((name, "", False) for name in ("bin/python._pth", "pybuilddir.txt", "python312.zip", "nvcc.exe")),
         *(
             (name, "1", False)
             for name in ("README.py", "LICENSE.so", "a.md/b.py", "README/__init__.py", "a.mdx")
@@ -69,6 +74,50 @@ def test_only_the_exceptions_stay_warnings_in_an_anchored_run(tmp_path, name, co
     put(kernel_variant(tmp_path / "build/cuda").parents[1], {name: content})
     assert kernelsum.verify(tmp_path).ok
     assert errors(tmp_path, pin=VARIANT_PIN) == ([] if passes else [f"unlisted {name}"])
+
+
+def test_an_empty_program_hides_another(tmp_path):
+    kernel_variant(tmp_path / "build/cuda")
+    (put(tmp_path, {"bin/nvcc": ""}) / "bin/nvcc").chmod(0o755)
+    assert errors(tmp_path, pin=VARIANT_PIN) == ["unlisted bin/nvcc"]
+
+
+@pytest.mark.parametrize("repository", ["kernels--a--b", "models--a--c"])
+@pytest.mark.parametrize("name", ["main", "pr/1", "README"])
+@pytest.mark.parametrize("text", ["../../.git/x", "/tmp", "", "c0ffee/..", "a" * 200 + "/..", "a" * 40])
+def test_a_hub_ref_must_hold_a_commit_id(tmp_path, repository, name, text):
+    cached(tmp_path, "kernels--a--b", under("build/cuda", VARIANT))
+    cached(tmp_path, "models--a--c", {"config.json": b"{}"})
+    ref = f"{repository}/refs/{name}"
+    report = kernelsum.verify(put(tmp_path, {ref: text}))
+    is_commit = text == "a" * 40
+    assert report.ok and (f"uncovered {ref}" in found(report, "warning")) != is_commit
+    assert errors(tmp_path, pin=VARIANT_PIN) == ([] if is_commit else [f"unlisted {ref}"])
+
+
+@pytest.mark.parametrize(
+    ("link", "passes"),
+    [
+        ("kernels--a--b/refs/pr", False),
+        ("kernels--a--b/blobs/abc", False),
+        ("models--a--c/refs", False),
+        ("models--a--c/snapshots/c0ffee/build", False),
+        ("models--a--c/blobs", True),
+    ],
+)
+def test_a_link_to_a_folder_in_a_hub_cache(tmp_path, link, passes):
+    cached(tmp_path, "kernels--a--b", under("build/cuda", VARIANT))
+    put(tmp_path, {"models--a--c/snapshots/c0ffee/config.json": "{}", ".git/x/torch-cpu/__init__.py": "1"})
+    (tmp_path / link).parent.mkdir(exist_ok=True)
+    (tmp_path / link).symlink_to(tmp_path / ".git/x")
+    assert errors(tmp_path, pin=VARIANT_PIN) == ([] if passes else [f"unlisted {link}"])
+
+
+def test_a_folder_of_bookkeeping_is_no_verified_folder(tmp_path):
+    snapshot = cached(tmp_path, "kernels--a--b", under("build/cuda", VARIANT))
+    put(tmp_path, {".locks/x/libcuda.so.1": "code"})
+    (snapshot / "build/cuda/lib").symlink_to(tmp_path / ".locks/x")
+    assert errors(tmp_path, pin=VARIANT_PIN) == ["unlisted kernels--a--b/snapshots/c0ffee/build/cuda/lib"]
 
 
 def test_a_link_named_as_a_document_is_no_document(tmp_path):

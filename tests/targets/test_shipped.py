@@ -183,6 +183,38 @@ def test_links_in_a_conda_package(tmp_path, text, digest, expected):
         assert len(kinds) == bool(expected) and all(kind in expected for kind in kinds)
 
 
+@pytest.mark.parametrize(
+    ("text", "passes"), [("../tuned", True), ("..", True), ("../info/x", False), ("../.git/x", False)]
+)
+def test_a_conda_link_may_not_lead_to_an_unchecked_folder(tmp_path, text, passes):
+    info = conda_with_links(["lib/link"], b"")
+    put(tmp_path, PAYLOAD | info | {"info/x/a.py": b"1", ".git/x/a.py": b"1"})
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/link").symlink_to(text)
+    assert kernelsum.verify(tmp_path, pin=in_hex((tmp_path / "info/paths.json").read_bytes())).ok == passes
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "passes"),
+    [
+        ("link.json", b'{"noarch": {"type": "python", "entry_points": ["a = b:c"]}}', False),
+        ("has_prefix", b"relu.so", False),
+        ("index.json", b'{"name": "relu", "depends": ["other"]}', False),
+        ("index.json", b'{"name": "relu", "depends": []}', True),
+        ("about.json", b"{}", True),
+        ("recipe/link.json", b"{}", True),
+    ],
+)
+def test_a_pin_for_paths_json_does_not_cover_what_installers_act_on(tmp_path, name, content, passes):
+    info = archives.conda_info(PAYLOAD) | {f"info/{name}": content}
+    packed = put(tmp_path, {"a.conda": archives.conda(PAYLOAD, info)}) / "a.conda"
+    pin, archive_pin = in_hex(info["info/paths.json"]), in_hex(packed.read_bytes())
+    for target in (packed, put(tmp_path / "a", PAYLOAD | info)):
+        assert kernelsum.verify(target, strict=True).ok
+        assert errors(target, pin=pin) == ([] if passes else [f"unlisted info/{name}"])
+    assert errors(packed, pin=archive_pin) == errors(packed, pin=[pin, archive_pin]) == []
+
+
 def test_a_conda_metapackage_and_a_damaged_manifest(tmp_path):
     assert kernelsum.verify(put(tmp_path, archives.conda_info({})), strict=True).ok
     assert errors(put(tmp_path, {"info/paths.json": '{"paths_version": 1}'})) == ["malformed info/paths.json"]

@@ -195,7 +195,7 @@ def mutations():
     """Yield ways to get other code loaded, and harmless changes that let some of the trees pass."""
     variant, names = "build/torch-cpu", {"name": "relu", "id": "_relu"}
     as_array = json.dumps(["relu", "_relu", 1, "MIT", None, None, [], {"type": "cpu"}])
-    yield lambda root: put(root, {"README.md": EVIL, ".gitignore": "*", "empty.py": ""})
+    yield lambda root: put(root, {"README.md": EVIL, ".gitignore": "*", "empty.txt": ""})
     yield lambda root: compiled(root / variant / "ops.py")
     yield lambda root: put(root, {"pyvenv.cfg": "", "models--a--b/snapshots/c/ops.py": EVIL})
     yield lambda root: put(root, {f"{variant}/ops.py.lock": "", f"{variant}/metadata.json.sig": EVIL})

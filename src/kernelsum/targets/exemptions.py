@@ -14,10 +14,12 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from kernelsum import formats
-from kernelsum.core import digests, paths
+from kernelsum.core import digests, limits, paths
 from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
+from kernelsum.core.shell import Remedy
 from kernelsum.formats import conda, record
+from kernelsum.formats.json_document import load_json, value_at
 from kernelsum.settings import Settings
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import EXEMPT, PathStatus, StatusByFolder, Target
@@ -33,6 +35,42 @@ SKIPPED_FOLDERS = frozenset((".git", ".cache/huggingface"))
 
 _DOCUMENT = re.compile(r"(?:README|LICENSE|NOTICE)(?:\.txt|\.rst)?|.*\.md|\.gitattributes|\.gitignore", re.S)
 _PYTHON_CODE = re.compile(r"\.(?:py[cwd]?|pth)$|\.(?:cpython|abi3|pypy)[^/]*\.so$|/__init__\.[^/]*$")
+# The names of files that change what is loaded even if they are empty.
+_STEERS_LOADING = re.compile(
+    r"""
+    # A module, library, header or kernel hides another of its name that comes later on a search path.
+    .* \. (?: py[cwd]? | so (?:\.[\d.]+)? | dll | dylib | h | hpp | cuh | cubin | fatbin | hsaco )
+    # So does a program on Windows. Elsewhere, the execute bit shows one.
+    | .* \. (?: exe | com | bat | cmd )
+    # Python chooses its standard library and its path by whether these are there.
+    | .* \._pth | pyvenv\.cfg | pybuilddir\.txt | Setup\.local | python\d+t? (?:_d)? \.zip
+    # Loaders take a folder for a kernel, or a distribution for installed, by these.
+    | metadata\.json | .* \.egg-(?: info | link )
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+# What installers read in a conda package's info/, besides paths.json and index.json. The last four are the
+# older form of paths.json.
+_CONDA_INSTRUCTIONS = (
+    "link.json",
+    "package_metadata.json",
+    "repodata_record.json",
+    "files",
+    "has_prefix",
+    "no_link",
+    "no_softlink",
+)
+_CONDA_INDEX = "index.json"
+# The keys of index.json that say where the files go, or which other packages come with them.
+_CONDA_INDEX_INSTRUCTIONS = ("noarch", "python_site_packages_path", "depends", "constrains")
+_UNCOVERED_INSTRUCTIONS = PathStatus(
+    "uncovered",
+    "tells installers what to do, and info/paths.json does not cover it",
+    remedy=Remedy("Pin or sign the package's whole archive, and verify that."),
+)
+# A ref that is longer than this is no commit id.
+_HUB_REF_BYTES = 128
+_HUB_COMMIT = re.compile(rb"[0-9a-f]{1,64}\r?\n?")
 _HARMLESS_LINK = PathStatus(
     "uncovered", "is a link to a verified folder that holds no Python", allowed_reason="link-to-verified"
 )
@@ -154,6 +192,43 @@ class CondaInfoFolders:
         return {path: EXEMPT for path in nodes if paths.nearest_enclosing(path, self._folders) is not None}
 
 
+class CondaInstructions:
+    """Takes back the exemption of those files in a conda package's `info/` that installers act on.
+
+    A pin or signature for `info/paths.json` does not cover them, as one for the whole archive does.
+    """
+
+    def __init__(self, tree: Tree, manifests: Iterable[PlacedManifest]) -> None:
+        self._tree = tree
+        self._folders = set()
+        for placed in manifests:
+            trust = placed.trust
+            if (
+                placed.manifest.format == "conda-package"
+                and trust
+                and trust.signer
+                and not trust.covers_archive
+            ):
+                self._folders.add(paths.join(placed.root, conda.INFO_FOLDER))
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        if not self._folders:
+            return {}
+        in_info = [path for path in nodes if paths.parent(path) in self._folders]
+        return {path: _UNCOVERED_INSTRUCTIONS for path in in_info if self._holds_instructions(path)}
+
+    def _holds_instructions(self, path: str) -> bool:
+        # Some disks open a file by its name in any letter case.
+        name = paths.base_name(path).lower()
+        if name != _CONDA_INDEX:
+            return name in _CONDA_INSTRUCTIONS
+        try:
+            document = load_json(self._tree.head(path, limits.SIGNATURE_BYTES))
+        except (OSError, ValueError):
+            return True
+        return any(value_at(document, key) for key in _CONDA_INDEX_INSTRUCTIONS)
+
+
 class CondaLinksToOtherPackages:
     """Exempts the listed links of a conda package that lead to no bytes until the package is installed."""
 
@@ -183,34 +258,80 @@ def _links_to_other_packages(tree: Tree, placed: PlacedManifest) -> list[str]:
             continue
         destination = posixpath.normpath(posixpath.join(paths.parent(entry.path), link_text))
         # A link that does lead to a file is hashed like any other file.
-        if not paths.escapes(destination) and tree.node(path) is not Node.FILE:
+        node = tree.node(path)
+        if paths.escapes(destination) or node is Node.FILE:
+            continue
+        if node is not Node.FOLDER_LINK or _is_checked_folder(tree.resolve(path), placed.root):
             links.append(path)
     return links
+
+
+def _is_checked_folder(folder: str | None, package_root: str) -> bool:
+    """Tell whether a folder lies in a conda package, and its files need digests."""
+    if folder is None or paths.escapes(folder):
+        return False
+    if folder == ".":
+        folder = ""
+    if paths.nearest_enclosing(folder, {package_root}) is None:
+        return False
+    unchecked = {paths.join(package_root, conda.INFO_FOLDER), *SKIPPED_FOLDERS}
+    # A link to the folder around a skipped one would lead there too.
+    unchecked.update(filter(None, map(paths.parent, SKIPPED_FOLDERS)))
+    return paths.nearest_enclosing(folder, unchecked) is None
 
 
 class HubBookkeeping:
     """Exempts the blobs, refs and locks of a Hugging Face cache, where they would be `uncovered`.
 
     The loader reads none of them as code, except the blobs that snapshots link to. Those are checked
-    through the links.
+    through the links. But the loader does follow refs and links to folders, so those that could lead it to
+    unchecked files fail an anchored run, whatever their names and in whichever repository they lie.
     """
 
-    def __init__(self, caches: "HubCaches", status_by_folder: StatusByFolder) -> None:
+    def __init__(
+        self, tree: Tree, caches: "HubCaches", status_by_folder: StatusByFolder, is_anchored: bool
+    ) -> None:
+        self._tree = tree
         self._caches = caches
         self._status_by_folder = status_by_folder
+        self._is_anchored = is_anchored
 
     def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
         if self._caches.is_empty:
             return {}
         pattern = _hub_bookkeeping_pattern()
         answers = {}
-        for path in nodes:
+        refs = []
+        for path, node in nodes.items():
             path_in_cache = self._caches.path_in_cache(path)
-            if path_in_cache is None or not pattern.fullmatch(path_in_cache):
+            if path_in_cache is None:
                 continue
-            if self._status_by_folder.status_of(path).kind == "uncovered":
+            status = self._status_by_folder.status_of(path)
+            if status.kind != "uncovered":
+                continue
+            match = pattern.fullmatch(path_in_cache)
+            if node is Node.FOLDER_LINK:
+                # People move a repository's blobs to another disk. Only links to files lead there.
+                is_link_to_blobs = path_in_cache.partition("/")[2] == "blobs"
+                if status.allowed_reason and not is_link_to_blobs:
+                    answers[path] = self._misleading("is a link to a folder that was not checked")
+            elif match and match["ref"]:
+                refs.append(path)
+            elif match:
                 answers[path] = EXEMPT
+        for path, data in self._tree.read(refs, _HUB_REF_BYTES):
+            if isinstance(data, bytes) and _HUB_COMMIT.fullmatch(data):
+                answers[path] = EXEMPT
+            else:
+                answers[path] = self._misleading("is a ref that holds no commit id")
         return answers
+
+    def _misleading(self, fault: str) -> PathStatus:
+        """Return the status of a ref or link that could mislead the loader. It gets no exception."""
+        message = f"{fault}, so it could lead the loader to any code"
+        if self._is_anchored:
+            return PathStatus("unlisted", message)
+        return PathStatus("uncovered", message)
 
 
 @cache
@@ -220,7 +341,7 @@ def _hub_bookkeeping_pattern() -> re.Pattern[str]:
 
     digest = r"[0-9a-f]{1,64}"
     blob = rf"blobs/(?:{digest}/)*{digest}(?:\.[0-9a-f]+)?(?:\.incomplete|\.lock|\.refs)?"
-    in_repository = rf"{REPOSITORY_PATTERN}/(?:{blob}|refs/.+|\.no_exist/.+|trees/{digest}\.json)"
+    in_repository = rf"{REPOSITORY_PATTERN}/(?:{blob}|(?P<ref>refs/.+)|\.no_exist/.+|trees/{digest}\.json)"
     at_top = rf"{blob}|blobs/\.[\w.-]+|\.locks/.+|\.verified-kernels/.+|CACHEDIR\.TAG|version\w*\.txt"
     return re.compile(f"{in_repository}|{at_top}", re.S)
 
@@ -239,6 +360,8 @@ class FolderLinks(NamedTuple):
     contents: Mapping[str, Node]
     # The link that each empty lock file is named after.
     locks: Mapping[str, str]
+    # The manifests, signatures and empty locks. No other exempt file makes a folder a verified one.
+    harmless_files: Set[str]
 
 
 def harmless_links(
@@ -256,7 +379,7 @@ def harmless_links(
     unsafe_files = [path for path in unproven if path not in statuses]
     for path in files:
         is_verified = path in listed and path not in unproven
-        is_accounted_for = is_verified or statuses.get(path) == EXEMPT
+        is_accounted_for = is_verified or path in links.harmless_files
         if not is_accounted_for or _PYTHON_CODE.search(path):
             unsafe_files.append(path)
     safe_folders = _folders_above(files) - _folders_above(unsafe_files)
@@ -285,8 +408,10 @@ def may_be_absent(path: str) -> bool:
     return record.needs_no_digest(path) or path.endswith(".pyc")
 
 
-def _is_empty_file(gap: Finding, file: FileStatus | None) -> bool:
-    return file is not None and not file.size
+def _is_inert_empty_file(gap: Finding, file: FileStatus | None) -> bool:
+    if file is None or file.size or file.is_executable:
+        return False
+    return _STEERS_LOADING.fullmatch(paths.base_name(gap.path)) is None
 
 
 def _is_document(gap: Finding, file: FileStatus | None) -> bool:
@@ -313,7 +438,7 @@ def _is_in_working_folder(gap: Finding, file: FileStatus | None) -> bool:
 # last can hold code, which runs only if Python is started there.
 # `file` is None for a path that is no regular file.
 ANCHORED_EXCEPTIONS: dict[str, Callable[[Finding, FileStatus | None], bool]] = {
-    "An empty file": _is_empty_file,
+    "An empty file": _is_inert_empty_file,
     "A document": _is_document,
     "A link to a verified folder that holds no Python": _is_harmless_link,
     "A link that conda lists, and that leads to no file": _is_conda_link_to_no_file,

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from kernelsum.core import digests
@@ -31,6 +30,8 @@ class Trust(NamedTuple):
     refusal: str | None = None
     # The pins that the manifest matched.
     pins: frozenset[bytes] = frozenset()
+    # Whether the whole archive around the manifest is vouched for, and not only the manifest.
+    covers_archive: bool = False
 
 
 # Nobody vouches for the manifest, and nobody has to. A manifest that carries this value is never
@@ -52,19 +53,28 @@ class Policy:
         self._requirements += _signature_requirements(settings)
         self.has_requirements = bool(self._requirements or self._commit)
 
-    def authenticate(self, subjects: Sequence[Subject], provenance: Provenance) -> Trust:
+    def authenticate(
+        self, subjects: Sequence[Subject], provenance: Provenance, *, prefers_archive: bool = False
+    ) -> Trust:
         """Check one manifest against every requirement, and collect all the refusals.
 
         An archive's manifest covers every member, so the archive and the manifest are both subjects, and
-        either may carry the pin or the signature.
+        either may carry the pin or the signature. The archive takes longer to hash, so it is tried last,
+        unless `prefers_archive` says that the manifest leaves out members that matter.
         """
+        if prefers_archive:
+            subjects = sorted(subjects, key=lambda subject: not subject.is_archive)
+        covers_archive = False
         signers = []
         refusals = []
         for requirement in self._requirements:
             try:
-                signers.append(_check_any_subject(requirement, subjects))
+                signer, subject = _check_any_subject(requirement, subjects)
             except Refusal as refusal:
                 refusals.append(str(refusal))
+            else:
+                signers.append(signer)
+                covers_archive = covers_archive or subject.is_archive
         if self._commit:
             try:
                 self._commit.check(provenance)
@@ -74,7 +84,7 @@ class Policy:
         if refusals:
             return Trust(refusal="; ".join(refusals), pins=pins)
         if signers:
-            return Trust(signer=" and ".join(signers), pins=pins)
+            return Trust(signer=" and ".join(signers), pins=pins, covers_archive=covers_archive)
         # A matching commit alone names no signer.
         return Trust(pins=pins)
 
@@ -183,9 +193,17 @@ def _given_signature(settings: Settings) -> SignatureFile | None:
     return None
 
 
-def _check_any_subject(requirement: Requirement, subjects: Sequence[Subject]) -> str:
-    """Return who vouches for the first subject that passes. If none does, raise the last one's refusal."""
-    for subject in subjects[:-1]:
-        with suppress(Refusal):
-            return requirement.check(subject)
-    return requirement.check(subjects[-1])
+def _check_any_subject(requirement: Requirement, subjects: Sequence[Subject]) -> tuple[str, Subject]:
+    """Return the first subject that passes, after who vouches for it.
+
+    If none passes, raise the archive's refusal if there is an archive, since that is what the user named.
+    """
+    refusal = None
+    for subject in subjects:
+        try:
+            return requirement.check(subject), subject
+        except Refusal as error:
+            if refusal is None or subject.is_archive:
+                refusal = error
+    assert refusal
+    raise refusal

@@ -35,6 +35,7 @@ class Subject(NamedTuple):
     signatures: Callable[[], Iterable[SignatureFile]]
     # Tells whether the subject is a link to a file outside the target, whose digest must not be printed.
     is_private: Callable[[], bool] = _never
+    is_archive: bool = False
 
 
 class Requirement(Protocol):
@@ -91,7 +92,11 @@ def from_bytes(data: bytes, name: str, tree: Tree | None = None) -> Subject:
 def from_container(container: Container, name: str, folder: Tree) -> Subject:
     """Make a subject of the archive that is the file `name` of a folder."""
     return Subject(
-        name, cache(container.digest), container.read_all, lambda: _signatures_beside(folder, name)
+        name,
+        cache(container.digest),
+        container.read_all,
+        lambda: _signatures_beside(folder, name),
+        is_archive=True,
     )
 
 

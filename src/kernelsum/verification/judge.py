@@ -154,7 +154,7 @@ def _unlisted(path: str, node: Node, status: PathStatus, labels: tuple[str, ...]
         message = "is present, and no manifest vouches for it"
     else:
         message = f"is {node.value}, and no manifest vouches for it"
-    return Finding("unlisted", path, message, labels, cause=status.cause)
+    return Finding("unlisted", path, message, labels, cause=status.cause, remedy=status.remedy)
 
 
 def _gap(path: str, status: PathStatus, kind_if_anchored: AnchoredKind, labels: tuple[str, ...]) -> Finding:
@@ -165,6 +165,7 @@ def _gap(path: str, status: PathStatus, kind_if_anchored: AnchoredKind, labels: 
         kind_if_anchored,
         labels,
         group=status.group,
+        remedy=status.remedy,
         allowed_reason=status.allowed_reason,
     )
     return gap._replace(cause=status.cause)

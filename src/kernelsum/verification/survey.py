@@ -8,7 +8,7 @@ from kernelsum.core import paths
 from kernelsum.core.findings import Finding
 from kernelsum.settings import Settings
 from kernelsum.targets import exemptions
-from kernelsum.targets.target import UNLISTED, PathStatus, Rule, Target, apply_rules
+from kernelsum.targets.target import EXEMPT, UNLISTED, PathStatus, Rule, Target, apply_rules
 from kernelsum.trees.base import Node, Tree
 from kernelsum.verification.catalog import Catalog
 
@@ -41,20 +41,23 @@ def survey(target: Target, catalog: Catalog, settings: Settings) -> Survey:
     scope_statuses = target.scope.statuses(undigested)
 
     manifest_files = exemptions.ManifestsAndSignatures(target, settings)
-    shared_rules: tuple[Rule, ...]
+    shared_rules: list[Rule]
     if tree.container:
         # All that an archive holds gets installed, so nothing in it counts as a lock or a cache.
         empty_locks = {}
-        shared_rules = (manifest_files,)
+        shared_rules = [manifest_files]
     else:
         empty_locks = exemptions.find_empty_locks(tree, undigested, scope_statuses)
-        shared_rules = (
+        shared_rules = [
             _CachesOfListedSources(listed),
             manifest_files,
-            exemptions.git_pointer_file,
             exemptions.EmptyLocks(empty_locks, listed, manifest_files.paths),
             _UnlistedCaches(scope_statuses),
-        )
+        ]
+        if not target.runtime:
+            shared_rules.append(exemptions.git_pointer_file)
+    if settings.is_anchored:
+        shared_rules.append(exemptions.CondaInstructions(tree, catalog.manifests))
     decided = apply_rules(shared_rules, undigested)
     statuses = {path: decided.get(path, scope_status) for path, scope_status in scope_statuses.items()}
 
@@ -63,7 +66,7 @@ def survey(target: Target, catalog: Catalog, settings: Settings) -> Survey:
 
         faults = (*faults, *runtimes.find_faults(target, listed, nodes, statuses))
 
-    folder_links = _find_folder_links(tree, undigested, statuses, listed, empty_locks)
+    folder_links = _find_folder_links(tree, undigested, statuses, listed, empty_locks, decided)
     return Survey(nodes, faults, statuses, folder_links, has_caches=not tree.container)
 
 
@@ -130,6 +133,7 @@ def _find_folder_links(
     statuses: Mapping[str, PathStatus],
     listed: Set[str],
     empty_locks: Mapping[str, str],
+    shared_statuses: Mapping[str, PathStatus],
 ) -> exemptions.FolderLinks:
     """Find the unlisted links to folders of the tree, and list what lies behind the links."""
     destinations = {}
@@ -141,7 +145,8 @@ def _find_folder_links(
         if folder and not folder.endswith("."):
             destinations[path] = folder
     if not destinations:
-        return exemptions.FolderLinks({}, {}, {})
+        return exemptions.FolderLinks({}, {}, {}, frozenset())
     contents = tree.list(set(destinations.values()), deep=True).nodes
     locks = {lock: locked for lock, locked in empty_locks.items() if locked in destinations}
-    return exemptions.FolderLinks(destinations, contents, locks)
+    harmless_files = {path for path, status in shared_statuses.items() if status == EXEMPT}
+    return exemptions.FolderLinks(destinations, contents, locks, harmless_files)
