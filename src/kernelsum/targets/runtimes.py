@@ -5,23 +5,14 @@ the link from /lib to /usr/lib.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding
-from kernelsum.core.shell import Remedy
 from kernelsum.targets.target import OUTSIDE, ListedPaths, PathStatus, Target, listed_paths_scope
 from kernelsum.trees.base import Node, Tree
-from kernelsum.trees.image_root import ImageRoot
+from kernelsum.trees.image_root import ImageRoot, report_dispute
 
-_DISPUTED = (
-    "is not the same in every container runtime, as when a layer writes or removes files through "
-    "another layer's link"
-)
-_REBUILD_WITH_REAL_PATHS = Remedy(
-    "Build the image again, so that each layer names files by their real paths and not through a link."
-)
-_REBUILD_WITHOUT_LINK = Remedy("Build the image again, with the file itself in place of the link.")
 # The start of a path, up to the site-packages or the dist-info that it is or lies in.
 _INSTALLED = re.compile(r"(?:[^/]+/)*?(?:site-packages|dist-packages|[^/]+\.dist-info)(?=/|\Z)")
 
@@ -33,10 +24,9 @@ def find_faults(
     tree = target.tree
     if not isinstance(tree, ImageRoot):
         return []
-    for step in tree.approach:
-        fault = _find_fault(tree, step)
-        if fault:
-            return [fault._replace(path=".", message=f"is reached through {step}, which {fault.message}")]
+    root_fault = tree.find_fault_of_root()
+    if root_fault:
+        return [root_fault]
 
     checked = set(listed)
     checked.update(placed.path for placed in target.outermost if placed.path)
@@ -48,7 +38,7 @@ def find_faults(
     faults = []
     for path in checked:
         # An unlisted link that leads nowhere loads nothing, like a venv's link to an absent Python.
-        fault = _find_fault(tree, path, may_dangle=path not in listed)
+        fault = tree.find_fault(path, may_dangle=path not in listed)
         if fault:
             faults.append(fault)
     return faults
@@ -70,18 +60,7 @@ def _only_in_overlay(tree: ImageRoot, nodes: Mapping[str, Node]) -> Iterator[str
             yield from tree.only_in_overlay(path)
 
 
-def _find_fault(tree: ImageRoot, path: str, *, may_dangle: bool = False) -> Finding | None:
-    """Return the reason why a container may not find at a path what the tree has there, if there is one."""
-    mount = tree.mount_behind_link(path)
-    if mount:
-        message = f"leads through a link into {mount}, where a container has other files than its image"
-        return Finding("unsafe-path", path, message, remedy=_REBUILD_WITHOUT_LINK)
-    if tree.has_disputes and tree.is_disputed(path, may_dangle=may_dangle):
-        return Finding("conflict", path, _DISPUTED, remedy=_REBUILD_WITH_REAL_PATHS)
-    return None
-
-
-def unseen_installations(image: Tree, nodes: Mapping[str, Node], sites: Iterable[str]) -> Sequence[Target]:
+def unseen_installations(image: Tree, nodes: Mapping[str, Node], sites: Iterable[str]) -> list[Target]:
     """Return a target that reports the installations which a search of an image cannot find, if any.
 
     Such an installation is only in overlay storage, or lies behind a link into a mounted folder. `nodes`
@@ -92,16 +71,14 @@ def unseen_installations(image: Tree, nodes: Mapping[str, Node], sites: Iterable
     notes = {}
     for path, node in nodes.items():
         if node in (Node.FOLDER_LINK, Node.BROKEN_LINK) and _INSTALLED.fullmatch(path):
-            fault = _find_fault(image, path, may_dangle=True)
+            fault = image.find_fault(path, may_dangle=True)
             if fault:
                 notes[path] = fault
     if image.has_disputes:
         for path in _only_in_overlay(image, nodes):
             installed = _INSTALLED.match(path)
             if installed:
-                notes[installed[0]] = Finding(
-                    "conflict", installed[0], _DISPUTED, remedy=_REBUILD_WITH_REAL_PATHS
-                )
+                notes[installed[0]] = report_dispute(installed[0])
     found_sites = {site.lstrip("/") for site in sites}
     unseen = [note for path, note in notes.items() if paths.nearest_enclosing(path, found_sites) is None]
     if not unseen:

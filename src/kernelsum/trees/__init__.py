@@ -5,7 +5,7 @@ slow to import, and a plain folder needs none of them.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from kernelsum.errors import TargetError, describe_error
@@ -53,12 +53,24 @@ def open_archive(folder: Tree, name: str, location: str, keep: ShouldKeep, engin
     """Open the archive `name` in a folder. Messages call it `location`. Raises TargetError or LimitError."""
     from kernelsum.trees.archive import open_source
 
+    if folder.store:
+        _refuse_if_unreliable(folder, name, location)
     with ExitStack() as on_failure:
         source = open_source(folder, name, location)
         on_failure.callback(source.close)
         tree = _open_by_type(source, name.lower(), keep, engine)
         on_failure.pop_all()
     return tree
+
+
+def _refuse_if_unreliable(folder: Tree, name: str, location: str) -> None:
+    """Refuse an archive in an image if a container may find another file under its name."""
+    from kernelsum.trees.image_root import ImageRoot
+
+    if isinstance(folder, ImageRoot):
+        fault = folder.find_fault_of_root() or folder.find_fault(name)
+        if fault:
+            raise TargetError(f"{location} {fault.message}")
 
 
 def _open_by_type(source: "Source", name: str, keep: ShouldKeep, engine: Engine) -> Tree:
@@ -90,6 +102,14 @@ def open_images(location: str, keep: ShouldKeep, engine: Engine) -> Iterator[Tre
     from kernelsum.trees.image import open_image_roots
 
     return open_image_roots(location, keep, engine)
+
+
+def refuse_unsupported_image(folder: Tree, name: str, location: str) -> None:
+    """Raise TargetError if a file is an image of a kind that cannot be opened, such as SIF."""
+    with suppress(OSError):
+        unsupported = magic.describe_unsupported_image(folder.head(name, magic.HEAD_BYTES))
+        if unsupported:
+            raise TargetError(f"{location} {unsupported}")
 
 
 def holds_image(tree: Tree) -> bool:

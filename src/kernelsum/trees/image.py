@@ -198,14 +198,11 @@ class ImageTree(ImageRoot, IndexedTree):
         super().__init__(stack.index, location, store, sources, engine)
         self._removals = stack.removals
         self._image = image
+        self.has_disputes = not overlay.has_same_content(stack.index)
         # Nearly every image is the same in overlay storage, and then needs no second index.
-        self._overlay = stack.index if overlay.has_same_content(stack.index) else overlay
+        self._overlay = overlay if self.has_disputes else stack.index
 
-    @property
-    def has_disputes(self) -> bool:
-        return self._overlay is not self._index
-
-    def is_disputed(self, path: str, *, may_dangle: bool = False) -> bool:
+    def _is_disputed(self, path: str, may_dangle: bool) -> bool:
         from_root = self._absolute(path)[1:]
         if self._ends_differ(from_root, follows_last=False):
             return True
