@@ -95,6 +95,15 @@ class Settings(NamedTuple):
         """Tell whether the run asks "is it what was published?", and not only "is it damaged?"."""
         return bool(self.pin or self.key or self.identity or self.repository or self.lock)
 
+    @property
+    def checked_host_paths(self) -> tuple[str, ...]:
+        """Return the files and folders of this machine that the run is asked to check."""
+        if self.image:
+            return (self.image, *self.wheels)
+        if self.env:
+            return (self.env, *self.targets, *self.wheels)
+        return (*self.targets, *self.wheels)
+
 
 def validate_options(
     targets: Iterable[str], options: Mapping[str, object], known: type = Options

@@ -91,7 +91,9 @@ class _CombinedFolder:
             rules=(
                 self._leave_out_loose_wheels,
                 exemptions.FilesBesideWheels(tree, self._wheel_paths),
-                exemptions.HubBookkeeping(self._contents.hub_caches, self._status_by_folder),
+                exemptions.HubBookkeeping(
+                    tree, self._contents.hub_caches, self._status_by_folder, context.settings.is_anchored
+                ),
                 self._status_by_folder,
             ),
         )
@@ -121,7 +123,7 @@ class _CombinedFolder:
 
     def _has_nothing_to_report(self, scope: Scope) -> bool:
         """Tell whether there is no package, and every file is exempt or belongs to another target."""
-        if self._outermost or self._unfetched:
+        if self._outermost or self._unfetched or self._tree.has_disputes:
             return False
         files = {
             path: node for path, node in self._contents.inventory.nodes.items() if node is not Node.FOLDER

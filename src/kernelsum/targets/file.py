@@ -60,6 +60,7 @@ def targets(file: NamedPath, context: Context) -> list[Target]:
     except (NotAManifestError, LimitError):
         owners = _owning_distributions(file, context)
         if not owners:
+            trees.refuse_unsupported_image(file.folder, file.name, file.location)
             raise
         return owners
 

@@ -65,6 +65,7 @@ class PathStatus(NamedTuple):
     group: str | None = None
     allowed_reason: AllowedReason | None = None
     cause: Cause | None = None
+    remedy: Remedy | None = None
 
     @property
     def fails_if_anchored(self) -> bool:

@@ -82,6 +82,8 @@ class Tree(ABC):
     container: Container | None = None
     # How many requests may be in flight when they prove slow. Only a tree on disk has a use for that.
     overlap: Overlap = NO_OVERLAP
+    # Whether the files are an image's, of which not every container runtime makes the same folders.
+    has_disputes = False
 
     @abstractmethod
     def list(
@@ -165,6 +167,14 @@ class Tree(ABC):
 
     def platform(self) -> str:
         """Return the platform that an image is for, as in `linux/arm64`. Any other tree has none."""
+        return ""
+
+    def working_folder(self) -> str:
+        """Return the folder in which an image's configuration starts programs, or "" if it names none."""
+        return ""
+
+    def user(self) -> str:
+        """Return the `USER[:GROUP]` that an image's configuration names, or "" if it names none."""
         return ""
 
     def close(self) -> None:

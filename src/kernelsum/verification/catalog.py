@@ -100,7 +100,9 @@ def authenticate_manifest(placed: PlacedManifest, policy: Policy) -> PlacedManif
         # The failure's own finding could be waived, and a refusal cannot.
         trust = Trust(refusal="cannot be read, so it cannot be authenticated")
     else:
-        trust = policy.authenticate(placed.subjects, placed.manifest.provenance)
+        # conda's manifest leaves out the files that tell an installer what to do.
+        is_conda = placed.manifest.format == "conda-package"
+        trust = policy.authenticate(placed.subjects, placed.manifest.provenance, prefers_archive=is_conda)
     return placed._replace(trust=trust)
 
 

@@ -181,6 +181,7 @@ def _bytecode_request(target: Target, settings: Settings) -> BytecodeRequest:
         off_limits,
         settings.bytecode == "skip",
         bool(settings.save_baseline),
+        settings.checked_host_paths,
     )
 
 

@@ -132,8 +132,22 @@ def _site_target(
 
 def image_targets(image: Tree, context: Context) -> list[Target]:
     """Make the targets for `--image` with no path in it: every installation, or the named distributions."""
+    from kernelsum.targets import runtimes
+
+    nodes = image.list([""], deep=True, skip=exemptions.SKIPPED_IN_AN_IMAGE).nodes
+    installations = _installations_in_image(image, nodes)
+    sites = []
+    for installation in installations:
+        sites += [site.scheme.site for site in installation.sites if site.scheme.has_site]
+    unseen = runtimes.unseen_installations(image, nodes, sites)
+    if unseen and not installations:
+        return unseen
+    return [*_found_targets(image, installations, context), *unseen]
+
+
+def _found_targets(image: Tree, installations: Sequence[Installation], context: Context) -> list[Target]:
+    """Make the targets for the installations that were found in an image."""
     settings = context.settings
-    installations = _installations_in_image(image)
     if installations and (settings.save_baseline or named.is_baseline_file(settings.manifest)):
         return environment_targets(_only_prefix(image, installations), context)
     if settings.dist:
@@ -166,9 +180,8 @@ def _only_prefix(image: Tree, installations: Sequence[Installation]) -> Tree:
     return image.at(prefixes[0])
 
 
-def _installations_in_image(image: Tree) -> list[Installation]:
+def _installations_in_image(image: Tree, nodes: Mapping[str, Node]) -> list[Installation]:
     """Find the installations of an image, less those that an installation further out answers for."""
-    nodes = image.list([""], deep=True, skip=exemptions.SKIPPED_IN_AN_IMAGE).nodes
     by_folder: dict[str, Installation] = {}
     for folder, marker in sorted(_installation_markers(image, nodes).items()):
         if exemptions.is_conda_download(folder, nodes):
@@ -187,7 +200,9 @@ def _installation_markers(image: Tree, nodes: Mapping[str, Node]) -> dict[str, s
     # A site-packages with no distribution can still hold a .pth file.
     named_like_sites = [path for path in nodes if path.endswith(layout.SITE_NAMES)]
     for folder in named_like_sites:
-        if nodes[folder] is Node.FOLDER and layout.is_where_python_looks(f"/{folder}"):
+        if nodes[folder] is Node.FOLDER_LINK and image.real(folder).lstrip("/") in markers:
+            continue
+        if nodes[folder] in FOLDERS and layout.is_where_python_looks(f"/{folder}"):
             children = image.children(folder)
             if children:
                 markers.setdefault(folder, min(children))
