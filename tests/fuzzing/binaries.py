@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernelsum.binaries import code, elf, search_path, stripping
 from kernelsum.binaries.files import UnreadableBinary
+from kernelsum.binaries.image import read_image
 from tests.binaries.made import bundle, compressed, fatbin, in_memory, tiny_library
 
 _FATBIN = fatbin({"sm_90a": b"cubin", "compute_80": b"ptx"}, b"k.cu", b"-O1")
@@ -21,7 +22,7 @@ def fatbins(data, folder):
 def libraries(data, folder):
     """Read the data as an original, and then as a file that is judged against each seed."""
     fatbins(data, folder)
-    for reader in (elf.is_whole, stripping.read_image, search_path.read_linking):
+    for reader in (elf.is_whole, read_image, search_path.read_linking):
         with suppress(UnreadableBinary):
             reader(in_memory(data))
     for image, linking in _ORIGINALS:
@@ -56,8 +57,7 @@ def seeds(name):
         yield from _real_libraries()
 
 
-_ORIGINALS = [(stripping.read_image(in_memory(tiny_library(_FATBIN))), None)]
+_ORIGINALS = [(read_image(in_memory(tiny_library(_FATBIN))), None)]
 _ORIGINALS += [
-    (stripping.read_image(in_memory(data)), search_path.read_linking(in_memory(data)))
-    for data in _real_libraries()
+    (read_image(in_memory(data)), search_path.read_linking(in_memory(data))) for data in _real_libraries()
 ]

@@ -117,7 +117,9 @@ def _compare_files(old: _Side, new: _Side, engine: Engine) -> Diff:
     is_same = _compare_large_files(old, new, old_nodes.keys() & new_nodes.keys(), engine)
     for name in is_same:
         del old_nodes[name], new_nodes[name]
-    diff = compare_releases(old.hash_nodes(old_nodes, engine), new.hash_nodes(new_nodes, engine))
+    old_release = old.hash_nodes(old_nodes, engine)
+    new_release = new.hash_nodes(new_nodes, engine)
+    diff = compare_releases(old_release, new_release, pairs_libraries=True)
     changed = [name for name in is_same if not is_same[name]]
     unchanged = diff.unchanged + len(is_same) - len(changed)
     return dataclasses.replace(diff, changed=tuple(sorted([*diff.changed, *changed])), unchanged=unchanged)

@@ -18,11 +18,14 @@ _BOOKKEEPING = {
     *("METADATA", "WHEEL", "RECORD", "RECORD.jws", "RECORD.p7s", "top_level.txt"),
     *("INSTALLER", "REQUESTED", "direct_url.json"),
 }
-_HASH_IN_NAME = re.compile(r"(?<=[-_])[0-9a-f]{7,}(?=[._])")
+_HASH_IN_NAME = re.compile(r"[-_][0-9a-f]{7,}(?:_dirty)?$")
 
 
-def compare_releases(old: Release, new: Release) -> Diff:
-    """Sort the files of two releases into those that were added, removed, changed, moved and rebuilt."""
+def compare_releases(old: Release, new: Release, *, pairs_libraries: bool = False) -> Diff:
+    """Sort the files of two releases into those that were added, removed, changed, moved and rebuilt.
+
+    With `pairs_libraries`, a library counts as rebuilt even if its name has another hash, tag or version.
+    """
     changed = []
     incomparable = []
     unchanged = 0
@@ -41,7 +44,8 @@ def compare_releases(old: Release, new: Release) -> Diff:
     moved = _take_pairs(removed, added, _keys_by_name_and_content)
     moved += _take_pairs(removed, added, _keys_by_content)
     rebuilt = _take_pairs(removed, added, _keys_by_name, must_differ=True)
-    rebuilt += _take_pairs(removed, added, _keys_by_library_name, must_differ=True)
+    if pairs_libraries:
+        rebuilt += _take_pairs(removed, added, _keys_by_library_name, must_differ=True)
 
     bookkeeping = [path for path in changed if _is_bookkeeping(path)]
     for path, file_digests in (*removed.items(), *added.items()):
@@ -111,11 +115,11 @@ def _keys_by_name(path: str, file_digests: _Digests) -> list[str]:
 
 
 def _keys_by_library_name(path: str, file_digests: _Digests) -> list[str]:
-    """Return a library's path without the hash that kernel-builder and auditwheel put into its name."""
-    name = paths.base_name(path)
-    if ".so" not in name:
+    """Return a library's path without its suffixes, or the hash that kernel-builder and auditwheel add."""
+    stem, *suffixes = paths.base_name(path).split(".")
+    if "so" not in suffixes:
         return []
-    return [paths.join(paths.parent(path), _HASH_IN_NAME.sub("", name))]
+    return [paths.join(paths.parent(path), _HASH_IN_NAME.sub("", stem))]
 
 
 def _keys_by_content(path: str, file_digests: _Digests) -> list[bytes]:

@@ -69,13 +69,14 @@ def _read_host_program(elf: Elf) -> Code:
     sections = [section for section in elf.loaded_sections if section.name != _BUILD_ID]
     if not elf.is_host_program or not sections:
         raise UnreadableBinary("it is not a library with sections")
+    # Zeros cost a file nothing, so a small one could otherwise take hours to hash.
     if sum(section.size for section in sections if section.has_bytes_in_file) > elf.file.size:
-        raise UnreadableBinary("its sections overlap")
+        raise UnreadableBinary("its sections are larger than it is")
     device = DeviceCode()
     host_digests = []
     mixed = set()
     for section in sorted(sections, key=lambda section: memory.file_order(section.address)):
-        if section.name in _DEVICE_SECTIONS:
+        if section.name in _DEVICE_SECTIONS and section.has_bytes_in_file:
             device.add_containers(memory.chunks(section.address, section.size))
             continue
         digest, holds_gpu_code = _hash_host_section(section, memory)

@@ -6,6 +6,7 @@ the sizes that it finds there.
 
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from elftools.construct import ConstructError
@@ -111,8 +112,25 @@ class Elf:
         )
 
     @property
-    def segment_table_size(self) -> int:
-        return int(self.header.e_phnum * self.header.e_phentsize)
+    def segment_table(self) -> range:
+        """Return the offsets of the program headers."""
+        header = self.header
+        return range(header.e_phoff, header.e_phoff + header.e_phnum * header.e_phentsize)
+
+    @property
+    def section_table(self) -> range:
+        """Return the offsets of the section headers."""
+        header = self.header
+        return range(header.e_shoff, header.e_shoff + header.e_shnum * header.e_shentsize)
+
+    @property
+    def loader_tables(self) -> list[range]:
+        """Return the offsets of the headers that the loader reads."""
+        return [range(self.header_size), self.segment_table]
+
+    @property
+    def segment_addresses(self) -> list[range]:
+        return [range(segment.address, segment.end) for segment in self.segments_of("PT_LOAD")]
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -153,7 +171,10 @@ class Elf:
     def loaded_sections(self) -> list[Section]:
         """Return the sections that take up addresses, in the order of those addresses."""
         loaded = [section for section in self.sections if section.is_loaded]
-        return sorted(loaded, key=lambda section: section.address)
+        loaded.sort(key=lambda section: section.address)
+        if any(first.end > second.address for first, second in pairwise(loaded)):
+            raise UnreadableBinary("its sections overlap")
+        return loaded
 
     def _read_table(self, structure: Any, offset: int, count: int, row_size: int) -> list[Any]:
         if count == 0:

@@ -3,11 +3,13 @@
 Only the program headers count. The loader maps whole pages, and a later segment replaces an earlier one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from elftools.elf.constants import P_FLAGS
+
 from kernelsum.binaries.elf import Elf, Segment
-from kernelsum.binaries.files import UnreadableBinary
+from kernelsum.binaries.files import BinaryFile, UnreadableBinary
 
 SMALLEST_PAGE = 4 << 10
 _ZEROS = bytes(64 << 10)
@@ -32,6 +34,14 @@ class Span(NamedTuple):
     def size(self) -> int:
         return self.end - self.start
 
+    @property
+    def addresses(self) -> range:
+        return range(self.start, self.end)
+
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.rights & P_FLAGS.PF_X)
+
     def within(self, start: int, end: int) -> "Span":
         """Return the part of the span between two addresses. Its size is not positive if there is none."""
         return Span(max(self.start, start), min(self.end, end), self.rights, self.source, self.shift)
@@ -53,6 +63,8 @@ class MemoryMap:
             if segment.address < segments[0].address or segment.end > segments[-1].end:
                 raise UnreadableBinary("its segments are out of order")
             self._load(segment)
+        if not self.spans:
+            raise UnreadableBinary("its segments are empty")
 
     def overlapping(self, address: int, size: int) -> list[Span]:
         """Return whatever is mapped within a range of addresses, in order."""
@@ -75,6 +87,25 @@ class MemoryMap:
                 for start in range(span.start, span.end, len(_ZEROS)):
                     yield _ZEROS[: span.end - start]
 
+    def are_zeros(self, spans: Iterable[Span]) -> bool:
+        """Tell whether the file puts nothing but zeros into some spans."""
+        for span in spans:
+            if span.source != "file":
+                continue
+            if any(chunk.strip(b"\0") for chunk in self._file.chunks(span.offset, span.size)):
+                return False
+        return True
+
+    def addresses_of(self, file_ranges: Iterable[range]) -> list[range]:
+        """Return all the addresses at which some ranges of the file are mapped."""
+        ranges = []
+        for offsets in file_ranges:
+            for span in self.spans:
+                mapped = span.within(offsets.start - span.shift, offsets.stop - span.shift)
+                if span.source == "file" and mapped.size > 0:
+                    ranges.append(mapped.addresses)
+        return ranges
+
     def offset_of(self, address: int, size: int) -> int | None:
         """Return the offset from which a range of addresses is mapped, or None if there is no single one."""
         spans = [span for span in self.overlapping(address, size) if span.source == "file"]
@@ -95,8 +126,10 @@ class MemoryMap:
 
     def _load(self, segment: Segment) -> None:
         shift = segment.offset - segment.address
-        if shift % self._page_size or segment.file_size > segment.size:
+        if shift % self._page_size:
             raise UnreadableBinary("a segment cannot be mapped")
+        if segment.file_size > segment.size:
+            raise UnreadableBinary("a segment is smaller than its bytes")
         if segment.file_size and segment.offset + segment.file_size > self._file.size:
             raise UnreadableBinary("a segment lies beyond its end")
         first_page = segment.address - segment.address % self._page_size
@@ -119,3 +152,26 @@ class MemoryMap:
         before = [span.within(span.start, new.start) for span in self.spans]
         after = [span.within(new.end, span.end) for span in self.spans]
         self.spans = [span for span in (*before, new, *after) if span.size > 0]
+
+
+def size_of(addresses: range) -> int:
+    """Return the length of a range of addresses, which may be more than `len` can return."""
+    return addresses.stop - addresses.start
+
+
+def without(addresses: range, taken: Iterable[range]) -> list[range]:
+    """Return the parts of a range of addresses that lie in none of the other ranges."""
+    remainder = []
+    start = addresses.start
+    for other in sorted(taken, key=lambda other: other.start):
+        remainder.append(range(start, min(other.start, addresses.stop)))
+        start = max(start, other.stop)
+    remainder.append(range(start, addresses.stop))
+    return [part for part in remainder if part]
+
+
+def is_misaligned(file: BinaryFile) -> bool:
+    """Tell whether a library has a segment that cannot be mapped, as strip may leave one after patchelf."""
+    elf = Elf(file)
+    shifts = [segment.offset - segment.address for segment in elf.segments_of("PT_LOAD")]
+    return elf.is_host_program and any(shift % SMALLEST_PAGE for shift in shifts)

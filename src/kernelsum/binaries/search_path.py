@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from kernelsum.binaries.device import digest_of
 from kernelsum.binaries.elf import Elf, parse_rows, string_at
 from kernelsum.binaries.files import BinaryFile, UnreadableBinary
+from kernelsum.binaries.image import LoadedImage, Part
 from kernelsum.binaries.memory import MemoryMap
-from kernelsum.binaries.stripping import LoadedImage, Part, holds_part
 
 _SEARCH_TAGS = ("DT_NEEDED", "DT_RPATH", "DT_RUNPATH")
 _MOVABLE_TABLES = (
@@ -85,7 +85,7 @@ def read_new_search_path(image: LoadedImage, linking: Linking, file: BinaryFile)
         if part.section and part.section.type not in _REWRITTEN_SECTIONS:
             placed.append((new_addresses.get(part.address, part.address), part))
     placed.sort(key=lambda pair: dynamic.memory.file_order(pair[0]))
-    if placed and all(holds_part(part, address, dynamic.memory) for address, part in placed):
+    if placed and all(part.is_held_at(address, dynamic.memory) for address, part in placed):
         return search_path
     return None
 

@@ -1,7 +1,6 @@
 """How two releases differ, down to the GPU code in their libraries, and the words for that."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -84,13 +83,17 @@ def describe_gpu_changes(binaries: Iterable[BinaryDiff], *, with_same: bool = Fa
 
     An example is "changed for sm_80, sm_90; was added for sm_100".
     """
-    by_change: dict[CodeChange, set[str]] = defaultdict(set)
+    overall: dict[str, CodeChange] = {}
     for binary in binaries:
         for architecture, change in binary.gpu.items():
-            if with_same or change != "same":
-                by_change[change].add(architecture)
+            if change == "same" and not with_same:
+                continue
+            # An architecture that fared differently in two binaries has simply changed.
+            if overall.setdefault(architecture, change) != change:
+                overall[architecture] = "changed"
     clauses = []
     for change, verb in _VERB_BY_CHANGE.items():
-        if change in by_change:
-            clauses.append(f"{verb} for {', '.join(sort_architectures(by_change[change]))}")
+        architectures = [architecture for architecture in overall if overall[architecture] == change]
+        if architectures:
+            clauses.append(f"{verb} for {', '.join(sort_architectures(architectures))}")
     return "; ".join(clauses)

@@ -9,11 +9,11 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
-from kernelsum.binaries import code, elf, search_path, stripping
+from kernelsum.binaries import code, elf, memory, search_path, stripping
 from kernelsum.binaries.code import Code
 from kernelsum.binaries.files import FileSet
+from kernelsum.binaries.image import LoadedImage, read_image
 from kernelsum.binaries.search_path import Linking, SearchPath
-from kernelsum.binaries.stripping import LoadedImage
 from kernelsum.core import digests
 from kernelsum.core.diff import describe_gpu_changes
 from kernelsum.core.digests import Hashed
@@ -29,6 +29,9 @@ from kernelsum.verification.causes.explanation import Explanation, Mismatches
 _STRIPPED = Explanation(
     "stripped",
     "loads just as the wheel's library does, as after strip; --allow stripped accepts it",
+)
+_MISALIGNED = Explanation(
+    None, "was changed, and can no longer be loaded; strip can do that to a library that patchelf has edited"
 )
 _DIFFERS = "is not the wheel's library"
 
@@ -55,6 +58,10 @@ def explain_libraries(
     explanations = _explain_stripped(originals, installed)
     are_whole = installed.read({path: elf.is_whole for path in mismatches if path not in explanations})
     whole = [path for path, is_whole in are_whole.items() if is_whole]
+    for path, is_misaligned in installed.read(dict.fromkeys(whole, memory.is_misaligned)).items():
+        if is_misaligned:
+            explanations[path] = _MISALIGNED
+    whole = [path for path in whole if path not in explanations]
     changed = {path: originals[path] for path in whole if path in originals}
     explanations.update(_explain_search_paths(changed, installed))
     codes = installed.read({path: code.read_code for path in changed if path not in explanations})
@@ -97,7 +104,7 @@ def _read_original(wheel: ZipTree, member: FileDigest, claims: Sequence[FileDige
     linking = None
     # A cause would waive the claims of other manifests too, so the original must satisfy those as well.
     if all(compare.agrees(entry, Hashed(size, expected)) for entry in claims):
-        image = files.read({path: stripping.read_image}).get(path)
+        image = files.read({path: read_image}).get(path)
         linking = files.read({path: search_path.read_linking}).get(path)
     original_code = files.read({path: code.read_code}).get(path)
     if image is None and original_code is None:
