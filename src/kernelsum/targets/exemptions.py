@@ -1,25 +1,22 @@
 """Every reason for which a path may pass without a digest, outside Python environments.
 
 Each exemption is a hole in the check, so each is narrow and has a test that it cannot hide code. Those
-of environments are in `targets.environments.exemptions`.
+of environments are in `targets.environments.exemptions`, and those of conda packages in `conda_exemptions`.
 
 Most exemptions are rules (see `Rule`). A target's scope lists the rules for its kind of tree, and
 `verification.survey` lists those that apply to every target. The first rule to answer for a path wins.
 """
 
-import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from kernelsum import formats
-from kernelsum.core import digests, limits, paths
+from kernelsum.core import paths
 from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
-from kernelsum.core.shell import Remedy
-from kernelsum.formats import conda, record
-from kernelsum.formats.json_document import load_json, value_at
+from kernelsum.formats import record
 from kernelsum.settings import Settings
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import EXEMPT, PathStatus, StatusByFolder, Target
@@ -48,25 +45,6 @@ _STEERS_LOADING = re.compile(
     | metadata\.json | .* \.egg-(?: info | link )
     """,
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
-)
-# What installers read in a conda package's info/, besides paths.json and index.json. The last four are the
-# older form of paths.json.
-_CONDA_INSTRUCTIONS = (
-    "link.json",
-    "package_metadata.json",
-    "repodata_record.json",
-    "files",
-    "has_prefix",
-    "no_link",
-    "no_softlink",
-)
-_CONDA_INDEX = "index.json"
-# The keys of index.json that say where the files go, or which other packages come with them.
-_CONDA_INDEX_INSTRUCTIONS = ("noarch", "python_site_packages_path", "depends", "constrains")
-_UNCOVERED_INSTRUCTIONS = PathStatus(
-    "uncovered",
-    "tells installers what to do, and info/paths.json does not cover it",
-    remedy=Remedy("Pin or sign the package's whole archive, and verify that."),
 )
 # A ref that is longer than this is no commit id.
 _HUB_REF_BYTES = 128
@@ -180,104 +158,6 @@ class FilesBesideWheels:
             signed_nodes = self._tree.look(signed_paths)
             exempt += [path + suffix for path in signed_paths if signed_nodes.get(path) is Node.FILE]
         return dict.fromkeys(exempt, EXEMPT)
-
-
-class CondaInfoFolders:
-    """Exempts `info/`, where a conda package keeps its own description."""
-
-    def __init__(self, conda_packages: Iterable[PlacedManifest]) -> None:
-        self._folders = {paths.join(placed.root, conda.INFO_FOLDER) for placed in conda_packages}
-
-    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
-        return {path: EXEMPT for path in nodes if paths.nearest_enclosing(path, self._folders) is not None}
-
-
-class CondaInstructions:
-    """Takes back the exemption of those files in a conda package's `info/` that installers act on.
-
-    A pin or signature for `info/paths.json` does not cover them, as one for the whole archive does.
-    """
-
-    def __init__(self, tree: Tree, manifests: Iterable[PlacedManifest]) -> None:
-        self._tree = tree
-        self._folders = set()
-        for placed in manifests:
-            trust = placed.trust
-            if (
-                placed.manifest.format == "conda-package"
-                and trust
-                and trust.signer
-                and not trust.covers_archive
-            ):
-                self._folders.add(paths.join(placed.root, conda.INFO_FOLDER))
-
-    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
-        if not self._folders:
-            return {}
-        in_info = [path for path in nodes if paths.parent(path) in self._folders]
-        return {path: _UNCOVERED_INSTRUCTIONS for path in in_info if self._holds_instructions(path)}
-
-    def _holds_instructions(self, path: str) -> bool:
-        # Some disks open a file by its name in any letter case.
-        name = paths.base_name(path).lower()
-        if name != _CONDA_INDEX:
-            return name in _CONDA_INSTRUCTIONS
-        try:
-            document = load_json(self._tree.head(path, limits.SIGNATURE_BYTES))
-        except (OSError, ValueError):
-            return True
-        return any(value_at(document, key) for key in _CONDA_INDEX_INSTRUCTIONS)
-
-
-class CondaLinksToOtherPackages:
-    """Exempts the listed links of a conda package that lead to no bytes until the package is installed."""
-
-    def __init__(self, tree: Tree, conda_packages: Iterable[PlacedManifest]) -> None:
-        self.paths: set[str] = set()
-        for placed in conda_packages:
-            self.paths.update(_links_to_other_packages(tree, placed))
-
-    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
-        return {path: EXEMPT for path in self.paths if path in nodes}
-
-
-def _links_to_other_packages(tree: Tree, placed: PlacedManifest) -> list[str]:
-    """Return the links that stay in the prefix, and are not meant to lead to a file of this package."""
-    manifest = placed.manifest
-    file_digests = {entry.digest for entry in manifest.files if entry.path not in manifest.links}
-    file_digests -= digests.EMPTY_DIGESTS
-    links = []
-    for entry in manifest.files:
-        if entry.path not in manifest.links or entry.path in manifest.escaping:
-            continue
-        if entry.digest in file_digests:
-            continue
-        path = paths.join(placed.root, entry.path)
-        link_text = tree.link_text(path)
-        if not link_text:
-            continue
-        destination = posixpath.normpath(posixpath.join(paths.parent(entry.path), link_text))
-        # A link that does lead to a file is hashed like any other file.
-        node = tree.node(path)
-        if paths.escapes(destination) or node is Node.FILE:
-            continue
-        if node is not Node.FOLDER_LINK or _is_checked_folder(tree.resolve(path), placed.root):
-            links.append(path)
-    return links
-
-
-def _is_checked_folder(folder: str | None, package_root: str) -> bool:
-    """Tell whether a folder lies in a conda package, and its files need digests."""
-    if folder is None or paths.escapes(folder):
-        return False
-    if folder == ".":
-        folder = ""
-    if paths.nearest_enclosing(folder, {package_root}) is None:
-        return False
-    unchecked = {paths.join(package_root, conda.INFO_FOLDER), *SKIPPED_FOLDERS}
-    # A link to the folder around a skipped one would lead there too.
-    unchecked.update(filter(None, map(paths.parent, SKIPPED_FOLDERS)))
-    return paths.nearest_enclosing(folder, unchecked) is None
 
 
 class HubBookkeeping:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding
 from kernelsum.settings import Settings
-from kernelsum.targets import exemptions
+from kernelsum.targets import conda_exemptions, exemptions
 from kernelsum.targets.target import EXEMPT, UNLISTED, PathStatus, Rule, Target, apply_rules
 from kernelsum.trees.base import Node, Tree
 from kernelsum.verification.catalog import Catalog
@@ -57,7 +57,7 @@ def survey(target: Target, catalog: Catalog, settings: Settings) -> Survey:
         if not target.runtime:
             shared_rules.append(exemptions.git_pointer_file)
     if settings.is_anchored:
-        shared_rules.append(exemptions.CondaInstructions(tree, catalog.manifests))
+        shared_rules.append(conda_exemptions.CondaInstructions(tree, catalog.manifests))
     decided = apply_rules(shared_rules, undigested)
     statuses = {path: decided.get(path, scope_status) for path, scope_status in scope_statuses.items()}
 
