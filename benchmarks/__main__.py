@@ -14,6 +14,7 @@ from benchmarks.baselines import baselines
 from benchmarks.growth import growth
 from benchmarks.inputs import FLASHINFER
 from benchmarks.interfaces import interfaces
+from benchmarks.layers import layers
 from benchmarks.processes import processes
 from benchmarks.repairs import repairs
 from benchmarks.rows import KERNELSUM, kernelsum, race, row
@@ -160,6 +161,7 @@ def main():
         baselines,
         processes,
         containers,
+        layers,
         growth,
         repairs,
         interfaces,
