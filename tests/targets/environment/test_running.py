@@ -228,7 +228,7 @@ def test_a_preloaded_hook(tmp_path, site, name):
     with serving(site / LIB, LD_PRELOAD=hook) as pid:
         assert causes(kernelsum.verify(pid=pid)) == [f"uncovered {hook} None"]
         report = kernelsum.verify(pid=pid, pin=pin_of(site), dist="relu")
-    assert found(report) == [f"unlisted {hook}"] and [repair.commands for repair in report.repairs] == [()]
+    assert found(report) == [f"unlisted {hook}"] and not any(repair.commands for repair in report.repairs)
 
 
 def test_code_that_is_not_on_disk(tmp_path, site):

@@ -84,8 +84,8 @@ def of_this_shell() -> ImportPath:
 
 def of_image(image: Tree) -> ImportPath:
     """Return the import path that a Python has in a container of an image."""
-    user, _, _ = "0".partition(":")
-    return from_variables(image.at, image.environment_variables(), "/", user or "0")
+    user, _, _ = image.user().partition(":")
+    return from_variables(image.at, image.environment_variables(), image.working_folder() or "/", user or "0")
 
 
 def from_variables(
