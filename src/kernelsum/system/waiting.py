@@ -29,8 +29,6 @@ _SHORTEST_PERIOD_SECONDS = 0.05 if os.name == "nt" else 0.002
 _IDLE_PERIODS_NEEDED = 2
 # The cores count as idle when less than this share of them is used.
 _BUSY_SHARE = 0.75
-# A thread that spends more than this share of its time in the queue for a core lacks cores, not answers.
-_QUEUED_SHARE = 0.2
 # At this rate the GIL is the limit, and it leaves cores idle just as waiting does.
 _MOST_REQUESTS_PER_SECOND = 25_000
 
@@ -74,11 +72,11 @@ class WaitMeter:
 
 def _was_idle(start: _Clocks, end: _Clocks, cores: int) -> bool:
     """Tell whether cores were idle between two readings, for no other reason than waiting."""
-    seconds = end.elapsed - start.elapsed
+    # On a busy machine, the time in the queue for a core says nothing of the file system.
+    seconds = (end.elapsed - start.elapsed) - (end.queued - start.queued)
     was_busy = end.computing - start.computing >= _BUSY_SHARE * cores * seconds
-    lacked_a_core = end.queued - start.queued >= _QUEUED_SHARE * seconds
     lacked_the_gil = end.requests - start.requests >= _MOST_REQUESTS_PER_SECOND * seconds
-    return not (was_busy or lacked_a_core or lacked_the_gil)
+    return not was_busy and not lacked_the_gil
 
 
 def _seconds_queued_for_a_core() -> float:
