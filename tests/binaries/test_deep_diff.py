@@ -126,6 +126,13 @@ def test_large_files_that_differ_only_at_their_ends(tmp_path):
     assert (result.changed, result.unchanged) == (("a",), 1)
 
 
+def test_large_files_are_paired_as_small_ones_are(tmp_path):
+    old = as_wheel(tmp_path / "old", {"1/a": bytes(2 << 20), "1/b": bytes(3 << 20), "c": bytes(4 << 20)})
+    new = as_tar(tmp_path / "new", {"2/a": bytes(2 << 20), "2/b": bytes(5 << 20), "c": bytes(6 << 20)})
+    result = kernelsum.diff(old, new, deep=True)
+    assert (result.moved[0].new, result.rebuilt[0].new, result.changed) == ("2/a", "2/b", ("c",))
+
+
 def test_every_link_to_a_library_in_a_tar_is_read(tmp_path):
     for name in ("old", "new"):
         data = tiny_library(fatbin({"sm_90": name.encode()}))
@@ -155,8 +162,12 @@ WHOLE = tiny_library(fatbin(CUDA))
         tiny_library(b"CCOB\x09\0\0\0" + bytes(40)),
         tiny_library(bundle({"other": b"1"})),
         tiny_library(b"no target", machine=224),
+        # Each of these gives one field a value that is too large.
+        *(WHOLE[:at] + b"\x7f" + WHOLE[at + 1 :] for at in (4, 16, 54, 57, 62, 64, 72, 97, 137, 145, 165)),
+        *(tiny_library(bundle(ROCM)[:at] + b"\x7f" + bundle(ROCM)[at + 1 :]) for at in (25, 49)),
+        tiny_library(compressed(bundle(ROCM), 1, "zlib")[:-9]),
     ],
-    ids=range(10),
+    ids=range(24),
 )
 def test_code_that_cannot_be_read_is_never_the_same(tmp_path, cli, new):
     result = deep(tmp_path, WHOLE, new)

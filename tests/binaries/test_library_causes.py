@@ -177,6 +177,32 @@ def test_a_second_table_of_program_headers_is_not_stripping(original, stripped):
     assert not loads_the_same(read_image(in_memory(original)), bytes(edited))
 
 
+def laid_out(segments, machine=62):
+    """A library whose sections are those of `tiny_library`, at 0x1000, under any program headers."""
+    data = bytearray(tiny_library(b"", bytes(0x2000), machine=machine))
+    # The code starts later, which leaves room for the program headers.
+    struct.pack_into("<QQQ", data, len(data) - 3 * 64 + 16, 0x1000, 0x1000, 0x1080)
+    struct.pack_into("<H", data, 56, len(segments))
+    for number, (offset, address, size) in enumerate(segments):
+        struct.pack_into("<IIQQQQQQ", data, 64 + 56 * number, 1, 5, offset, address, 0, size, size, 0x10000)
+    return bytes(data).ljust(0x30000, b"\0")
+
+
+def test_a_segment_that_is_replaced_cannot_mislead_glibc_about_the_program_headers():
+    whole = (0, 0, 0x2080)
+    image = read_image(in_memory(laid_out([whole])))
+    assert loads_the_same(image, laid_out([(0x10000, 0, 1), whole]))
+    assert not loads_the_same(image, laid_out([(0x10000, 0, 1), (0, 0x2000, 1), whole]))
+
+
+@pytest.mark.parametrize(("machine", "is_accepted"), [(62, True), (183, False)], ids=["x86-64", "arm64"])
+def test_larger_pages_cannot_hide_other_code(machine, is_accepted):
+    image = read_image(in_memory(laid_out([(0, 0, 0x2080)], machine)))
+    assert loads_the_same(image, laid_out([(0, 0, 0x2000), (0x2000, 0x2000, 0x80)], machine))
+    # With pages of 64 KiB, the second segment brings in all that lies before it in the file.
+    assert loads_the_same(image, laid_out([(0, 0, 0x2000), (0x12000, 0x2000, 0x80)], machine)) == is_accepted
+
+
 def test_nothing_may_be_put_into_the_rest_of_an_executable_page(original, stripped):
     _, code = find_segment(stripped, "PT_LOAD", rights=5)
     edited = bytearray(stripped)
@@ -247,6 +273,13 @@ def test_a_search_path_is_given_as_it_was_and_as_it_is(tmp_path, original, words
 def test_any_other_change_says_whether_the_gpu_code_changed(tmp_path, original, stripped, old, new, says):
     finding = Installation(tmp_path, original).finding(stripped.replace(old, new))
     assert finding.cause is None and says in finding.message
+
+
+def test_a_record_alone_is_no_original(tmp_path, original, stripped):
+    installation = Installation(tmp_path, original)
+    record = put(tmp_path, distribution({"k/k.so": original})) / "relu-1.0.dist-info/RECORD"
+    installation.options = {"dist": "relu", "manifest": record}
+    assert "may have been stripped" in installation.finding(stripped).message
 
 
 def test_a_library_that_strip_broke_is_named(tmp_path, original, stripped):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import closing
 from typing import NamedTuple, TypeVar
 
@@ -43,6 +43,7 @@ class _Side:
         named_path = named.look_up(FolderTree, location)
         self.location = location
         self.single_file = None
+        self._sizes: dict[str, int] = {}
         self.tree = named_path.folder
         if named_path.is_folder:
             self.tree = FolderTree(location)
@@ -72,24 +73,37 @@ class _Side:
 
     def size_of(self, name: str) -> int:
         """Return the size of a regular file, or 0 for anything else."""
-        path = self.path_of(name)
-        status = self.tree.status([path]).get(path)
-        return status.size if status else 0
+        if name not in self._sizes:
+            path = self.path_of(name)
+            status = self.tree.status([path]).get(path)
+            self._sizes[name] = status.size if status else 0
+        return self._sizes[name]
 
-    def hash_nodes(self, nodes: Mapping[str, Node], engine: Engine) -> Release:
-        """Hash the regular files. Any other node stands for its type and, if it is a link, its target."""
-        plan = {self.path_of(name): ("sha256",) for name, node in nodes.items() if node is Node.FILE}
+    def hash_nodes(self, nodes: Mapping[str, Node], other_sizes: Set[int], engine: Engine) -> Release:
+        """Return a digest for each node. `other_sizes` has the sizes of the other side's files.
+
+        Where a description of a node is enough to tell it from others, that is hashed instead.
+        """
+        descriptions: dict[str, object] = {}
+        for name, node in nodes.items():
+            size = self.size_of(name)
+            if node is not Node.FILE:
+                descriptions[name] = (node.value, self.tree.link_text(name))
+            elif size >= _BYTES_WORTH_COMPARING and size not in other_sizes:
+                descriptions[name] = size
+        plan = {self.path_of(name): ("sha256",) for name in nodes if name not in descriptions}
         measured = self.tree.measure(plan, engine)
-        for path, error in measured.errors.items():
+        if measured.errors:
+            path = min(measured.errors)
+            error = measured.errors[path]
             raise TargetError(f"cannot read {path} in {self.location}: {describe_error(error)}")
         release = {}
-        for name, node in nodes.items():
-            if node is Node.FILE:
-                release[name] = measured.hashed[self.path_of(name)].digests
+        for name in nodes:
+            if name in descriptions:
+                # This digest is longer than any file's, so no file can pass for a description.
+                release[name] = {"sha256": digests.compute("sha512", ascii(descriptions[name]).encode())}
             else:
-                description = ascii((node.value, self.tree.link_text(name))).encode()
-                # This digest is longer than any file's, so no file can pass for such a node.
-                release[name] = {"sha256": digests.compute("sha512", description)}
+                release[name] = measured.hashed[self.path_of(name)].digests
         return release
 
 
@@ -98,6 +112,7 @@ class _Reading(NamedTuple):
 
     side: _Side
     names: Sequence[str]
+    size: int
 
 
 def deep_diff(old_location: str, new_location: str, engine: Engine) -> Diff:
@@ -117,8 +132,8 @@ def _compare_files(old: _Side, new: _Side, engine: Engine) -> Diff:
     is_same = _compare_large_files(old, new, old_nodes.keys() & new_nodes.keys(), engine)
     for name in is_same:
         del old_nodes[name], new_nodes[name]
-    old_release = old.hash_nodes(old_nodes, engine)
-    new_release = new.hash_nodes(new_nodes, engine)
+    old_release = old.hash_nodes(old_nodes, set(map(new.size_of, new_nodes)), engine)
+    new_release = new.hash_nodes(new_nodes, set(map(old.size_of, old_nodes)), engine)
     diff = compare_releases(old_release, new_release, pairs_libraries=True)
     changed = [name for name in is_same if not is_same[name]]
     unchanged = diff.unchanged + len(is_same) - len(changed)
@@ -192,8 +207,8 @@ def _is_named_as_a_binary(name: str) -> bool:
 def _plan_readings(side: _Side, names: Sequence[str]) -> list[_Reading]:
     """Share out the files of a side. Those of a tar stay together, so that each pass serves them all."""
     if isinstance(side.tree, SeekableTree):
-        return [_Reading(side, [name]) for name in names]
-    return [_Reading(side, names)]
+        return [_Reading(side, [name], side.size_of(name)) for name in names]
+    return [_Reading(side, names, sum(map(side.size_of, names)))]
 
 
 def _read_codes(readings: Sequence[_Reading], engine: Engine) -> dict[tuple[_Side, str], Code]:
@@ -202,16 +217,17 @@ def _read_codes(readings: Sequence[_Reading], engine: Engine) -> dict[tuple[_Sid
 
     def read(reading: _Reading) -> None:
         side = reading.side
-        by_path = _read_code_in(side.tree, [side.path_of(name) for name in reading.names])
+        by_path = _read_code_in(side.tree, [side.path_of(name) for name in reading.names], engine)
         for name in reading.names:
             if side.path_of(name) in by_path:
                 codes[side, name] = by_path[side.path_of(name)]
 
-    _in_threads(read, readings, engine)
+    # Tasks are taken from the end, so the longest start first.
+    _in_threads(read, sorted(readings, key=lambda reading: reading.size), engine)
     return codes
 
 
-def _read_code_in(tree: Tree, file_paths: Sequence[str]) -> dict[str, Code]:
+def _read_code_in(tree: Tree, file_paths: Sequence[str], engine: Engine) -> dict[str, Code]:
     statuses = tree.status(file_paths)
     codes = {path: UNKNOWN_TYPE for path in file_paths if path not in statuses}
     streamed = {}
@@ -223,7 +239,8 @@ def _read_code_in(tree: Tree, file_paths: Sequence[str]) -> dict[str, Code]:
         file_code = read_on_disk(disk_path, code.read_code)
         if file_code:
             codes[path] = file_code
-    codes.update(FileSet(tree, streamed).read(dict.fromkeys(streamed, code.read_code)))
+    files = FileSet(tree, streamed, reads_ahead=engine.jobs > 1 and isinstance(tree, ZipTree))
+    codes.update(files.read(dict.fromkeys(streamed, code.read_code)))
     return codes
 
 

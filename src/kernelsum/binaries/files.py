@@ -12,7 +12,7 @@ from contextlib import closing
 from typing import TypeVar
 
 from kernelsum.core.digests import HASHERS, Hashed
-from kernelsum.system.threads import Chunks
+from kernelsum.system.threads import Chunks, read_ahead
 from kernelsum.trees.archive import FileSource, Source
 from kernelsum.trees.base import Tree
 
@@ -142,8 +142,13 @@ class _StreamedFile(BinaryFile):
 class FileSet:
     """Some files of one tree. They are read together, since each pass may inflate a whole tar."""
 
-    def __init__(self, tree: Tree, files: Mapping[str, Hashed]) -> None:
-        """Take each file's size, and any digests that its bytes must have whenever they are read."""
+    def __init__(self, tree: Tree, files: Mapping[str, Hashed], *, reads_ahead: bool = False) -> None:
+        """Take each file's size, and any digests that its bytes must have whenever they are read.
+
+        With `reads_ahead`, another thread inflates each file. A tar must not be read so, as its files share
+        one stream.
+        """
+        self._reads_ahead = reads_ahead
         self._tree = tree
         self._files = {path: _StreamedFile(file.size, file.digests) for path, file in files.items()}
 
@@ -157,6 +162,8 @@ class FileSet:
                 break
             pending = set()
             for path, stream in self._tree.stream(wanted):
+                if self._reads_ahead and self._files[path].size > _WINDOW_BYTES:
+                    stream = read_ahead(stream)
                 try:
                     results[path] = self._files[path].read_in_one_pass(readers[path], stream)
                 except _NeedsAnotherPass:

@@ -120,6 +120,11 @@ class MemoryMap:
             raise UnreadableBinary("a table is not mapped")
         return self._file.table(offset, size)
 
+    def whole_pages(self, start: int, size: int) -> range:
+        """Widen a range of addresses or offsets to the pages that it touches."""
+        end = start + size
+        return range(start - start % self._page_size, end + -end % self._page_size)
+
     def file_order(self, address: int) -> int:
         """Return a key that sorts addresses as their bytes lie in the file, which a stream needs."""
         return self.offset_of(address, 1) or 0
@@ -132,20 +137,19 @@ class MemoryMap:
             raise UnreadableBinary("a segment is smaller than its bytes")
         if segment.file_size and segment.offset + segment.file_size > self._file.size:
             raise UnreadableBinary("a segment lies beyond its end")
-        first_page = segment.address - segment.address % self._page_size
+        pages = self.whole_pages(segment.address, segment.size)
         data_end = segment.address + segment.file_size
-        pages_end = segment.end + -segment.end % self._page_size
         rights = segment.rights
 
-        self._put(Span(first_page, pages_end, rights, "unspecified"))
+        self._put(Span(pages.start, pages.stop, rights, "unspecified"))
         if segment.size > segment.file_size:
             self._put(Span(data_end, segment.end, rights, "zeros"))
             file_end = data_end
         else:
-            file_end = pages_end
+            file_end = pages.stop
         # Linux maps nothing of the file for a segment that has no bytes there, and glibc does.
         if segment.file_size:
-            self._put(Span(first_page, min(file_end, self._file.size - shift), rights, "file", shift))
+            self._put(Span(pages.start, min(file_end, self._file.size - shift), rights, "file", shift))
 
     def _put(self, new: Span) -> None:
         """Add a span in place of whatever was at its addresses."""

@@ -27,7 +27,6 @@ def loads_the_same(original: LoadedImage, file: BinaryFile) -> bool:
         elf.startup_facts != original.startup_facts
         or _other_headers(elf.segments) != _other_headers(original.segments)
         or not _has_same_pages(original, elf, memory)
-        or not _shows_its_own_headers(original, elf, memory)
         or not _has_original_notes(original, elf)
     ):
         return False
@@ -57,7 +56,7 @@ def _is_still_padding(part: Part, elf: Elf, memory: MemoryMap) -> bool:
 
 
 def _has_same_pages(original: LoadedImage, elf: Elf, memory: MemoryMap) -> bool:
-    """Tell whether every page has the original's rights, with each size of page.
+    """Tell whether the pages have the original's rights and the right headers, with each size of page.
 
     With larger pages one segment may hide another. So the parts must come from the same offsets as with small
     pages, which are the ones that get hashed.
@@ -68,6 +67,8 @@ def _has_same_pages(original: LoadedImage, elf: Elf, memory: MemoryMap) -> bool:
         return False
     for page_size, original_spans in original.spans_by_page_size.items():
         paged = MemoryMap(elf, page_size)
+        if not _shows_its_own_headers(original, elf, paged):
+            return False
         for span in paged.spans:
             alike = [other.addresses for other in original_spans if other.rights == span.rights]
             if without(span.addresses, alike):
@@ -116,11 +117,10 @@ def _shows_its_own_headers(original: LoadedImage, elf: Elf, memory: MemoryMap) -
     for segment in elf.segments:
         if segment.type in _READ_BY_OFFSET:
             views.append((segment.address, segment.offset, segment.file_size))
+    # Without PT_PHDR, glibc looks in the first segment whose pages include the table's offset.
     for segment in elf.segments_of("PT_LOAD"):
-        first_page = segment.offset - segment.offset % SMALLEST_PAGE
-        if first_page <= table_offset < segment.offset + segment.file_size:
+        if table_offset in memory.whole_pages(segment.offset, segment.file_size):
             views.append((segment.address - segment.offset + table_offset, table_offset, table_size))
-            break
     lowest = original.spans_by_page_size[SMALLEST_PAGE][0]
     if lowest.source == "file" and lowest.offset == 0:
         views.append((lowest.start, 0, elf.header_size))

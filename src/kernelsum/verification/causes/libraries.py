@@ -4,16 +4,16 @@ A verdict is about the very bytes that the run verified. Whenever the library is
 that was measured, and whenever the original is read, it must have the digest that its RECORD lists.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+from typing import TypeVar
 
 from kernelsum.binaries import code, elf, memory, search_path, stripping
 from kernelsum.binaries.code import Code
-from kernelsum.binaries.files import FileSet
+from kernelsum.binaries.files import BinaryFile, FileSet
 from kernelsum.binaries.image import LoadedImage, read_image
-from kernelsum.binaries.search_path import Linking, SearchPath
+from kernelsum.binaries.search_path import SearchPath
 from kernelsum.core import digests
 from kernelsum.core.diff import describe_gpu_changes
 from kernelsum.core.digests import Hashed
@@ -35,13 +35,31 @@ _MISALIGNED = Explanation(
 )
 _DIFFERS = "is not the wheel's library"
 
+_Result = TypeVar("_Result")
 
-class _Original(NamedTuple):
-    """What is needed of a library in its wheel. A field is None if the library does not parse that far."""
 
-    image: LoadedImage | None
-    linking: Linking | None
-    code: Code | None
+class _Original:
+    """A library in its open wheel. It is read only as far as is needed, since each reading inflates it."""
+
+    def __init__(self, wheel: ZipTree, member: FileDigest, claims: Sequence[FileDigest]) -> None:
+        """Take the wheel's entry for the library, and all entries that the installed file does not match."""
+        self._path = member.path
+        # The wheel's own entry comes last, so that its digest is always among those that the bytes must have.
+        listed = {str(entry.algorithm): entry.digest for entry in (*claims, member) if entry.digest}
+        expected = Hashed(wheel.size(member.path), listed)
+        self._files = FileSet(wheel, {member.path: expected})
+        # A cause would waive the claims of other manifests too, so the original must satisfy those as well.
+        self._may_give_a_cause = all(compare.agrees(entry, expected) for entry in claims)
+
+    def read(self, reader: Callable[[BinaryFile], _Result]) -> _Result | None:
+        """Run a reader on the library. Return None if it does not parse, or is not what its RECORD lists."""
+        return self._files.read({self._path: reader}).get(self._path)
+
+    @cached_property
+    def image(self) -> LoadedImage | None:
+        if not self._may_give_a_cause:
+            return None
+        return self.read(read_image)
 
 
 def explain_libraries(
@@ -49,67 +67,48 @@ def explain_libraries(
 ) -> dict[str, Explanation]:
     """Explain modified files that start as ELF files do. One that is cut off is left to other causes."""
     installed = FileSet(target.tree, {path: hashed[path] for path in mismatches})
-    originals: dict[str, _Original] = {}
-    for placed in target.outermost:
-        # The RECORD of a wheel lies outside the tree, and has the wheel's location as its label.
-        if placed.path is None and placed.manifest.format == "record":
-            originals.update(_read_originals(placed, mismatches))
-
-    explanations = _explain_stripped(originals, installed)
-    are_whole = installed.read({path: elf.is_whole for path in mismatches if path not in explanations})
+    are_whole = installed.read(dict.fromkeys(mismatches, elf.is_whole))
     whole = [path for path, is_whole in are_whole.items() if is_whole]
-    for path, is_misaligned in installed.read(dict.fromkeys(whole, memory.is_misaligned)).items():
-        if is_misaligned:
-            explanations[path] = _MISALIGNED
-    whole = [path for path in whole if path not in explanations]
-    changed = {path: originals[path] for path in whole if path in originals}
-    explanations.update(_explain_search_paths(changed, installed))
-    codes = installed.read({path: code.read_code for path in changed if path not in explanations})
-    for path in whole:
-        if path in explanations:
-            continue
-        if path in changed:
-            explanations[path] = Explanation(None, _describe_change(changed[path].code, codes.get(path)))
-        else:
-            shorter = _explain_shorter(mismatches[path], hashed[path].size, target)
-            if shorter:
-                explanations[path] = shorter
+    # Each step explains some of the libraries, and leaves the others to the next.
+    with ExitStack() as open_wheels:
+        originals = _open_originals(target, mismatches, open_wheels)
+        explanations = _explain_stripped(originals, installed)
+        explanations.update(_explain_misaligned(_unexplained(whole, explanations), installed))
+        changed = {path: originals[path] for path in _unexplained(whole, explanations) if path in originals}
+        explanations.update(_explain_search_paths(changed, installed))
+        codes = installed.read(dict.fromkeys(_unexplained(changed, explanations), code.read_code))
+        for path in _unexplained(changed, explanations):
+            message = _describe_change(changed[path].read(code.read_code), codes.get(path))
+            explanations[path] = Explanation(None, message)
+    for path in _unexplained(whole, explanations):
+        shorter = _explain_shorter(mismatches[path], hashed[path].size, target)
+        if shorter:
+            explanations[path] = shorter
     return explanations
 
 
-def _read_originals(record: PlacedManifest, mismatches: Mismatches) -> dict[str, _Original]:
-    """Read the originals that one wheel has. Return none if the wheel can no longer be opened."""
-    members = _find_members(record, mismatches)
-    if not members:
-        return {}
-    try:
-        with closing(FileSource(record.label, record.label)) as source:
+def _unexplained(paths: Iterable[str], explanations: Mapping[str, Explanation]) -> list[str]:
+    return [path for path in paths if path not in explanations]
+
+
+def _open_originals(target: Target, mismatches: Mismatches, open_wheels: ExitStack) -> dict[str, _Original]:
+    """Find the original of each library whose wheel was given, and can still be opened."""
+    originals = {}
+    for record in target.outermost:
+        # The RECORD of a wheel lies outside the tree, and has the wheel's location as its label.
+        if record.path is not None or record.manifest.format != "record":
+            continue
+        members = _find_members(record, mismatches)
+        if not members:
+            continue
+        try:
+            source = open_wheels.enter_context(closing(FileSource(record.label, record.label)))
             wheel = ZipTree(source, record.label)
-            originals = {
-                path: _read_original(wheel, member, mismatches[path]) for path, member in members.items()
-            }
-    except (TargetError, LimitError):
-        return {}
-    return {path: original for path, original in originals.items() if original}
-
-
-def _read_original(wheel: ZipTree, member: FileDigest, claims: Sequence[FileDigest]) -> _Original | None:
-    """Read one library of a wheel. `claims` are all the entries that the installed file does not match."""
-    path = member.path
-    # The wheel's own entry comes last, so that its digest is always among those that the bytes must have.
-    expected = {str(entry.algorithm): entry.digest for entry in (*claims, member) if entry.digest}
-    size = wheel.size(path)
-    files = FileSet(wheel, {path: Hashed(size, expected)})
-    image = None
-    linking = None
-    # A cause would waive the claims of other manifests too, so the original must satisfy those as well.
-    if all(compare.agrees(entry, Hashed(size, expected)) for entry in claims):
-        image = files.read({path: read_image}).get(path)
-        linking = files.read({path: search_path.read_linking}).get(path)
-    original_code = files.read({path: code.read_code}).get(path)
-    if image is None and original_code is None:
-        return None
-    return _Original(image, linking, original_code)
+        except (TargetError, LimitError):
+            continue
+        for path, member in members.items():
+            originals[path] = _Original(wheel, member, mismatches[path])
+    return originals
 
 
 def _find_members(record: PlacedManifest, mismatches: Mismatches) -> dict[str, FileDigest]:
@@ -134,13 +133,21 @@ def _explain_stripped(originals: Mapping[str, _Original], installed: FileSet) ->
     return {path: _STRIPPED for path, loads_the_same in installed.read(readers).items() if loads_the_same}
 
 
+def _explain_misaligned(paths: Iterable[str], installed: FileSet) -> dict[str, Explanation]:
+    verdicts = installed.read(dict.fromkeys(paths, memory.is_misaligned))
+    return {path: _MISALIGNED for path, is_misaligned in verdicts.items() if is_misaligned}
+
+
 def _explain_search_paths(originals: Mapping[str, _Original], installed: FileSet) -> dict[str, Explanation]:
     readers = {}
     old_paths = {}
     for path, original in originals.items():
-        if original.image and original.linking:
-            readers[path] = partial(search_path.read_new_search_path, original.image, original.linking)
-            old_paths[path] = original.linking.search_path
+        if original.image is None:
+            continue
+        linking = original.read(search_path.read_linking)
+        if linking:
+            readers[path] = partial(search_path.read_new_search_path, original.image, linking)
+            old_paths[path] = linking.search_path
     explanations = {}
     for path, new in installed.read(readers).items():
         if new:
