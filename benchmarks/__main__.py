@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks import images, inputs
 from benchmarks.baselines import baselines
+from benchmarks.binaries import binaries
 from benchmarks.growth import growth
 from benchmarks.inputs import FLASHINFER
 from benchmarks.interfaces import interfaces
@@ -159,6 +160,7 @@ def main():
         commands,
         installed,
         baselines,
+        binaries,
         processes,
         containers,
         layers,
