@@ -13,9 +13,9 @@ from kernelsum.core import limits, paths, shell
 from kernelsum.core.findings import Finding, FindingKind
 from kernelsum.core.shell import Remedy
 from kernelsum.errors import LimitError, TargetError, UsageError
-from kernelsum.formats.record import canonical_name
+from kernelsum.formats.record import canonical_name, name_and_version
 from kernelsum.locks.model import Hash, LockedFile, is_sdist
-from kernelsum.settings import Settings
+from kernelsum.settings import CONFIG_FILE_NAME, Settings
 from kernelsum.system import threads
 from kernelsum.targets import archive, named
 from kernelsum.targets.environments import locked, originals, platforms
@@ -41,6 +41,13 @@ class _WheelFile(NamedTuple):
     @property
     def label(self) -> str:
         return os.path.join(self.folder.location, paths.to_native(self.path))
+
+
+class Build(NamedTuple):
+    """What tells one wheel of a project from another, as the wheel's own dist-info gives it."""
+
+    version: str
+    tags: set[str]
 
 
 class _Attempt(NamedTuple):
@@ -182,7 +189,7 @@ class Wheelhouse:
         """Hash the archives of source code in `--wheels`. A wheel that was renamed is none of them."""
         hashes: set[Hash] = set()
         for folder, path in self._sdists:
-            if read_wheel_tags(str(folder.locate(path))) is None:
+            if read_build(str(folder.locate(path))) is None:
                 measured = folder.measure({path: self._locked.algorithms}, self._context.engine)
                 for hashed in measured.hashed.values():
                     hashes.update(hashed.digests.items())
@@ -211,11 +218,14 @@ def _fetch_command(site: Site, settings: Settings) -> shell.Command:
     words += [f"--dist={name}" for name in settings.dist]
     words += [f"--lock={location}" for location in settings.lock]
     words += [f"--wheels={location}" for location in settings.wheels]
+    if settings.index_url:
+        # The URL may hold a password, so the command reads it from where this run did.
+        words.append(f"--config={settings.config or CONFIG_FILE_NAME}")
     return shell.command(*words)
 
 
-def read_wheel_tags(location: str) -> set[str] | None:
-    """Return the tags in the WHEEL file of an archive on this machine, or None if the archive is no wheel."""
+def read_build(location: str) -> Build | None:
+    """Return the version and tags of a wheel on this machine, or None if the file is no wheel."""
     # zipfile is slow to import, and a run that has all its wheels never gets here.
     import zipfile
 
@@ -224,7 +234,9 @@ def read_wheel_tags(location: str) -> set[str] | None:
             for member in wheel.namelist():
                 if _WHEEL_MEMBER.fullmatch(member):
                     with wheel.open(member) as file:
-                        return platforms.parse_tags(file.read(limits.SIGNATURE_BYTES))
+                        tags = platforms.parse_tags(file.read(limits.SIGNATURE_BYTES))
+                    _, version = name_and_version(paths.parent(member))
+                    return Build(version or "", tags)
     except Exception:
         # zipfile and its decompressors have no common error for a damaged archive.
         return None

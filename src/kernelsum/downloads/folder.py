@@ -1,0 +1,101 @@
+"""The folders of `--wheels`: what they hold already, and how a download gets into the first of them."""
+
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO
+
+from kernelsum.core import digests
+from kernelsum.errors import TargetError, describe_error
+from kernelsum.formats.record import canonical_name
+from kernelsum.locks.model import Hash
+
+_CHUNK_BYTES = 1 << 20
+_UNSAFE_IN_A_NAME = re.compile(r"^[.-]|[^\w.+!-]", re.A)
+_LONGEST_NAME = 250
+
+
+class WheelFolders:
+    """The files in `--wheels`. Any thread may add one, and `close` removes every unfinished download."""
+
+    def __init__(self, folders: Sequence[str]) -> None:
+        self._destination = folders[0]
+        self._drafts: set[str] = set()
+        self._is_closed = False
+        self._lock = threading.Lock()
+        # Each file's name in canonical form, and its location.
+        self._files: list[tuple[str, str]] = []
+        try:
+            for folder in folders:
+                os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise TargetError(f"cannot make the folder {folder}: {describe_error(error)}") from None
+        for folder in folders:
+            for parent, _, names in os.walk(folder):
+                self._files += [(canonical_name(name), os.path.join(parent, name)) for name in sorted(names)]
+
+    def find(self, project: str, hashes: Set[Hash]) -> dict[str, set[Hash]]:
+        """Return the locations of a project's files that have one of the hashes, with their own hashes."""
+        matches = {}
+        for name, location in self._files:
+            if not name.startswith(f"{project}-") or not os.path.isfile(location):
+                continue
+            with suppress(OSError), open(location, "rb") as file:
+                actual = _hash(iter(partial(file.read, _CHUNK_BYTES), b""), hashes)
+                if not actual.isdisjoint(hashes):
+                    matches[location] = actual
+        return matches
+
+    def add(self, name: str, hashes: Set[Hash], chunks: Iterable[bytes]) -> tuple[str, set[Hash]] | None:
+        """Write a download, and give it its name only if it has one of the hashes.
+
+        Return its location and its own hashes, or None if it has other bytes.
+        """
+        # A lock or an index chose the name, so it may hold no separator.
+        safe_name = _UNSAFE_IN_A_NAME.sub("_", name[-_LONGEST_NAME:])
+        location = os.path.join(self._destination, safe_name)
+        draft = os.path.join(self._destination, f".kernelsum-{os.urandom(6).hex()}")
+        try:
+            with self._create(draft) as file:
+                actual = _hash(_written_to(file, chunks), hashes)
+            if actual.isdisjoint(hashes):
+                return None
+            # There is no need to wait for the disk, since every later use hashes the file again.
+            os.replace(draft, location)
+        except OSError as error:
+            raise TargetError(f"cannot write {location}: {describe_error(error)}") from None
+        finally:
+            with suppress(OSError):
+                os.unlink(draft)
+        return location, actual
+
+    def close(self) -> None:
+        """Remove the drafts. After Ctrl-C, a thread that waits for the network never removes its own."""
+        with self._lock:
+            self._is_closed = True
+        for draft in self._drafts:
+            with suppress(OSError):
+                os.unlink(draft)
+
+    def _create(self, draft: str) -> BinaryIO:
+        with self._lock:
+            if self._is_closed:
+                raise InterruptedError("the run was stopped")
+            self._drafts.add(draft)
+            return open(draft, "xb")
+
+
+def _written_to(file: BinaryIO, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield each chunk once it has been written."""
+    for chunk in chunks:
+        file.write(chunk)
+        yield chunk
+
+
+def _hash(chunks: Iterable[bytes], hashes: Set[Hash]) -> set[Hash]:
+    """Hash a stream with each algorithm that the hashes use."""
+    algorithms = tuple({algorithm for algorithm, _ in hashes})
+    return set(digests.hash_chunks(chunks, algorithms).digests.items())
