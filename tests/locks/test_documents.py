@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from tests.locks.samples import HOST, NEWER, PDM, PIPFILE, POETRY, PYLOCK, SDIST, UV, WHEEL, A, B, sha256
@@ -81,3 +84,20 @@ def test_an_editable_pipenv_entry_has_no_wheel(read):
 )
 def test_refusals(refusal, text, says):
     assert says in refusal(text)
+
+
+@pytest.mark.parametrize(
+    "text", ['[{"dependency": {"repo-id": "a/b"}, "lock": {}}]', '[\n  {\n    "repo_id": "a/b", "sha": "1"}]']
+)
+def test_the_lock_of_the_kernels_library_is_refused_by_name(refusal, text):
+    assert "it is a kernels.lock" in refusal(text)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+@pytest.mark.parametrize("option", ["--lock", "--config"])
+@pytest.mark.parametrize("part", [".a", ' . "\\""', ".''"])
+def test_a_long_dotted_key_is_refused_under_a_cap_on_memory(tmp_path, option, part):
+    (tmp_path / "file").write_text(f"version = 1\na{part * 50_000} = 1\n")
+    capped = ["sh", "-c", 'ulimit -v 500000; exec "$@"', "sh", sys.executable, "-m", "kernelsum"]
+    done = subprocess.run([*capped, "verify", tmp_path, option, tmp_path / "file"], capture_output=True)
+    assert done.returncode == 2 and b"more than 32 parts (at line 2)" in done.stderr

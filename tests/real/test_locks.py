@@ -49,6 +49,7 @@ def hold(env, lock, folder):
     (wheels := folder / "wheels").mkdir()
     options = {"env": env, "lock": lock, "wheels": wheels, "strict": True}
     (step,) = kernelsum.verify(**options).repairs
+    assert step.commands[0].startswith("kernelsum fetch ")
     run(sys.executable, "-m", *step.commands[0].split())
     report = kernelsum.verify(**options)
     assert report.ok, str(report)
@@ -82,6 +83,23 @@ def test_uv(tmp_path, name):
 )
 def test_other_tools(tmp_path, write, name):
     hold(*write(tmp_path, ALL, name), tmp_path)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["pdm.lock", "Pipfile.lock"])
+def test_a_pylock_with_groups_requires_its_default_packages(tmp_path, name):
+    env, _ = by_project_tool(tmp_path, ["ninja", "einops"], name)
+    if name == "pdm.lock":
+        run(tool("pdm"), "export", "--format", "pylock", "--output", "pylock.toml", cwd=tmp_path)
+    else:
+        run(tool("pipenv"), "pylock", "--generate", cwd=tmp_path, PIPENV_VENV_IN_PROJECT=1)
+    options = {"env": env, "lock": tmp_path / "pylock.toml", "wheels": tmp_path / "wheels"}
+    report = kernelsum.fetch(**options)
+    assert report.ok, str(report)
+    assert found(kernelsum.verify(**options)) == []
+    uv("pip", "uninstall", "--python", env / "bin/python", "einops")
+    (error,) = found(kernelsum.verify(**options))
+    assert error.startswith("missing einops-")
 
 
 @pytest.mark.download
