@@ -26,6 +26,7 @@ LAYERS = [
     "authoring",
     "reports",
     "output",
+    "downloads",
     "model",
     "package",
     "api",

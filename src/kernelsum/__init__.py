@@ -9,11 +9,13 @@ if TYPE_CHECKING:
         assert_intact,
         create_manifest,
         diff,
+        fetch,
         load_manifest,
         parse_manifest,
         verify,
         verify_installed,
     )
+    from kernelsum.downloads import FetchReport
     from kernelsum.errors import (
         IntegrityError,
         KernelsumError,
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "Diff",
+    "FetchReport",
     "FileDigest",
     "Finding",
     "IntegrityError",
@@ -43,6 +46,7 @@ __all__ = [
     "assert_intact",
     "create_manifest",
     "diff",
+    "fetch",
     "load_manifest",
     "open_package",
     "parse_manifest",
@@ -52,7 +56,7 @@ __all__ = [
 
 # The modules that hold the public names. The quickest to import come first, so that a program which
 # only opens a package never imports pydantic.
-_PUBLIC_MODULES = ("errors", "package", "model", "api")
+_PUBLIC_MODULES = ("errors", "package", "model", "api", "downloads")
 
 # Type checkers must not see `__getattr__`, or they would accept any misspelt name.
 if not TYPE_CHECKING:

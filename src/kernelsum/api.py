@@ -12,10 +12,12 @@ from kernelsum import model, output
 from kernelsum.authoring import convert
 from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import Format
+from kernelsum.downloads import FetchReport
 from kernelsum.errors import UsageError
 from kernelsum.model import Diff, FileDigest, Manifest, Report
 from kernelsum.settings import (
     CheckOptions,
+    FetchOptions,
     GivenOptions,
     Options,
     Settings,
@@ -78,6 +80,27 @@ def verify_installed(name: str | Iterable[str] | None = None, **options: Unpack[
     if "dist" in options:
         raise UsageError("give the distribution as the first argument, not as dist")
     return verify(dist=as_strings(name) or None, **options)
+
+
+def fetch(**options: Unpack[FetchOptions]) -> FetchReport:
+    """Download the locked wheel of each installed distribution. This needs the extra `fetch`.
+
+    A wheel that could not be had is no error: the report names it, and is then not `ok`.
+
+    Args:
+        **options: Each option of `kernelsum fetch`, with `_` for `-`, and `progress` as for `verify`.
+
+    Raises:
+        KernelsumError: An option is wrong, or the lock, the environment or the folder cannot be used.
+
+    Example:
+        report = kernelsum.fetch(env=".venv", lock="uv.lock", wheels="wheels")
+    """
+    from kernelsum.downloads import fetch as downloads
+
+    # A configuration may hold the options of a check too, but the call may not.
+    validate_options((), options, FetchOptions)
+    return downloads.fetch(downloads.to_settings(with_config(GivenOptions((), options))))
 
 
 def assert_intact(targets: StrPath | Iterable[StrPath], **options: Unpack[Options]) -> Report:

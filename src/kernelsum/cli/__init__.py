@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 from kernelsum import __version__, output
-from kernelsum.cli import authoring, terminal, verify
+from kernelsum.cli import authoring, fetch, terminal, verify
 from kernelsum.errors import KernelsumError, UsageError, describe_error
 from kernelsum.reports.wording import printable
 
@@ -36,6 +36,12 @@ _SUBCOMMANDS = {
         examples=verify.EXAMPLES,
         add_arguments=verify.add_arguments,
         run=verify.run,
+    ),
+    "fetch": _Subcommand(
+        summary="download the locked wheel of each installed distribution",
+        examples=fetch.EXAMPLES,
+        add_arguments=fetch.add_arguments,
+        run=fetch.run,
     ),
     "show": _Subcommand(
         summary="print a manifest, or convert it to another format",

@@ -21,6 +21,7 @@ from kernelsum.settings.options import (
     OPTIONS,
     REPORT_FORMATS,
     CheckOptions,
+    FetchOptions,
     Options,
     ReportFormat,
     StrPath,
@@ -33,6 +34,7 @@ __all__ = [
     "CONFIG_FILE_NAME",
     "REPORT_FORMATS",
     "CheckOptions",
+    "FetchOptions",
     "GivenOptions",
     "Options",
     "ReportFormat",
@@ -76,6 +78,7 @@ class Settings(NamedTuple):
     image: str | None = None
     pid: int | None = None
     wheels: tuple[str, ...] = ()
+    index_url: str | None = None
     dist: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     ignore_missing: bool = False

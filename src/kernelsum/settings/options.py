@@ -125,6 +125,8 @@ _DECLARATIONS = (
         is_repeatable=True,
         is_host_path=True,
     ),
+    # A check accepts this and does not use it, so that one set of options serves `fetch` and `verify`.
+    Option("index_url", TARGET_GROUP, "an index for `fetch` to ask", interfaces=("library", "configuration")),
     Option(
         "config",
         TARGET_GROUP,
@@ -257,6 +259,7 @@ class CheckOptions(TrustOptions, total=False):
     image: StrPath | None
     pid: int | None
     wheels: StrPath | Iterable[StrPath] | None
+    index_url: str | None
     allow: str | Iterable[str] | None
     ignore_missing: bool
     strict: bool
@@ -275,6 +278,21 @@ class Options(CheckOptions, total=False):
     """The keywords of `verify`."""
 
     dist: str | Iterable[str] | None
+
+
+class FetchOptions(TypedDict, total=False):
+    """The keywords of `fetch`."""
+
+    env: StrPath | None
+    image: StrPath | None
+    dist: str | Iterable[str] | None
+    lock: StrPath | Iterable[StrPath] | None
+    wheels: StrPath | Iterable[StrPath] | None
+    index_url: str | None
+    jobs: int | None
+    quiet: bool
+    config: StrPath | None
+    progress: Callable[[str, int, int], object] | None
 
 
 def as_strings(value: object) -> list[str]:

@@ -1,4 +1,4 @@
-"""The ways into an environment. Each public function turns one kind of request into targets."""
+"""The ways into an environment. Each public function turns one kind of request into targets or sites."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -44,11 +44,27 @@ def running_python_targets(context: Context) -> list[Target]:
     """Make the targets for `--dist` without `--env`, from the sites on the running Python's path."""
     if named.is_baseline_file(context.settings.manifest):
         return environment_targets(FolderTree(sys.prefix), context)
+    return distributions.named_targets(_sites_of_running_python(), context.settings.dist, sys.prefix, context)
+
+
+def _sites_of_running_python() -> list[Site]:
     folders = [FolderTree(entry or ".") for entry in distributions.import_path()]
     # The working folder counts as a site only if something was installed into it.
     site_folders = [folder for folder in folders if folder.node("") in FOLDERS and layout.is_site(folder)]
-    sites = [Site(scheme) for scheme in layout.distinct_schemes(site_folders)]
-    return distributions.named_targets(sites, context.settings.dist, sys.prefix, context)
+    return [Site(scheme) for scheme in layout.distinct_schemes(site_folders)]
+
+
+def sites_of(image: Tree | None, env: str | None) -> list[Site]:
+    """Return the sites of `--env`, or else all those of an image, or else those of the running Python."""
+    if env:
+        return Installation(image.at(env) if image else FolderTree(env)).sites
+    if image is None:
+        return _sites_of_running_python()
+    nodes = image.list([""], deep=True, skip=exemptions.SKIPPED_IN_AN_IMAGE).nodes
+    sites = []
+    for installation in _installations_in_image(image, nodes):
+        sites += installation.sites
+    return sites
 
 
 def baseline_targets(folder: Tree, given: PlacedManifest, context: Context) -> list[Target]:
