@@ -114,6 +114,12 @@ def test_only_a_cache_that_was_judged_is_listed(env):
     assert not [path for path in listed(save(env, bytecode="skip")) if path.endswith(".pyc")]
 
 
+def test_a_cache_that_only_a_waiver_had_hashed_is_not_listed(env):
+    cache = compiled(env / SITE / "gelu.py", "B = 3")
+    node = save(env, bytecode="skip", allow=f"unlisted:__pycache__/{cache.name}@sha256:{in_hex(b'')}")
+    assert errors(**node) == [f"bytecode __pycache__/{cache.name}"]
+
+
 def test_the_command_counts_the_caches_that_it_left_out(env, tmp_path, cli):
     words = ["verify", "--env", env, "--save-baseline", tmp_path / "env.sums"]
     assert "omitted 2 bytecode files" in cli(*words, "--bytecode", "skip").out

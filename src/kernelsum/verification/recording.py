@@ -179,7 +179,8 @@ class Recorder:
             path = self._in_prefix(files.root, site_path)
             if path is None or listing.nodes.get(path) is not Node.FILE:
                 continue
-            if site_path not in files.unproven or not listing.is_cache(path):
+            is_proven = site_path in files.listed and site_path not in files.unproven
+            if is_proven or not listing.is_cache(path):
                 found_digests[path] = digest
         return found_digests
 

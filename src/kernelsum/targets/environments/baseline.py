@@ -168,7 +168,7 @@ class _Comparison:
     def _owners_by_top_folder(self) -> dict[str, list[BaselineDistribution]]:
         owners: dict[str, list[BaselineDistribution]] = {}
         for distribution in self._distributions:
-            for folder in prefix.folders_above(distribution.paths):
+            for folder in paths.folders_above(distribution.paths):
                 if folder and paths.parent(folder) == distribution.site:
                     owners.setdefault(folder, []).append(distribution)
         return owners

@@ -12,7 +12,6 @@ from kernelsum.core.manifest import Baseline, BaselineDistribution
 from kernelsum.errors import TargetError
 from kernelsum.formats import record
 from kernelsum.targets.environments import layout, shadows
-from kernelsum.targets.environments.prefix import folders_above
 from kernelsum.trees.base import Inventory, Node, Tree
 
 
@@ -72,7 +71,7 @@ class _Part:
         owned = self.distribution.paths
         with_sources = {paths.parent(path) for path in owned if path.endswith(".py")}
         cache_folders = {paths.join(folder, paths.CACHE_FOLDER) for folder in with_sources}
-        return (folders_above(owned) | cache_folders) - {""}
+        return (paths.folders_above(owned) | cache_folders) - {""}
 
     def holds(self, path: str) -> bool:
         """Tell whether a change to a path would be a change to this distribution."""

@@ -4,7 +4,7 @@ This deals with all that a digest cannot show: names, links, execute bits and em
 is relative to the prefix.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from kernelsum.core import paths
@@ -131,17 +131,8 @@ def _additions(listing: PrefixListing, baseline: Baseline) -> Iterator[Finding]:
     if empty_folders:
         # Where a folder has lost its content, that content is reported.
         known = {*baseline.digests, *baseline.links, *baseline.empty_folders, *baseline.special_files}
-        for path in empty_folders - known - folders_above(known):
+        for path in empty_folders - known - paths.folders_above(known):
             yield _unlisted(path, "is an empty folder that the baseline does not have")
-
-
-def folders_above(file_paths: Iterable[str]) -> set[str]:
-    """Return every folder that holds one of the paths, at any depth."""
-    parents = set(map(paths.parent, file_paths))
-    folders = set(parents)
-    for parent in parents:
-        folders.update(paths.ancestors(parent))
-    return folders
 
 
 def _modified(path: str, message: str) -> Finding:
