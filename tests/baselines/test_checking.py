@@ -64,7 +64,8 @@ def test_the_report_names_each_difference_and_its_distribution(env):
     ]
     assert report.findings[0].message.startswith("is a link to /opt/python, and in the baseline it leads to")
     assert [package.status for package in report.packages] == ["failed", "intact", "failed"]
-    assert [repair.commands for repair in report.repairs] == [()]
+    (repair,) = report.repairs
+    assert repair.advice.startswith("Replace the environment with a fresh copy") and not repair.commands
 
 
 def test_a_folder_of_caches_is_a_namespace_package(env):
