@@ -8,7 +8,7 @@ import posixpath
 import re
 import sys
 from bisect import bisect_left
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 NATIVE_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
 CACHE_FOLDER = "__pycache__"
@@ -60,6 +60,15 @@ def ancestors(path: str) -> Iterator[str]:
     while path:
         path = parent(path)
         yield path
+
+
+def folders_above(file_paths: Iterable[str]) -> set[str]:
+    """Return every folder that holds one of the paths, at any depth."""
+    parents = set(map(parent, file_paths))
+    folders = set(parents)
+    for folder in parents:
+        folders.update(ancestors(folder))
+    return folders
 
 
 def is_under(path: str, folder: str) -> bool:

@@ -262,22 +262,13 @@ def harmless_links(
         is_accounted_for = is_verified or path in links.harmless_files
         if not is_accounted_for or _PYTHON_CODE.search(path):
             unsafe_files.append(path)
-    safe_folders = _folders_above(files) - _folders_above(unsafe_files)
+    safe_folders = paths.folders_above(files) - paths.folders_above(unsafe_files)
     harmless = {link for link, folder in links.destinations.items() if folder in safe_folders}
     answers = dict.fromkeys(harmless, _HARMLESS_LINK)
     for lock, link in links.locks.items():
         if link in harmless:
             answers[lock] = EXEMPT
     return answers
-
-
-def _folders_above(files: Iterable[str]) -> set[str]:
-    """Return every folder that holds one of the files, at any depth."""
-    parents = set(map(paths.parent, files))
-    folders = set(parents)
-    for parent in parents:
-        folders.update(paths.ancestors(parent))
-    return folders
 
 
 def may_be_absent(path: str) -> bool:

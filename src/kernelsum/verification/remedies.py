@@ -116,7 +116,10 @@ class _Adviser:
         self._claimed = claimed
         self._settings = settings
         self._safeguards = Safeguards(target, findings, settings.is_anchored)
-        self.must_rebuild = self._safeguards.distrusts_installation and bool(target.tree.locate(""))
+        # A new install would not match a complete baseline, whose target advises a fresh copy instead.
+        has_baseline = any(placed.manifest.baseline for placed in target.outermost)
+        is_on_disk = bool(target.tree.locate(""))
+        self.must_rebuild = self._safeguards.distrusts_installation and is_on_disk and not has_baseline
         self._has_unusable_manifest = any(_is_unusable_manifest(finding, claimed) for finding in findings)
 
     def restore(self, damage: Damage) -> list[Remedy]:
