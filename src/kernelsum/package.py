@@ -1,8 +1,9 @@
-"""Load single files of a package, each verified as it is read."""
+"""Load the files of a package, one at a time or as a private copy, each verified as it is read."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import io
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,17 +12,22 @@ from kernelsum.core.digests import Hashed, hash_chunks
 from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import Claim
 from kernelsum.errors import IntegrityError, TargetError, UsageError
+from kernelsum.formats import record
 from kernelsum.settings import StrPath, TrustOptions, as_string, validate_options
+from kernelsum.system.threads import Chunks
 from kernelsum.targets import classify
-from kernelsum.targets.target import Target
-from kernelsum.trees.base import Node
+from kernelsum.targets.target import Context, Target
+from kernelsum.trees.base import FileStatus, Node
 from kernelsum.trees.folder import FolderTree
-from kernelsum.trust.policy import Policy
 from kernelsum.verification import compare, pipeline
 from kernelsum.verification.catalog import build_catalog
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from typing_extensions import Self, Unpack
+
+    from kernelsum.verification.private_copy import TemporaryCopy
 
 # How much to read of a file whose manifest gives no size.
 _UNLIMITED_BYTES = 1 << 62
@@ -52,7 +58,7 @@ def open_package(path: StrPath, **options: Unpack[TrustOptions]) -> Package:
         raise UsageError(f"{location} holds an environment beside other packages; open one of them")
     target = targets[0]
     try:
-        return Package(target, context.policy)
+        return Package(target, context)
     except BaseException:
         target.tree.close()
         raise
@@ -64,10 +70,14 @@ class Package:
     Every read is verified afresh, and any number of threads may read at once.
     """
 
-    def __init__(self, target: Target, policy: Policy) -> None:
+    def __init__(self, target: Target, context: Context) -> None:
         self._label = target.label
         self._tree = target.tree
-        claimed = build_catalog(target, policy)
+        self._engine = context.engine
+        self._is_installed = target.runtime is not None
+        # `verify` excuses a list of wheels because it checks each against a lock. Nothing here does that.
+        outermost = [placed._replace(is_advisory=False) for placed in target.outermost]
+        claimed = build_catalog(target._replace(outermost=outermost), context.policy)
         findings = [*claimed.findings, *target.notes]
         # An archive's faults are known once it is open. A folder's are met as each file is read.
         if target.tree.container:
@@ -82,7 +92,9 @@ class Package:
         self._claims_by_path = compare.claims_on(claimed.manifests)
         # Files that one manifest lists, but that another, which must list everything, leaves out.
         self._omitted = claimed.must_also_list
+        self._manifests = claimed.contents
         self._can_enter_cached = cache(self._can_enter)
+        self._temporary_copies: list[TemporaryCopy] = []
 
     def names(self) -> list[str]:
         """Return the paths that are listed with a digest, sorted. Only reading shows if a file is intact."""
@@ -112,15 +124,51 @@ class Package:
         measured = None
         if claims:
             data, measured = self._read_and_hash(path, claims)
-        problems = compare.judge_read(path, claims, measured)
-        if problems:
-            raise self._integrity_error(problems[:1])
-        if path in self._omitted:
-            raise self._integrity_error([compare.report_omission(path, self._omitted[path])])
+        problem = self._judge(path, measured)
+        if problem:
+            raise self._integrity_error([problem])
         return data
 
+    def extract(self, folder: StrPath | None = None) -> Path:
+        """Copy the listed files and the manifests into a new private folder, and return its path.
+
+        Each file is hashed as it is written, so the copy holds verified bytes that no other user can swap.
+        Execute bits are kept, and no other permission is. A failure leaves nothing.
+
+        Args:
+            folder: Where to make the copy. It must not exist. Without it, the copy is temporary, and goes
+                when the package is closed.
+
+        Raises:
+            IntegrityError: `verify` would not verify one of the listed files.
+            KernelsumError: The copy cannot be written.
+
+        Example:
+            kernel = kernels.get_local_kernel(package.extract())
+        """
+        from pathlib import Path
+
+        from kernelsum.verification.private_copy import Copier, TemporaryCopy, private_folder
+
+        destination = None if folder is None else as_string(folder)
+        manifests = {path: data for path, data in self._manifests.items() if not paths.escapes(path)}
+        listed_paths = [path for path in self._algorithms_by_path if self._belongs_in_copy(path)]
+        files = self._find_files(listed_paths, manifests)
+        with private_folder(destination) as copy:
+            copier = Copier(copy, files, self._algorithms_by_path, self._engine)
+            # The manifests are not read again, so the copy has the very bytes that were authenticated.
+            copier.copy_bytes(manifests)
+            copier.copy_rest(self._tree)
+            self._require_intact({path: copier.measured[path] for path in listed_paths})
+        if destination is not None:
+            return Path(destination)
+        self._temporary_copies.append(TemporaryCopy(copy))
+        return Path(copy)
+
     def close(self) -> None:
-        """Release an archive's file. A folder holds nothing open."""
+        """Remove the temporary copies that `extract` made, and release an archive's file."""
+        while self._temporary_copies:
+            self._temporary_copies.pop().remove()
         self._tree.close()
 
     def __enter__(self) -> Self:
@@ -135,9 +183,68 @@ class Package:
             return name
         return paths.normalise_name(as_string(name))
 
+    def _judge(self, path: str, measured: Hashed | OSError | None) -> Finding | None:
+        """Return what is wrong with the bytes that were read for a path, or None if they are verified."""
+        problems = compare.judge_read(path, self._claims_by_path.get(path, ()), measured)
+        if problems:
+            return problems[0]
+        if path in self._omitted:
+            return compare.report_omission(path, self._omitted[path])
+        return None
+
+    def _require_intact(self, measured: Mapping[str, Hashed | OSError]) -> None:
+        """Raise IntegrityError, with a finding for each path that is not verified."""
+        problems = []
+        for path in sorted(measured):
+            problem = self._judge(path, measured[path])
+            if problem:
+                problems.append(problem)
+        if problems:
+            raise self._integrity_error(problems)
+
+    def _belongs_in_copy(self, path: str) -> bool:
+        """Tell whether a copy must hold a listed path, so that `extract` fails unless it is verified."""
+        # An installer lists scripts outside site-packages, which would land outside the copy.
+        if paths.escapes(path):
+            return False
+        # In a folder, Python rewrites and drops caches. It will make new ones in the copy.
+        if not self._tree.container and paths.match_cache(path):
+            return False
+        if self._algorithms_by_path[path]:
+            return True
+        return not (self._is_installed or record.needs_no_digest(path))
+
+    def _find_files(
+        self, listed_paths: Sequence[str], manifests: Mapping[str, bytes]
+    ) -> dict[str, FileStatus]:
+        """Return the status of each file to copy. Raise IntegrityError for what shows without reading any."""
+        if self._errors_by_path:
+            raise self._integrity_error(list(self._errors_by_path.values()))
+        reachable_paths = [path for path in listed_paths if self._can_reach(path)]
+        files = dict(self._tree.status(reachable_paths))
+        for path, data in manifests.items():
+            files[path] = FileStatus(len(data))
+
+        faults: dict[str, Hashed | OSError] = {}
+        for path in listed_paths:
+            status = files.get(path)
+            if status is None:
+                faults[path] = self._why_no_file(path)
+            elif _listed_size(self._claims_by_path[path]) not in (None, status.size):
+                faults[path] = Hashed(status.size, {})
+        self._require_intact(faults)
+        return files
+
+    def _why_no_file(self, path: str) -> OSError:
+        """Return the error for a listed path that does not lead to a regular file."""
+        node = self._tree.node(path)
+        if node in (None, Node.BROKEN_LINK) or not self._can_reach(path):
+            return FileNotFoundError()
+        return OSError("it is not a regular file")
+
     def _read_and_hash(self, path: str, claims: Sequence[Claim]) -> tuple[bytes, Hashed | OSError]:
         """Return a file's bytes, with their size and digests or the error that reading them gave."""
-        if "/" in path and not self._can_enter_cached(paths.parent(path)):
+        if not self._can_reach(path):
             return b"", FileNotFoundError()
 
         limit = _UNLIMITED_BYTES
@@ -147,14 +254,18 @@ class Package:
             status = self._tree.status([path]).get(path)
             if status and status.size != listed_size:
                 return b"", Hashed(status.size, {})
-            # One more byte shows a file that has grown since.
-            limit = listed_size + 1
+            limit = listed_size
 
-        contents = dict(self._tree.read([path], limit))
-        data = contents[path]
-        if isinstance(data, OSError):
-            return b"", data
+        data = b""
+        try:
+            for _, chunks in self._tree.stream([path]):
+                data = _join_chunks(chunks, limit)
+        except OSError as error:
+            return b"", error.with_traceback(None)
         return data, hash_chunks((data,), self._algorithms_by_path[path])
+
+    def _can_reach(self, path: str) -> bool:
+        return "/" not in path or self._can_enter_cached(paths.parent(path))
 
     def _can_enter(self, folder: str) -> bool:
         """Tell whether a listing of the tree would follow every link on the way to a folder.
@@ -174,6 +285,19 @@ class Package:
 
         located = [pipeline.prepare_for_report(self._tree, finding) for finding in findings]
         return model.integrity_error(located, self._label)
+
+
+def _join_chunks(chunks: Chunks, limit: int) -> bytes:
+    """Join chunks, and stop once there are more than `limit` bytes, as when a file has grown.
+
+    `bytes.join` would hold the file twice. A BytesIO grows in place, and hands over its own buffer.
+    """
+    buffer = io.BytesIO()
+    for chunk in chunks:
+        buffer.write(chunk)
+        if buffer.tell() > limit:
+            break
+    return buffer.getvalue()
 
 
 def _concerns_whole_package(error: Finding) -> bool:
