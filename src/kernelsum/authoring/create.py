@@ -16,6 +16,7 @@ from kernelsum.authoring.writing import Prepared, Written, prepare_manifests, re
 from kernelsum.core import paths
 from kernelsum.core.manifest import Format
 from kernelsum.errors import KernelsumError, TargetError, UsageError
+from kernelsum.formats.kernel_builder import FULL_COMMIT
 from kernelsum.settings import Settings
 from kernelsum.system.files import is_temporary_file, lock_folder
 from kernelsum.system.threads import Progress
@@ -28,9 +29,6 @@ from kernelsum.targets.target import Context
 from kernelsum.trees.base import Node, Tree
 from kernelsum.trees.folder import FolderTree, real_file_path
 from kernelsum.verification import pipeline
-
-# The `kernels` loader refuses a commit that is abbreviated.
-_FULL_COMMIT = r"(?i)[0-9a-f]{40}|[0-9a-f]{64}"
 
 
 class CreateOptions(NamedTuple):
@@ -82,7 +80,7 @@ def _check_options(options: CreateOptions) -> None:
         formats.writer(options.format)
     if options.only and (not options.update or options.output is not None):
         raise UsageError("--only limits an update in place; give it with --update, and without --output")
-    if options.commit is not None and not re.fullmatch(_FULL_COMMIT, options.commit.strip()):
+    if options.commit is not None and not re.fullmatch(FULL_COMMIT, options.commit.strip()):
         raise UsageError(f"--commit takes a full commit hash, not {options.commit!r}; try `git rev-parse`")
 
 

@@ -16,7 +16,7 @@ from kernelsum.formats.text import decode_text, encode_text
 from kernelsum.hashing.engine import Engine
 from kernelsum.hashing.schedule import Plan
 from kernelsum.system.files import replace_files
-from kernelsum.targets.manifests import PlacedManifest
+from kernelsum.targets.manifests import PlacedManifest, path_by_name
 from kernelsum.trees.base import Node, Tree
 from kernelsum.verification import compare
 
@@ -276,6 +276,10 @@ def _describe_changes(tree: Tree, draft: Draft, entries: Sequence[FileDigest]) -
 def _find_signatures(tree: Tree, placed: PlacedManifest) -> list[str]:
     """Name the signatures that a manifest has, beside it or inside it."""
     possible_paths = [path for path in placed.own_and_signature_paths() if path != placed.path]
+    is_named_variant = placed.path == kernel_builder.FILE_NAME and not tree.container
+    if is_named_variant:
+        folder = path_by_name(tree, "")
+        possible_paths += [folder + suffix for suffix in placed.manifest.rules.signature_suffixes]
     signatures = list(tree.look(possible_paths))
     if placed.manifest.is_clear_signed:
         signatures.append(f"the PGP signature in {placed.label}")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernelsum.core import digests, limits, paths
@@ -15,6 +15,8 @@ from kernelsum.formats.json_document import ObjectWithRepeats, load_json, text_a
 from kernelsum.formats.text import line_ending
 
 FILE_NAME = "metadata.json"
+# The only signature that the `kernels` loader allows in a variant.
+_LOADER_SIGNATURE = "metadata.json.sigstore"
 
 _ALGORITHMS = ("sha256", "sha512")
 _RULES = FormatRules(may_nest=True, exhaustive="always")
@@ -24,6 +26,17 @@ _ESCAPED_ASCII = r"\\u00([2-7][0-9a-fA-F])"
 _SURROGATE = "[\ud800-\udfff]"
 # How many hex digits of the content's digest end an id that kernelsum makes.
 _ID_DIGITS = 12
+# The keys without which the loader refuses metadata, and the type of each.
+_LOADER_KEYS = {
+    "name": str,
+    "id": str,
+    "version": int,
+    "license": str,
+    "python-depends": list,
+    "backend": dict,
+}
+_LOADER_NAME = r"[a-z][-a-z0-9]*[a-z0-9]"
+FULL_COMMIT = r"(?i)[0-9a-f]{40}|[0-9a-f]{64}"
 _PLAIN_ID = re.compile(r"(?!\.+\Z)[^/\\:\0]+")
 
 
@@ -63,7 +76,62 @@ def parse(text: str, path: str) -> Manifest | None:
         _add_shaders_without_digest(builder, value_at(document, "webgpu", "variants"))
     else:
         builder.reject(None, "needs digest.algorithm (a string) and digest.files (an object)")
-    return builder.finish()
+    manifest = builder.finish()
+    if not manifest.problem and _is_for_the_loader(document):
+        objections = list(_loader_objections(document))
+        if objections:
+            return manifest.with_added_oddity(f"is refused by the kernels loader: {'; '.join(objections)}")
+    return manifest
+
+
+def _is_for_the_loader(document: dict[str, Any]) -> bool:
+    """Tell whether metadata describes Python code. Other programs read lists of shaders or cubins."""
+    if text_at(document, "backend", "type") == "webgpu":
+        return False
+    return "build-layout" in document or any(name.endswith(".py") for name in document["digest"]["files"])
+
+
+def _loader_objections(document: dict[str, Any]) -> Iterator[str]:
+    """Yield the reasons for which the `kernels` loader refuses metadata that has a sound digest."""
+    unusable_keys = [key for key, kind in _LOADER_KEYS.items() if type(document.get(key)) is not kind]
+    if unusable_keys:
+        yield f"it has no valid {', '.join(unusable_keys)}"
+        return
+    if not re.fullmatch(_LOADER_NAME, document["name"]):
+        yield "its name must be lower-case letters, digits and dashes"
+    if text_at(document, "backend", "type") is None:
+        yield "it has no backend.type"
+    if document["digest"]["algorithm"] not in _ALGORITHMS:
+        yield "its algorithm must be written sha256 or sha512"
+    if document.get("provenance") is not None:
+        yield from _provenance_objections(document["provenance"])
+
+    layout = document.get("build-layout", "files")
+    modules = ["__init__.py", f"{document['name'].replace('-', '_')}/__init__.py"]
+    if layout == "zip":
+        modules = [f"{document['id']}.zip"]
+    elif layout != "files":
+        yield "its build-layout must be files or zip"
+    if document["digest"]["files"].keys().isdisjoint(modules):
+        yield f"it lists no {' or '.join(modules)}"
+
+
+def _provenance_objections(provenance: Any) -> Iterator[str]:
+    if text_at(provenance, "kernel-builder", "version") is None:
+        yield "its provenance has no kernel-builder.version"
+    kernel = value_at(provenance, "kernel")
+    if kernel is None:
+        return
+    commit = text_at(kernel, "sha") or text_at(kernel, "commit") or ""
+    if not re.fullmatch(FULL_COMMIT, commit) or not isinstance(value_at(kernel, "dirty"), bool):
+        yield "its provenance.kernel needs a full commit hash and `dirty`"
+
+
+def loader_skips(name: str) -> bool:
+    """Tell whether the `kernels` loader leaves a path of a variant out of the digest that it computes."""
+    if name in (FILE_NAME, _LOADER_SIGNATURE):
+        return True
+    return name.endswith(".pyc") or f"/{paths.CACHE_FOLDER}/" in f"/{name}"
 
 
 def _mentions_a_kernel_key(text: str) -> bool:

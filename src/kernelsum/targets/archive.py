@@ -1,6 +1,7 @@
 """Build targets for packages: in an archive, unpacked in a folder, or as the wheels that a folder holds."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from functools import partial
 
@@ -36,6 +37,8 @@ _KEPT_ENDINGS = (
     ".pth",
     *SIGNATURE_SUFFIXES,
 )
+# A project, a version and three tags. A shorter name, such as old.whl, claims nothing.
+_FEWEST_PARTS_OF_A_WHEEL_NAME = 5
 _FINDER_FOLDER = "__MACOSX"
 _FINDER_RECORD = PathStatus("uncovered", "is a record that the Finder of macOS adds", group=_FINDER_FOLDER)
 
@@ -62,7 +65,10 @@ def open_archive_target(folder: Tree, name: str, label: str, engine: Engine) -> 
     archive_subject = subject.from_container(tree.container, name, folder)
     outermost = [_with_archive_subject(placed, archive_subject, name) for placed in outermost]
     target = packages_target(label, tree, outermost, archive_scope(tree, name))
-    return target._replace(notes=find_merge_conflicts(nodes))
+    notes = find_merge_conflicts(nodes)
+    if is_wheel(name):
+        notes += _check_wheel_name(paths.base_name(name), outermost[0])
+    return target._replace(notes=notes)
 
 
 def is_wheel(name: str) -> bool:
@@ -114,6 +120,37 @@ def _read_wheel_record(tree: Tree, name: str, nodes: Mapping[str, Node]) -> list
 def _project_name(name: str) -> str:
     """Return the project that the name of a wheel or of a dist-info folder starts with."""
     return record.canonical_name(name.partition("-")[0])
+
+
+def _check_wheel_name(file_name: str, wheel_record: PlacedManifest) -> list[Finding]:
+    """Report a wheel whose file name gives another project or version than its dist-info folder does."""
+    # A download may keep the escape of a plus sign.
+    parts = file_name.replace("%2B", "+").replace("%2b", "+").split("-")
+    if len(parts) < _FEWEST_PARTS_OF_A_WHEEL_NAME:
+        return []
+    named_project, named_version = parts[:2]
+    project, version = record.name_and_version(paths.parent(wheel_record.label))
+    is_same_project = record.canonical_name(named_project) == record.canonical_name(project)
+    if is_same_project and (version is None or _is_same_version(named_version, version)):
+        return []
+    content = f"{project} {version or ''}".rstrip()
+    message = f"is named for {named_project} {named_version}, but holds {content}; check where it came from"
+    return [Finding("nonstandard", ".", message, (wheel_record.label,))]
+
+
+def _is_same_version(named_version: str, version: str) -> bool:
+    """Tell whether the version in a wheel's name is that of its content, however each is spelt."""
+    # Older tools wrote every character but letters, digits and dots as an underscore.
+    if re.sub(r"[+!]", "_", named_version) == re.sub(r"[+!]", "_", version):
+        return True
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        named, actual = Version(named_version), Version(version)
+    except InvalidVersion:
+        return False
+    # GPU projects add a local label, such as +cu128, to the file name alone.
+    return actual in (named, Version(named.public))
 
 
 def _with_archive_subject(
