@@ -17,6 +17,7 @@ from benchmarks.inputs import FLASHINFER
 from benchmarks.interfaces import interfaces
 from benchmarks.layers import layers
 from benchmarks.processes import processes
+from benchmarks.publishing import publishing
 from benchmarks.repairs import repairs
 from benchmarks.rows import KERNELSUM, kernelsum, race, row
 from benchmarks.timing import Command
@@ -156,6 +157,7 @@ def main():
         trees,
         wheels,
         small,
+        publishing,
         plugin,
         commands,
         installed,

@@ -81,7 +81,8 @@ def test_a_failing_report_is_false_and_raises():
 @pytest.mark.parametrize("colour", [False, True])
 def test_names_stay_text(tmp_path, cli, monkeypatch, name, colour):
     root = put(
-        kernel_variant(tmp_path / "::warning::t", name="x ::error::y\x1b[2J"), dict.fromkeys(HOSTILE, "1")
+        kernel_variant(tmp_path / "::warning::t", {"relu.so": b"1"}, name="x ::error::y\x1b[2J"),
+        dict.fromkeys(HOSTILE, "1"),
     )
     monkeypatch.chdir(tmp_path)
     if colour:

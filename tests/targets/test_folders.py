@@ -101,7 +101,9 @@ def test_what_needs_no_listing(tmp_path):
         "metadata.json.sigstore": "1",
         "relu.so.lock": "",
     }
-    assert kernelsum.verify(put(kernel_variant(tmp_path), exempt), strict=True).ok
+    report = kernelsum.verify(put(kernel_variant(tmp_path), exempt))
+    # The kernels loader refuses all but the signature.
+    assert report.ok and {finding.kind for finding in report.findings} == {"nonstandard"}
     others = {"tuned/.git/HEAD": "1", ".cache/x": "1", "gone.lock": "", "metadata.json.sig/x.py": "1"}
     os.mkfifo(tmp_path / "__init__.py.lock")
     assert errors(put(tmp_path, others)) == sorted(

@@ -1,7 +1,9 @@
 """Find the manifests of a tree, read them, and give their entries paths in that tree."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from kernelsum import formats
@@ -9,8 +11,9 @@ from kernelsum.core import limits, paths
 from kernelsum.core.findings import Finding, unreadable
 from kernelsum.core.manifest import FileDigest, Manifest, make_entries
 from kernelsum.errors import LimitError
-from kernelsum.formats import Candidate
+from kernelsum.formats import Candidate, kernel_builder
 from kernelsum.trees.base import FOLDERS, Node, Tree
+from kernelsum.trees.folder import real_file_path
 from kernelsum.trust import subject
 from kernelsum.trust.policy import Trust
 from kernelsum.trust.subject import Subject
@@ -49,7 +52,11 @@ class PlacedManifest(NamedTuple):
         """Return the paths of the manifest and of its possible signatures, none of which it can list."""
         if self.path is None:
             return []
-        signatures = [self.path + suffix for suffix in self.manifest.rules.signature_suffixes]
+        suffixes = self.manifest.rules.signature_suffixes
+        signatures = [self.path + suffix for suffix in suffixes]
+        if self.root and self.manifest.format == "kernel-builder":
+            # A variant's signature may lie beside its folder.
+            signatures += [self.root + suffix for suffix in suffixes]
         return [self.path, *signatures]
 
     def with_entries(self, files: Sequence[FileDigest], unsafe: Sequence[str]) -> "PlacedManifest":
@@ -186,7 +193,22 @@ def _describe_failure(path: str, node: Node | None, error: OSError) -> Finding:
 
 def unplaced_manifest(tree: Tree, path: str, root: str, data: bytes, manifest: Manifest) -> PlacedManifest:
     """Return a manifest that lies in a tree, with its entries not yet placed."""
-    return PlacedManifest(path, path, root, data, manifest, subjects=(subject.from_bytes(data, path, tree),))
+    own_subject = subject.from_bytes(data, path, tree)
+    is_variant = manifest.format == "kernel-builder" and kernel_builder.root_of(path) == root
+    # The root of an archive has no folder beside which a signature could lie.
+    if is_variant and (root or not tree.container):
+        own_subject = subject.from_variant(data, path, tree, partial(path_by_name, tree, root))
+    return PlacedManifest(path, path, root, data, manifest, subjects=(own_subject,))
+
+
+def path_by_name(tree: Tree, folder: str) -> str:
+    """Return a path to a folder that ends in the folder's name, such as `../torch-cuda` for the root."""
+    if folder:
+        return folder
+    real_root = tree.real("")
+    # The user may have named a link to the folder, and a file beside the folder is then beside that link.
+    named_root = real_root if tree.store else real_file_path(os.path.abspath(tree.location))
+    return paths.join(paths.path_from(real_root, paths.parent(named_root)), paths.base_name(named_root))
 
 
 def check_size(name: str, size: int) -> None:

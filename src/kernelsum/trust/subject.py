@@ -36,6 +36,8 @@ class Subject(NamedTuple):
     # Tells whether the subject is a link to a file outside the target, whose digest must not be printed.
     is_private: Callable[[], bool] = _never
     is_archive: bool = False
+    # Says where to put a signature, if the usual place will not do.
+    signature_places: Callable[[], str] | None = None
 
 
 class Requirement(Protocol):
@@ -72,7 +74,10 @@ class SignatureRequirement(NamedTuple):
                 refusals.append(f"{name} {refusal}")
         if refusals:
             raise Refusal("; ".join(refusals))
-        raise Refusal(f"has no signature; put {subject.name}.sig or .sigstore beside it, or give --signature")
+        places = f"{subject.name}.sig or .sigstore beside it"
+        if subject.signature_places:
+            places = subject.signature_places()
+        raise Refusal(f"has no signature; put {places}, or give --signature")
 
 
 def from_bytes(data: bytes, name: str, tree: Tree | None = None) -> Subject:
@@ -87,6 +92,22 @@ def from_bytes(data: bytes, name: str, tree: Tree | None = None) -> Subject:
         signatures=lambda: _signatures_beside(tree, name),
         is_private=lambda: tree.resolve(name) is None,
     )
+
+
+def from_variant(data: bytes, name: str, tree: Tree, folder: Callable[[], str]) -> Subject:
+    """Make a subject of a variant's metadata. Its signature may also be named after the variant's `folder`.
+
+    The `kernels` loader refuses a variant that holds any signature but `metadata.json.sigstore`.
+    """
+
+    def signatures() -> Iterator[SignatureFile]:
+        yield from _signatures_beside(tree, name)
+        yield from _signatures_beside(tree, folder())
+
+    def signature_places() -> str:
+        return f"{os.path.basename(folder())}.sig beside the variant's folder or {name}.sigstore in it"
+
+    return from_bytes(data, name, tree)._replace(signatures=signatures, signature_places=signature_places)
 
 
 def from_container(container: Container, name: str, folder: Tree) -> Subject:

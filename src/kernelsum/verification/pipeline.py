@@ -22,7 +22,7 @@ from kernelsum.verification.catalog import Catalog, build_catalog
 from kernelsum.verification.judge import judge, to_findings
 from kernelsum.verification.measure import confirm_mismatches, measure
 from kernelsum.verification.results import InputResult, Run, TargetResult, gather, summarise_target
-from kernelsum.verification.survey import survey
+from kernelsum.verification.survey import find_loader_refusals, survey
 from kernelsum.verification.waivers import Waivers
 
 
@@ -74,6 +74,7 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
         from kernelsum.verification.causes import explain
 
         findings = explain(findings, target, claimed, judged.doubtful, measured.hashed, context)
+    findings += find_loader_refusals(tree, claimed, present)
 
     # Check the bytecode caches of the sources that have not failed.
     sha256s = measured.hashed.by_algorithm.get("sha256", {})

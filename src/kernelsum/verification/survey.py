@@ -1,18 +1,22 @@
 """List a target's tree, and give a status to each path for which no manifest has a digest."""
 
-from collections.abc import Mapping, Set
+import codecs
+from collections.abc import Iterator, Mapping, Set
 from itertools import filterfalse
 from typing import NamedTuple
 
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding
+from kernelsum.formats import kernel_builder
 from kernelsum.settings import Settings
 from kernelsum.targets import conda_exemptions, exemptions
+from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import EXEMPT, UNLISTED, PathStatus, Rule, Target, apply_rules
 from kernelsum.trees.base import Node, Tree
 from kernelsum.verification.catalog import Catalog
 
 _BYTECODE_CACHE = PathStatus("cache")
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Survey(NamedTuple):
@@ -68,6 +72,61 @@ def survey(target: Target, catalog: Catalog, settings: Settings) -> Survey:
 
     folder_links = _find_folder_links(tree, undigested, statuses, listed, empty_locks, decided)
     return Survey(nodes, faults, statuses, folder_links, has_caches=not tree.container)
+
+
+def find_loader_refusals(tree: Tree, catalog: Catalog, surveyed: Survey) -> list[Finding]:
+    """Report what passes here in a variant, but makes the `kernels` loader refuse that variant."""
+    formats_by_label = {placed.label: placed.manifest.format for placed in catalog.manifests}
+    findings = []
+    for placed in catalog.manifests:
+        manifest = placed.manifest
+        if manifest.format != "kernel-builder" or manifest.provenance.backend == "webgpu":
+            continue
+        # Metadata inside a wheel or another variant is not what the loader is pointed at.
+        is_variant = not placed.listed_by or formats_by_label[catalog.package_of[placed.label]] == "checksums"
+        if not (is_variant and placed.path and placed.files):
+            continue
+        for path, reason in _loader_refusals(tree, placed, catalog, surveyed):
+            message = f"makes the kernels loader refuse the variant, because {reason}"
+            findings.append(Finding("nonstandard", path, message, (placed.label,)))
+    return findings
+
+
+def _loader_refusals(
+    tree: Tree, placed: PlacedManifest, catalog: Catalog, surveyed: Survey
+) -> Iterator[tuple[str, str]]:
+    """Yield each path on which the loader's view of a variant differs from the metadata, with the reason."""
+    if placed.data.startswith(_BYTE_ORDER_MARKS):
+        yield placed.label, "it starts with a byte order mark; save it as plain UTF-8"
+    # The loader enters no link to a folder, and this listing does not either.
+    walked = tree.list([placed.root], deep=True, skip=exemptions.SKIPPED_FOLDERS).nodes
+    listed = {entry.path for entry in placed.files}
+    for path in listed:
+        # Nearly no path holds either word, and looking for them is much faster than the full test.
+        may_be_skipped = "pyc" in path or kernel_builder.FILE_NAME in path
+        if may_be_skipped and kernel_builder.loader_skips(paths.relative(path, placed.root)):
+            yield path, "the digest lists it and the loader does not hash it; leave it out of the build"
+
+    signatures = placed.own_and_signature_paths()
+    for path in walked.keys() - listed:
+        if not paths.is_under(path, placed.root):
+            continue
+        if walked[path] is Node.FOLDER_LINK and surveyed.nodes.get(path) is Node.FOLDER:
+            yield path, "it is a link to a folder of listed files; replace it with a copy"
+        is_listed_elsewhere = path in catalog.listed and path not in catalog.must_also_list
+        passes = is_listed_elsewhere or surveyed.statuses.get(path) == EXEMPT
+        if not passes or kernel_builder.loader_skips(paths.relative(path, placed.root)):
+            continue
+        if path in signatures:
+            suffix = path.removeprefix(signatures[0])
+            yield path, f"the digest cannot list it; keep it beside the variant's folder, as FOLDER{suffix}"
+        else:
+            yield path, "the digest does not list it; keep it out of the variant"
+
+    if not placed.root and not tree.container:
+        for path, node in tree.look(exemptions.SKIPPED_FOLDERS).items():
+            if node is Node.FOLDER:
+                yield path, "the digest does not list its files; publish the variant without it"
 
 
 def _without_digest(nodes: Mapping[str, Node], catalog: Catalog) -> dict[str, Node]:
