@@ -16,7 +16,7 @@ ONE_LIBRARY = "xformers==0.0.32.post2"
 EXTRACT = "import sys, kernelsum; kernelsum.open_package(sys.argv[1]).extract(sys.argv[2])"
 READ = "import sys, kernelsum; kernelsum.open_package(sys.argv[1]).read_bytes(sys.argv[2])"
 READ_UNCHECKED = "import sys, zipfile; zipfile.ZipFile(sys.argv[1]).read(sys.argv[2])"
-COPY_AND_CHECK = 'cp -r "$1" "$2" && cd "$2" && rhash --quiet --check "$3"'
+COPY_AND_CHECK = 'cp -r "$1" "$2" && cd "$2" && rhash --sha256 --skip-ok --check "$3"'
 REPACK = '"$1" -m wheel unpack "$2" -d "$3" && "$1" -m wheel pack "$3"/* -d "$3"'
 
 

@@ -160,6 +160,19 @@ def test_every_member_gets_a_digest_and_no_dead_row_stays(tmp_path):
     assert_valid(wheel)
 
 
+def test_a_nested_list_of_files_that_were_never_shipped_is_removed(tmp_path):
+    inner = checksums_text({"gone.so": b"1"}).encode()
+    outer = checksums_text({"sm100/checksums.txt": inner}).encode()
+    lists = {"relu/dsl/sm100/checksums.txt": inner, "relu/dsl/checksums.txt": outer}
+    wheel = archive(tmp_path, distribution({"relu/k.so": LIBRARY, **lists}))
+    with pytest.raises(kernelsum.ManifestError, match=r"sm100/checksums\.txt"):
+        kernelsum.create_manifest(wheel, update=True, only="*.so")
+    kernelsum.create_manifest(wheel, update=True)
+    assert_valid(wheel)
+    with zipfile.ZipFile(wheel) as file:
+        assert file.namelist() == list(distribution({"relu/k.so": LIBRARY}))
+
+
 def test_a_record_that_installers_refuse_is_respelt(tmp_path):
     members = distribution()
     members[RECORD] = members[RECORD].replace(in_urlsafe(LIBRARY).encode(), in_hex(LIBRARY).encode())

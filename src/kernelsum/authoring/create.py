@@ -11,7 +11,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from kernelsum import formats
-from kernelsum.authoring.drafts import Draft, assign_files, choose_in_wheel, choose_manifests, new_draft
+from kernelsum.authoring.drafts import Draft, assign_files, choose_manifests, draft_wheel, new_draft
 from kernelsum.authoring.writing import Prepared, Written, prepare_manifests, require_only, save_manifests
 from kernelsum.core import paths
 from kernelsum.core.manifest import Format
@@ -125,7 +125,7 @@ def _update_wheel(options: CreateOptions, context: Context) -> list[Written]:
     wheel = Wheel(options.folder, context.engine)
     with closing(wheel.tree) as tree:
         wheel.require_sound_directory()
-        drafts = assign_files(tree, choose_in_wheel(tree, wheel.members, wheel.record), wheel.members.keys())
+        drafts, removed = draft_wheel(tree, wheel.members, wheel.record)
         manifests = _prepare(tree, drafts, options, context)
         # RECORD comes last. It lists every other manifest, so it changes whenever any of them does.
         wheel.require_sound_members(already_read=drafts[-1].files)
@@ -133,7 +133,8 @@ def _update_wheel(options: CreateOptions, context: Context) -> list[Written]:
         if outermost.is_saved:
             outermost = outermost.with_stale_signatures(wheel.signatures())
             if not options.dry_run:
-                wheel.save({draft.placed.label: new.data for draft, new in manifests if new.is_saved})
+                contents = {draft.placed.label: new.data for draft, new in manifests if new.is_saved}
+                wheel.save(contents, removed)
     return [*nested, outermost]
 
 

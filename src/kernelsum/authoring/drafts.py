@@ -63,12 +63,24 @@ def choose_manifests(
     return [*drafts, *new_drafts]
 
 
-def choose_in_wheel(tree: Tree, members: Mapping[str, Node], wheel_record: PlacedManifest) -> list[Draft]:
-    """Choose the manifests to refresh in a wheel: its RECORD, and all that are nested in it."""
-    manifests = [wheel_record]
-    for placed in _read_nested(tree, members):
-        manifests.append(placed._replace(listed_by=wheel_record.label))
-    return _to_drafts(tree, manifests)
+def draft_wheel(
+    tree: Tree, members: Mapping[str, Node], wheel_record: PlacedManifest
+) -> tuple[list[Draft], set[str]]:
+    """Return the drafts of a wheel's manifests, with RECORD last, and the members to remove.
+
+    A nested manifest of which no file is left is removed, because one that lists nothing is malformed.
+    """
+    nested = [placed._replace(listed_by=wheel_record.label) for placed in _read_nested(tree, members)]
+    drafts = _to_drafts(tree, [wheel_record, *nested])
+    removed: set[str] = set()
+    while True:
+        assigned = assign_files(tree, drafts, members.keys() - removed)
+        emptied = {draft.placed.label for draft in assigned[:-1] if not draft.files}
+        if not emptied:
+            return assigned, removed
+        # A manifest that listed only these is empty in the next round.
+        removed |= emptied
+        drafts = [draft for draft in drafts if draft.placed.label not in emptied]
 
 
 def new_draft(tree: Tree, format_name: Format, location: str | None = None, root: str = "") -> Draft:

@@ -47,18 +47,19 @@ class Wheel:
         """Return the signatures that lie beside the wheel."""
         return list(self._folder.look([self._name + suffix for suffix in SIGNATURE_SUFFIXES]))
 
-    def save(self, contents: Mapping[str, bytes]) -> None:
-        """Replace the wheel atomically with one in which these members have new content."""
+    def save(self, contents: Mapping[str, bytes], removed: Set[str]) -> None:
+        """Replace the wheel atomically. Some members get new content, and others are left out."""
         # The folder is locked, so any temporary file was left by a run that was killed.
         for name in filter(is_temporary_file, self._folder.children("")):
             os.unlink(self._folder.locate(name))
-        replace_files({self.tree.location: self._new_bytes(contents)})
+        replace_files({self.tree.location: self._new_bytes(contents, removed)})
 
-    def _new_bytes(self, contents: Mapping[str, bytes]) -> Iterator[bytes]:
+    def _new_bytes(self, contents: Mapping[str, bytes], removed: Set[str]) -> Iterator[bytes]:
         by_offset = {self.tree.offset_of(path): data for path, data in contents.items()}
+        removed_offsets = set(map(self.tree.offset_of, removed))
         # Windows cannot replace a file that is open.
         with closing(self.tree):
-            yield from zip_rewrite.rewrite(self.tree.source, by_offset)
+            yield from zip_rewrite.rewrite(self.tree.source, by_offset, removed_offsets)
 
     def _unsound(self, fault: Finding) -> TargetError:
         culprit = "it" if fault.path == "." else fault.path

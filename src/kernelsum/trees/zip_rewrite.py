@@ -6,7 +6,7 @@ field, which uv accepts only where a number needs it.
 
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 
 from kernelsum.trees import zip_format
@@ -46,14 +46,16 @@ class _Member:
     offset: int = 0
 
 
-def rewrite(source: Source, contents: Mapping[int, bytes]) -> Iterator[bytes]:
-    """Yield the bytes of a new zip. `contents` has the new content of members, by their old offsets.
+def rewrite(source: Source, contents: Mapping[int, bytes], removed: Set[int]) -> Iterator[bytes]:
+    """Yield the bytes of a zip in which some members have new `contents`, and others are `removed`.
+
+    Both arguments name a member by its offset in the old zip.
 
     The members keep their order, names, times, modes and comments. The caller has checked that the zip is
     sound. Raises OSError, or TargetError if the zip changes meanwhile.
     """
     directory = zip_format.read_directory(source)
-    members = _read_members(source, directory)
+    members = [member for member in _read_members(source, directory) if member.record.offset not in removed]
     offset = 0
     for member in members:
         member.offset = offset
@@ -177,6 +179,8 @@ def _zip64_sizes(record: Record) -> list[int]:
 
 def _with_zip64_field(extra: bytes, numbers: list[int]) -> bytes:
     """Return extra fields with a ZIP64 field of these numbers, or with none if there are no numbers."""
+    if not extra and not numbers:
+        return b""
     fields = []
     if numbers:
         fields.append((ZIP64_FIELD, struct.pack(f"<{len(numbers)}Q", *numbers)))
