@@ -31,6 +31,8 @@ class Scratch:
             HOME=self.work / "home",
             XDG_CACHE_HOME=self.caches,
             XDG_DATA_HOME=self.caches,
+            # pip asks rustc for its version, and rustup then writes its settings.
+            RUSTUP_HOME=self.caches / "rustup",
             UV_CACHE_DIR=self.caches / "uv",
             UV_CONFIG_FILE=self.caches / "uv.toml",
             UV_PYTHON_DOWNLOADS="never",

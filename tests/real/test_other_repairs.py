@@ -29,6 +29,9 @@ def for_conda(scratch):
     caches = scratch.caches
     scratch.set(HOME=caches, CONDA_PKGS_DIRS=caches / "pkgs", MAMBA_ROOT_PREFIX=caches / "root")
     scratch.set(PIXI_HOME=caches / "pixi-home", PIXI_CACHE_DIR=caches / "pixi", CONDA_CHANNELS="conda-forge")
+    # mamba would trust only the certificates of its own prefix.
+    if "SSL_CERT_FILE" in os.environ:
+        scratch.set(MAMBA_SSL_VERIFY=os.environ["SSL_CERT_FILE"])
 
 
 def outside_records(changes):
@@ -89,7 +92,7 @@ channels = ["conda-forge"]
 platforms = [{json.loads(run(pixi, "info", "--json"))["platform"]!r}]
 conda-pypi-map = {{ conda-forge = "mapping.json" }}
 [pypi-options]
-no-index = true
+index-url = "{index.as_uri()}"
 find-links = [{{ path = "{index}" }}]
 [feature.gpu]
 dependencies = {{ python = "3.12.*", six = "*" }}

@@ -11,7 +11,7 @@ import kernelsum
 from tests.builders import PAYLOAD, compiled, distribution, found, put, under
 from tests.real.repairing import GELU, RELU, Scratch, commands_of, install, overwrite
 from tests.real.test_environments import make
-from tests.real.tools import run
+from tests.real.tools import require, run
 
 HOSTILE = ["$(touch pwned) `touch pwned`'", "-rf", "new\nline; touch pwned", "*"]
 each_installer = pytest.mark.parametrize("installer", ["pip", "uv"])
@@ -100,7 +100,6 @@ def test_the_environments_own_pip_is_used_unless_it_is_damaged(scratch):
             with open(path, "rb") as file:
                 sources[f"pip/{os.path.relpath(path, folder)}"] = file.read()
     scratch.serve(pip=sources)
-    scratch.set(PIP_NO_COMPILE=0)
     env, site = scratch.venv("pip", "relu", "pip")
     before = scratch.state()
     overwrite(site / "relu/relu.so")
@@ -121,6 +120,45 @@ def test_a_wheel_file_is_reinstalled_from_that_file(scratch, installer):
         overwrite(site / "relu/relu.so")
         scratch.repair(env=env, strict=True, **options)
     assert scratch.changes_since(before) == []
+
+
+BACKEND = """import shutil
+
+def build_wheel(wheel_directory, *_, **__):
+    shutil.copy("relu-1.0-py3-none-any.whl", wheel_directory)
+    return "relu-1.0-py3-none-any.whl"
+
+build_editable = build_wheel
+"""
+
+
+@each_installer
+@pytest.mark.parametrize("origin", ["editable", "git"])
+def test_a_project_is_reinstalled_from_its_url(scratch, installer, origin):
+    project = scratch.work / "project"
+    build_system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    put(project, {"pyproject.toml": build_system, "backend.py": BACKEND})
+    (scratch.caches / "index/relu-1.0-py3-none-any.whl").rename(project / "relu-1.0-py3-none-any.whl")
+    requirement = f"--editable={project}"
+    if origin == "git":
+        require("git")
+        project = project.rename(scratch.caches / "project")
+        commit = "git -c user.name=a -c user.email=a@example.invalid commit -m Add"
+        scratch.follow(["git init", "git add .", commit], cwd=project)
+        requirement = f"git+{project.as_uri()}"
+    env, site = scratch.venv(installer, requirement)
+    before = scratch.state()
+    overwrite(site / "relu/relu.so")
+    scratch.repair(env=env)
+    assert [name for name in scratch.changes_since(before) if ".dist-info/" not in name] == []
+
+
+def test_a_missing_wheel_is_downloaded(scratch):
+    env, _ = scratch.venv("uv", "relu")
+    (scratch.work / "wheels").mkdir()
+    before = scratch.state()
+    scratch.repair(env=env, wheels=scratch.work / "wheels")
+    assert scratch.changes_since(before) == ["wheels/relu-1.0-py3-none-any.whl"]
 
 
 def test_uvs_cache_stays_where_environments_link_into_it(scratch):
@@ -198,4 +236,4 @@ def test_poetry(tmp_path, monkeypatch):
     before = scratch.state()
     overwrite(next(env.glob("lib/*/site-packages/six.py")))
     scratch.repair(env=env, strict=True)
-    assert all("/six-" in name for name in scratch.changes_since(before))
+    assert [name for name in scratch.changes_since(before) if "/six-" not in name] == []

@@ -58,10 +58,8 @@ class CondaRepairs:
         tool = self._tool
         prefix = f"--prefix={self._prefix}"
         clean = shell.command(tool, "clean", "--force-pkgs-dirs", "--yes")
-        if tool == "conda":
-            reinstall = Command((tool, "install", prefix, "--force-reinstall", "--yes"), (url,))
-            return Remedy(_REINSTALL, (clean, reinstall))
-        # With its cache gone, mamba's --force-reinstall removes a package and then fails.
+        # With the cache gone, mamba's --force-reinstall removes a package and then fails. Given a URL,
+        # conda's does nothing.
         remove = Command((tool, "remove", prefix, "--force", "--yes"), (package.name,))
         install = Command((tool, "install", prefix, "--yes"), (url,))
         return Remedy(_REINSTALL, (clean, remove, install))

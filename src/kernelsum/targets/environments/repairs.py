@@ -41,6 +41,8 @@ _NEW_FOLDER = Remedy(
 )
 
 _PIP_INSTALL = ("install", "--force-reinstall", "--no-deps", "--no-cache-dir")
+# Cleaning uv's cache misses what uv built from a folder, so the cache is not used either.
+_UV_OPTIONS = ("--reinstall", "--no-deps", "--no-cache", "--link-mode=copy")
 # The target wrote its URLs, so a command takes only one that cannot be read as an option.
 _SAFE_URL = re.compile(r"(?:\w+\+)?(?:https?|ssh|file)://[^\s`]+")
 _VERSIONED_PYTHON = re.compile(r"(?:python|pypy)\d\.\d+t?")
@@ -123,13 +125,12 @@ class _SiteRepairs:
             destination = [f"--python={self._python}", *self._system_options]
         else:
             return _AS_AT_FIRST
-        words = ("uv", "pip", "install", *destination, "--reinstall", "--no-deps")
+        install = _install_command(("uv", "pip", "install", *destination, *_UV_OPTIONS), distribution)
         if self._site.tree.link_text(f"{distribution.info_path}/METADATA") is not None:
             # Other environments may hold symbolic links into the cache too, which cleaning would break.
-            from_no_cache = (*words, "--no-cache", "--link-mode=copy")
-            return Remedy(self._advice, (_install_command(from_no_cache, distribution),))
+            return Remedy(self._advice, (install,))
         clean = Command(("uv", "cache", "clean"), (canonical_name(distribution.name),))
-        return Remedy(self._advice, (clean, _install_command(words, distribution)))
+        return Remedy(self._advice, (clean, install))
 
     @cached_property
     def _pip_words(self) -> tuple[str, ...] | None:
@@ -362,6 +363,9 @@ def _source(distribution: Distribution) -> str:
         return str(distribution.requirement)
     if distribution.is_editable:
         return f"--editable={url}"
+    # Older versions of pip take no name before the URL of a repository on this machine.
+    if "+file://" in url:
+        return url
     return f"{distribution.name} @ {url}"
 
 

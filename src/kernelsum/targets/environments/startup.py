@@ -46,8 +46,8 @@ def is_part_of_interpreter(path: str) -> bool:
     """Tell whether a path, as seen from site-packages, is the interpreter's or the standard library's."""
     if not path.startswith("../"):
         return False
-    # site-packages lies in the folder of the standard library.
-    is_in_standard_library = not path.startswith("../../")
+    # site-packages lies in the folder of the standard library, or on Windows beside a user's scripts.
+    is_in_standard_library = not path.startswith(("../../", "../Scripts/"))
     return is_in_standard_library or _INTERPRETER_NAME.fullmatch(paths.base_name(path)) is not None
 
 
