@@ -57,6 +57,8 @@ def runs(tmp_path_factory):
         [FIXTURES / "damaged", "--allow", "missing", "--allow", "modified", "--allow", "unlisted"],
         [*many, "--pin", PIN, "--pin", "0" * 64, "--allow", "dirty"],
         ["--env", root / "env"],
+        ["--env", root / "env", "--allow", "modified", "--verbose"],
+        [root / "many", root / "env", "--strict"],
         ["--env", root / "env", "--allow", "modified"],
     ]
 

@@ -234,6 +234,7 @@ def refused(tmp_path):
     """Paths for which `verify` suggests an option."""
     files = {
         "bare/a.so": LIBRARY,
+        "image.sqsh": b"hsqs" + bytes(600),
         "notes.txt": "some notes\n",
         "requirements.txt": f"relu==1.0 --hash=sha256:{PIN}\n",
         "image.tar": archives.tar({"oci-layout": b"{}", "index.json": b"{}", "blobs/a": b""}),
@@ -242,7 +243,19 @@ def refused(tmp_path):
     conda_package(put(tmp_path, files) / "env", "z", {"libz": b"1"})
     next((tmp_path / "env/conda-meta").iterdir()).rename(tmp_path / "z.json")
     archive(tmp_path, {"a.so": LIBRARY}, "bare.zip")
-    names = ("bare", "bare.zip", "notes.txt", "requirements.txt", "image", "image.tar", "z.json")
+    install(tmp_path / "venv")
+    kernelsum.create_manifest(tmp_path / "venv", output=tmp_path / "env.sums")
+    names = (
+        "bare",
+        "bare.zip",
+        "notes.txt",
+        "requirements.txt",
+        "image",
+        "image.tar",
+        "image.sqsh",
+        "z.json",
+        "env.sums",
+    )
     return [tmp_path / name for name in names]
 
 
@@ -270,4 +283,4 @@ def test_no_loader_is_told_of_an_option_of_verify(refused, function):
             function(path)
         except kernelsum.KernelsumError as error:
             errors.append(str(error))
-    assert len(errors) >= len(refused) - 1 and not options_in(" ".join(errors))
+    assert len(errors) >= len(refused) - 2 and not options_in(" ".join(errors))

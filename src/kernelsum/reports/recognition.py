@@ -21,9 +21,11 @@ _MARKDOWN_LAST_LINE = ("|", "GitHub has no room")
 _GITHUB_PREFIX = "kernelsum: "
 _GITHUB_LINE = (_GITHUB_PREFIX, "::error ", "::warning ")
 # What the text report says first under a target's name: a package's row, or the heading of some findings.
-_TEXT_SECTION_START = re.compile(r" +(?:\w.*  (?:\d[\d,]* (?:file|package)|no manifest)|\w+: \d)")
+_TEXT_SECTION_START = re.compile(r" +(?:(?:intact|waived|FAILED)  |(?:error|warning|waived): \d)")
 # The text report's lines at the margin that name no target.
-_TEXT_AT_MARGIN = re.compile(r"To repair$|\.\.\. and \d|\w.*  \d[\d,]* packages")
+_TEXT_AT_MARGIN = re.compile(r"To repair$|(?:intact|waived|FAILED)  |Loaded from the system")
+# Its remarks at the margin, which may be wrapped.
+_TEXT_REMARK = re.compile(r"^(?:Authenticated by |\.\.\. and \d).*(?:\n\S.*)*", re.M)
 
 
 def is_report(data: bytes) -> bool:
@@ -33,7 +35,7 @@ def is_report(data: bytes) -> bool:
         return True
     if text.startswith("<") and _is_junit_report(text):
         return True
-    lines = [line for line in text.splitlines() if line.strip()]
+    lines = [line for line in _TEXT_REMARK.sub("", text).splitlines() if line.strip()]
     if not lines:
         return False
     return _is_markdown_report(lines) or _is_github_report(lines) or _is_text_report(lines)

@@ -114,7 +114,8 @@ def _manifest_targets(file: NamedPath, placed: PlacedManifest, context: Context)
     """Return the targets for a named manifest, which stands for the folder that it describes."""
     if placed.manifest.baseline:
         raise UsageError(
-            f"{file.location} is a baseline; give it with --manifest, and its environment with --env"
+            f"{file.location} is a baseline",
+            verify_advice="give it with --manifest, and its environment with --env",
         )
     if placed.manifest.is_sidecar:
         return [listed_files_target(file, placed, context)]
