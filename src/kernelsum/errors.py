@@ -6,12 +6,25 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     # `core` imports this module, so this import must never run. tests/test_architecture.py allows it.
     from kernelsum.core.report import ReportedFinding
 
 
 class KernelsumError(Exception):
     """The root of every kernelsum error."""
+
+    def __init__(self, *args: object, verify_advice: str = "") -> None:
+        super().__init__(*args)
+        # Advice that names an option of `verify`. Other commands meet the same errors, and lack the option.
+        self._verify_advice = verify_advice
+
+    def for_verify(self) -> Self:
+        """Return this error as `verify` reports it, with the advice that only `verify` can follow."""
+        if not self._verify_advice:
+            return self
+        return type(self)(f"{self}; {self._verify_advice}")
 
 
 class UsageError(KernelsumError):
@@ -20,17 +33,6 @@ class UsageError(KernelsumError):
 
 class TargetError(KernelsumError):
     """A path is absent, holds no manifest, or cannot be opened or written."""
-
-    def __init__(self, message: str, *, verify_advice: str = "") -> None:
-        super().__init__(message)
-        # Advice that names an option of `verify`. Other commands meet the same errors, and lack the option.
-        self._verify_advice = verify_advice
-
-    def for_verify(self) -> TargetError:
-        """Return this error as `verify` reports it, with the advice that only `verify` can follow."""
-        if not self._verify_advice:
-            return self
-        return TargetError(f"{self}; {self._verify_advice}")
 
 
 class ManifestError(KernelsumError):

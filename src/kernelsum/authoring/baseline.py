@@ -63,8 +63,8 @@ def _damaged(folder: str, report: Report) -> IntegrityError:
     if len(errors) > 1:
         fault += f" (and {len(errors) - 1:,} more)"
     return IntegrityError(
-        f"no baseline was written, because {folder} fails its check: {fault}. `kernelsum verify --env` shows "
-        "all that is wrong, and with --allow and --save-baseline it saves what you accept",
+        f"no baseline was written, because {folder} fails its check: {fault}. `kernelsum verify` shows "
+        "all that is wrong, and can save a baseline with what you accept",
         errors,
     )
 

@@ -109,7 +109,7 @@ def refuse_unsupported_image(folder: Tree, name: str, location: str) -> None:
     with suppress(OSError):
         unsupported = magic.describe_unsupported_image(folder.head(name, magic.HEAD_BYTES))
         if unsupported:
-            raise TargetError(f"{location} {unsupported}")
+            raise TargetError(f"{location} {unsupported}", verify_advice=magic.UNSUPPORTED_IMAGE_ADVICE)
 
 
 def holds_image(tree: Tree) -> bool:

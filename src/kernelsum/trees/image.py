@@ -61,7 +61,7 @@ def _find_images_in_tar(location: str) -> tuple[TarBlobs, list[Image]]:
     with closing(FileSource(location, location)) as source:
         unsupported = magic.describe_unsupported_image(source.head(magic.HEAD_BYTES))
         if unsupported:
-            raise TargetError(f"{location} {unsupported}")
+            raise TargetError(f"{location} {unsupported}; {magic.UNSUPPORTED_IMAGE_ADVICE}")
         blobs = TarBlobs(source)
         if not blobs.has("index.json") and not blobs.has("manifest.json"):
             raise TargetError(

@@ -61,6 +61,12 @@ def file_type_of(head: bytes) -> FileType | None:
     return None
 
 
+# How `verify` goes on from `describe_unsupported_image`.
+UNSUPPORTED_IMAGE_ADVICE = (
+    "then give FOLDER with --image, or check the file as a whole with --pin and no --image"
+)
+
+
 def describe_unsupported_image(head: bytes) -> str | None:
     """Say what to do with an image that is a whole file system, or return None for any other file."""
     if has_tar_checksum(head):
@@ -71,10 +77,7 @@ def describe_unsupported_image(head: bytes) -> str | None:
         kind, command = "squashfs", "unsquashfs -d FOLDER IMAGE"
     else:
         return None
-    return (
-        f"is a {kind} image, which is not supported; unpack it with `{command}` and give FOLDER with --image,"
-        " or check the file as a whole with --pin and no --image"
-    )
+    return f"is a {kind} image, which is not supported; unpack it with `{command}`"
 
 
 def is_tar(head: bytes) -> bool:

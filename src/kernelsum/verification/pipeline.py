@@ -7,7 +7,7 @@ from kernelsum import bytecode
 from kernelsum.bytecode import BytecodeRequest, BytecodeResult
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding
-from kernelsum.errors import LimitError, TargetError
+from kernelsum.errors import LimitError, TargetError, UsageError
 from kernelsum.hashing.engine import Engine
 from kernelsum.settings import Settings
 from kernelsum.system import threads
@@ -141,8 +141,10 @@ def _check_input(
             results.append(result)
             if not target.found_at:
                 parent = result
+    except UsageError as error:
+        raise error.for_verify() from None
     except (TargetError, LimitError) as error:
-        failure = error.for_verify() if isinstance(error, TargetError) else error
+        failure = error.for_verify()
         label = classify.claim_label(named.label, labels)
         unopened = archive.unopened_target(label, FolderTree(named.label or "."), failure)
         # No waiver may turn an input that was not opened into a pass.

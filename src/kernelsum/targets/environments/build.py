@@ -119,8 +119,8 @@ def choose_manifests(site: Site, distributions: Sequence[Distribution], context:
     if not settings.wheels:
         if settings.lock:
             raise UsageError(
-                "a lock hashes whole wheels, so an installation needs them too: give --wheels FOLDER, "
-                "which `kernelsum fetch` fills"
+                "a lock hashes whole wheels, so an installation needs them too",
+                verify_advice="give --wheels FOLDER, which `kernelsum fetch` fills",
             )
         return Selection(distributions, conflicts)
     from kernelsum.targets.environments import wheels
