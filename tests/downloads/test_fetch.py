@@ -226,6 +226,12 @@ def test_a_bad_address_is_an_error_without_its_password(project, cli, url):
     assert run.status == 1 and "is not a valid" in run.out and SECRET not in run.out + run.err
 
 
+def test_a_token_with_no_password(project, index):
+    index.credentials = f"{SECRET}:"
+    project.lock("requirements", index.url.replace("//", f"//{SECRET}@"))
+    assert project.fetch().ok
+
+
 def test_the_order_of_the_indexes(project, index, public_index, monkeypatch, tmp_path):
     def first_asked(**options):
         index.asked.clear()

@@ -75,7 +75,11 @@ class _AuthWithoutKeyring(MultiDomainBasicAuth):
     """Credentials from URLs and .netrc only. The `keyring` on PATH may belong to the checked environment."""
 
     def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
-        yield next(super().auth_flow(request))
+        request = next(super().auth_flow(request))
+        if "Authorization" not in request.headers:
+            # A token may be a user's name with no password. unearth sends that only the second time.
+            request = next(super().auth_flow(request))
+        yield request
 
 
 class Client:
