@@ -4,7 +4,8 @@ import pytest
 
 import kernelsum
 from kernelsum.locks.markers import surely_holds
-from tests.builders import INFO, archive, distribution, found, in_hex, put, record_text
+from tests import archives
+from tests.builders import INFO, archive, distribution, found, in_hex, put, record_text, under
 
 KNOWN = {
     "sys_platform": ["linux", "darwin"],
@@ -76,3 +77,17 @@ def test_the_layout_and_the_tags_decide_and_never_this_machine(tmp_path, marker,
 def test_a_windows_environment(tmp_path):
     marker = "os_name == 'nt' and platform_machine == 'AMD64' and python_full_version == '3.9.2'"
     assert is_required(tmp_path, marker, "cp39-cp39-win_amd64", "version = 3.9.2", "Lib/site-packages")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "errors"), [("arm64", ["missing absent-2.dist-info"]), ("amd64", [])]
+)
+def test_an_image_names_its_platform(tmp_path, architecture, errors):
+    files = distribution()
+    (tmp_path / "wheels").mkdir()
+    digest = in_hex(archive(tmp_path / "wheels", files).read_bytes())
+    marker = "sys_platform == 'linux' and platform_machine == 'aarch64'"
+    put(tmp_path, {"lock": f"relu==1.0 --hash=sha256:{digest}\nabsent==2 ; {marker}\n"})
+    layer = under("usr/local/lib/python3.9/site-packages", files)
+    image = put(tmp_path / "image", archives.image([layer], architecture=architecture))
+    assert found(kernelsum.verify(image=image, lock=tmp_path / "lock", wheels=tmp_path / "wheels")) == errors
