@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import images, inputs
 from benchmarks.baselines import baselines
 from benchmarks.binaries import binaries
+from benchmarks.fetch import fetch
 from benchmarks.growth import growth
 from benchmarks.inputs import FLASHINFER
 from benchmarks.interfaces import interfaces
@@ -168,6 +169,7 @@ def main():
         layers,
         growth,
         repairs,
+        fetch,
         interfaces,
         slow,
         cold,
