@@ -118,7 +118,8 @@ def test_metadata_for_other_programs_is_not_held_to_the_loader(tmp_path):
 def test_a_signature_that_an_outer_list_covers_still_stops_the_loader(tmp_path):
     put(kernel_variant(tmp_path / "build/torch-cuda"), {"metadata.json.sig": "x"})
     kernelsum.create_manifest(tmp_path)
-    assert found(kernelsum.verify(tmp_path), "warning") == ["nonstandard build/torch-cuda/metadata.json.sig"]
+    finding = only(kernelsum.verify(tmp_path), "nonstandard")
+    assert finding.path == "build/torch-cuda/metadata.json.sig" and "as torch-cuda.sig" in finding.message
 
 
 @pytest.mark.parametrize("is_link", [False, True])

@@ -10,7 +10,7 @@ from kernelsum.core.findings import Finding
 from kernelsum.formats import kernel_builder
 from kernelsum.settings import Settings
 from kernelsum.targets import conda_exemptions, exemptions
-from kernelsum.targets.manifests import PlacedManifest
+from kernelsum.targets.manifests import PlacedManifest, path_by_name
 from kernelsum.targets.target import EXEMPT, UNLISTED, PathStatus, Rule, Target, apply_rules
 from kernelsum.trees.base import Node, Tree
 from kernelsum.verification.catalog import Catalog
@@ -118,8 +118,8 @@ def _loader_refusals(
         if not passes or kernel_builder.loader_skips(paths.relative(path, placed.root)):
             continue
         if path in signatures:
-            suffix = path.removeprefix(signatures[0])
-            yield path, f"the digest cannot list it; keep it beside the variant's folder, as FOLDER{suffix}"
+            name = paths.base_name(path_by_name(tree, placed.root)) + path.removeprefix(signatures[0])
+            yield path, f"the digest cannot list it; keep it beside the variant's folder, as {name}"
         else:
             yield path, "the digest does not list it; keep it out of the variant"
 
