@@ -7,7 +7,7 @@ import pytest
 
 import kernelsum
 from kernelsum.bytecode import children, interpreters
-from tests.builders import INFO, TAG, archive, compiled, distribution, install, listed_folder, put
+from tests.builders import INFO, TAG, archive, compiled, distribution, install, listed_folder, only, put
 from tests.verification.bytecode_kit import CACHE, MINOR, VERSION, check, problems, program, ran, stand_in
 
 NAME = f"python{MINOR}"
@@ -112,15 +112,54 @@ def test_candidates_that_will_not_do_are_passed_over(machine, target, monkeypatc
     assert [found.kind for found in check(target).findings] == ["bytecode"] * 2
 
 
-def test_a_python_that_does_not_start_is_not_taken_for_absent(machine, target):
-    compiled(target / "m.py")
-    for version in ("3.8", "3.99"):
-        program(machine / f"bin/python{version}", "#!/bin/sh\nexit 1")
-    foreign(target, "cpython-38")
-    assert problems(check(target)) == ["gap __pycache__/m.cpython-38.pyc"]
+@pytest.mark.parametrize(
+    "text",
+    ["#!/bin/sh\nexit 127", "#!/bin/sh\necho Load a module first", "#!/no/such/loader", "for another CPU"],
+)
+def test_a_broken_python_on_the_path_is_named_and_fails_no_plain_run(machine, tmp_path, text):
+    site = install(tmp_path / "env", {"m.py": b"X = 1"})
+    compiled(site / "m.py")
+    foreign(site, "cpython-399")
+    python = program(machine / "bin/python3.99", text)
+    report = kernelsum.verify(site)
+    assert report.ok and f"({python} does not start)" in only(report, "uncovered").message
+    assert not kernelsum.verify(site, strict=True).ok
+
+
+@pytest.mark.parametrize("tag", [TAG, "cpython-399"])
+def test_a_machine_on_which_no_python_starts_gives_no_verdict(machine, target, monkeypatch, tag):
     foreign(target, "cpython-399")
+    for cache in (target / "__pycache__").iterdir():
+        if tag not in cache.name:
+            cache.unlink()
+    monkeypatch.setattr(sys, "executable", str(program(machine / "bin/python3.99", "#!/bin/sh\nexit 1")))
     with pytest.raises(kernelsum.TargetError, match=r"cannot start .*python3\.99.*--python"):
         check(target)
+
+
+def test_a_python_that_is_too_old_is_not_called_broken(machine, target):
+    compiled(target / "m.py")
+    foreign(target, "cpython-38")
+    program(machine / "bin/python3.8", "#!/bin/sh\nexit 1")
+    (gap,) = check(target).uncovered
+    assert "does not start" not in gap.message
+
+
+@pytest.mark.parametrize("is_in_image", [True, False])
+def test_an_unpacked_images_prefix_is_off_limits(machine, tmp_path, monkeypatch, is_in_image):
+    """The image's prefix has the same absolute path as a folder of this machine, which is not the target."""
+    prefix = tmp_path / "env"
+    on_disk = tmp_path / "image" / prefix.relative_to(prefix.anchor)
+    site = install(on_disk, {"m.py": b"X = 1"})
+    compiled(site / "m.py")
+    foreign(site, "cpython-399")
+    tools = (on_disk if is_in_image else prefix) / "tools/more/bin"
+    python = stand_in(tools / "python3.99", version="3.99.0", tag="cpython-399")
+    monkeypatch.setenv("PATH", str(tools))
+    # The named paths would forbid the whole image, and so hide a fault in the target's own path.
+    monkeypatch.setattr(interpreters, "forbidden_paths", lambda request: list(request.off_limits))
+    kernelsum.verify(image=tmp_path / "image", env=str(prefix))
+    assert ran(python) != is_in_image
 
 
 @pytest.mark.parametrize(

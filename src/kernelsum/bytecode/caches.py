@@ -58,7 +58,7 @@ class Verdict(NamedTuple):
 
     cache: Cache
     outcome: CacheOutcome
-    # The release that judged the cache, or why it is unfinished or unreadable.
+    # The release that judged the cache, the interpreter that did not start, or else what went wrong.
     detail: str = ""
     compared: ComparedCache | None = None
 

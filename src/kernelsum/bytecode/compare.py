@@ -117,7 +117,24 @@ class CacheJudge:
             pairs = [pair for pair in pairs if verdicts[pair.cache].outcome in _INCONCLUSIVE]
             if not pairs:
                 break
+        if all(verdict.outcome is CacheOutcome.NO_PYTHON for verdict in verdicts.values()):
+            broken_python = self._find_broken_python(tag)
+            return [Verdict(pair.cache, CacheOutcome.NO_PYTHON, broken_python) for pair in pairs]
         return list(verdicts.values())
+
+    def _find_broken_python(self, tag: str) -> str:
+        """Return an interpreter for the tag that did not start, or an empty string if there is none.
+
+        A broken program on PATH says nothing against the target. But the machine may be what is at fault, so
+        raise TargetError unless kernelsum's own Python starts. A plain run would otherwise only warn.
+        """
+        broken_pythons = [python for python in self._candidates(tag) if python in self._start_errors]
+        if not broken_pythons or interpreters.is_too_old(tag):
+            return ""
+        python = broken_pythons[0]
+        if not sys.executable or self._identify(sys.executable) is None:
+            raise cannot_start(python, self._start_errors[python])
+        return python
 
     def _can_condemn(self, tag: str, version: str) -> bool:
         """Tell whether a difference that this release finds counts against a cache."""
@@ -126,22 +143,13 @@ class CacheJudge:
         return interpreters.version_fits(version, self._recorded_version)
 
     def _releases(self, tag: str) -> Iterator[tuple[str, str]]:
-        """Yield one interpreter for each release with the tag, and its version. Start each only if needed.
-
-        Raise TargetError if there are interpreters for the tag and none starts. Were they taken for absent,
-        a plain run would pass with a warning.
-        """
+        """Yield one interpreter for each release with the tag, and its version. Start each only if needed."""
         seen_versions = set()
-        broken_pythons = []
         for python in self._candidates(tag):
             identity = self._identify(python)
-            if identity is None:
-                broken_pythons.append(python)
-            elif identity.tag == tag and identity.version not in seen_versions:
+            if identity and identity.tag == tag and identity.version not in seen_versions:
                 seen_versions.add(identity.version)
                 yield python, identity.version
-        if broken_pythons and not seen_versions and not interpreters.is_too_old(tag):
-            raise cannot_start(broken_pythons[0], self._start_errors[broken_pythons[0]])
 
     def _identify(self, python: str) -> PythonIdentity | None:
         """Return an interpreter's version and tag, or None if the interpreter is broken."""

@@ -92,10 +92,14 @@ def _report_unjudged(verdicts: Iterable[Verdict], message: str, advice: str) -> 
 
 def _missing_python_message(verdicts: Sequence[Verdict], recorded_version: str | None) -> str:
     reasons = []
-    tags = {verdict.cache.tag for verdict in verdicts if verdict.outcome is CacheOutcome.NO_PYTHON}
-    if tags:
-        names = _join_with_or(map(_describe_tag, tags))
-        reasons.append(f"is bytecode of {names}, which no interpreter found outside the target can judge")
+    without_python = [verdict for verdict in verdicts if verdict.outcome is CacheOutcome.NO_PYTHON]
+    if without_python:
+        names = _join_with_or(_describe_tag(verdict.cache.tag) for verdict in without_python)
+        reason = f"is bytecode of {names}, which no interpreter found outside the target can judge"
+        broken_pythons = [verdict.detail for verdict in without_python if verdict.detail]
+        if broken_pythons:
+            reason += f" ({min(broken_pythons)} does not start)"
+        reasons.append(reason)
     versions = {verdict.detail for verdict in verdicts if verdict.outcome is CacheOutcome.DOUBTFUL}
     if versions:
         reasons.append(
