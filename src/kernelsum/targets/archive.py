@@ -13,7 +13,7 @@ from kernelsum.core.shell import Remedy
 from kernelsum.errors import LimitError, TargetError
 from kernelsum.formats import record
 from kernelsum.hashing.engine import Engine
-from kernelsum.targets import conda_exemptions, manifests
+from kernelsum.targets import exemptions, manifests
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import (
     Context,
@@ -197,10 +197,10 @@ def packages_target(label: str, tree: Tree, packages: Sequence[PlacedManifest], 
     conda_packages = [placed for placed in packages if placed.manifest.format == "conda-package"]
     if not conda_packages:
         return Target(label, tree, packages, scope, repair_steps=repair_steps)
-    links = conda_exemptions.CondaLinksToOtherPackages(tree, conda_packages)
+    links = exemptions.CondaLinksToOtherPackages(tree, conda_packages)
     conda_scope = Scope(
         _WithoutFaults(scope.inventory, links.paths),
-        rules=(links, conda_exemptions.CondaInfoFolders(conda_packages), *scope.rules),
+        rules=(links, exemptions.CondaInfoFolders(conda_packages), *scope.rules),
     )
     outermost = [_without_entries(placed, links.paths) for placed in packages]
     are_all_conda = len(conda_packages) == len(packages)

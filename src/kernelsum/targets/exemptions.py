@@ -1,7 +1,7 @@
 """Every reason for which a path may pass without a digest, outside Python environments.
 
 Each exemption is a hole in the check, so each is narrow and has a test that it cannot hide code. Those
-of environments are in `targets.environments.exemptions`, and those of conda packages in `conda_exemptions`.
+of environments are in `targets.environments.exemptions`.
 
 Most exemptions are rules (see `Rule`). A target's scope lists the rules for its kind of tree, and
 `verification.survey` lists those that apply to every target. The first rule to answer for a path wins.
@@ -16,8 +16,10 @@ from kernelsum import formats
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
+from kernelsum.core.shell import Remedy
 from kernelsum.formats import record
 from kernelsum.settings import Settings
+from kernelsum.targets import conda_package
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import EXEMPT, PathStatus, StatusByFolder, Target
 from kernelsum.trees.base import FileStatus, Node, Tree
@@ -51,6 +53,11 @@ _HUB_REF_BYTES = 128
 _HUB_COMMIT = re.compile(rb"[0-9a-f]{1,64}\r?\n?")
 _HARMLESS_LINK = PathStatus(
     "uncovered", "is a link to a verified folder that holds no Python", allowed_reason="link-to-verified"
+)
+_UNCOVERED_INSTRUCTIONS = PathStatus(
+    "uncovered",
+    "tells installers what to do, and info/paths.json does not cover it",
+    remedy=Remedy("Pin or sign the package's whole archive, and verify that."),
 )
 
 
@@ -224,6 +231,64 @@ def _hub_bookkeeping_pattern() -> re.Pattern[str]:
     in_repository = rf"{REPOSITORY_PATTERN}/(?:{blob}|(?P<ref>refs/.+)|\.no_exist/.+|trees/{digest}\.json)"
     at_top = rf"{blob}|blobs/\.[\w.-]+|\.locks/.+|\.verified-kernels/.+|CACHEDIR\.TAG|version\w*\.txt"
     return re.compile(f"{in_repository}|{at_top}", re.S)
+
+
+class CondaInfoFolders:
+    """Exempts `info/`, where a conda package keeps its own description."""
+
+    def __init__(self, packages: Iterable[PlacedManifest]) -> None:
+        self._folders = set(map(conda_package.info_folder, packages))
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        return {path: EXEMPT for path in nodes if paths.nearest_enclosing(path, self._folders) is not None}
+
+
+def conda_instructions(
+    tree: Tree, manifests: Iterable[PlacedManifest], nodes: Mapping[str, Node]
+) -> dict[str, PathStatus]:
+    """Take back the exemption of the files in a conda package's `info/` that installers act on.
+
+    A pin or signature for `info/paths.json` does not cover them, as one for the whole archive does.
+    """
+    folders = set()
+    for placed in manifests:
+        trust = placed.trust
+        if placed.manifest.format == "conda-package" and trust and trust.signer and not trust.covers_archive:
+            folders.add(conda_package.info_folder(placed))
+    if not folders:
+        return {}
+    in_info = [path for path in nodes if paths.parent(path) in folders]
+    return {path: _UNCOVERED_INSTRUCTIONS for path in in_info if conda_package.holds_instructions(tree, path)}
+
+
+class CondaLinksToOtherPackages:
+    """Exempts the listed links of a conda package that lead to no file, and to no unchecked folder."""
+
+    def __init__(self, tree: Tree, packages: Iterable[PlacedManifest]) -> None:
+        self.paths: set[str] = set()
+        for package in packages:
+            for link in conda_package.find_links_within_prefix(tree, package):
+                node = tree.node(link)
+                # A link that does lead to a file is hashed like any other file.
+                if node is Node.FILE:
+                    continue
+                if node is not Node.FOLDER_LINK or _is_checked_folder(tree.resolve(link), package):
+                    self.paths.add(link)
+
+    def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
+        return {path: EXEMPT for path in self.paths if path in nodes}
+
+
+def _is_checked_folder(folder: str | None, package: PlacedManifest) -> bool:
+    """Tell whether a folder lies in a conda package, and its files need digests."""
+    if folder == ".":
+        folder = ""
+    if folder is None or paths.escapes(folder) or paths.nearest_enclosing(folder, {package.root}) is None:
+        return False
+    # A link to the folder around a skipped one would lead there too.
+    around_skipped = filter(None, map(paths.parent, SKIPPED_FOLDERS))
+    unchecked = {conda_package.info_folder(package), *SKIPPED_FOLDERS, *around_skipped}
+    return paths.nearest_enclosing(folder, unchecked) is None
 
 
 def _exempt_regular_files(candidates: Iterable[str], nodes: Mapping[str, Node]) -> dict[str, PathStatus]:

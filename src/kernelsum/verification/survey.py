@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Mapping, Set
+from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from kernelsum.core import paths
 from kernelsum.core.findings import Finding
 from kernelsum.formats import kernel_builder
 from kernelsum.settings import Settings
-from kernelsum.targets import conda_exemptions, exemptions
+from kernelsum.targets import exemptions
 from kernelsum.targets.manifests import PlacedManifest, path_by_name
 from kernelsum.targets.target import EXEMPT, UNLISTED, PathStatus, Rule, Target, apply_rules
 from kernelsum.trees.base import Node, Tree
@@ -61,7 +62,7 @@ def survey(target: Target, catalog: Catalog, settings: Settings) -> Survey:
         if not target.runtime:
             shared_rules.append(exemptions.git_pointer_file)
     if settings.is_anchored:
-        shared_rules.append(conda_exemptions.CondaInstructions(tree, catalog.manifests))
+        shared_rules.append(partial(exemptions.conda_instructions, tree, catalog.manifests))
     decided = apply_rules(shared_rules, undigested)
     statuses = {path: decided.get(path, scope_status) for path, scope_status in scope_statuses.items()}
 
