@@ -9,7 +9,7 @@ import pytest
 import kernelsum
 from kernelsum import IntegrityError, TargetError, UsageError
 from tests.baselines.kit import SITE, environment, relink, save, sha256sum_accepts
-from tests.builders import checksums_text, compiled, distribution, errors, in_hex, install, put
+from tests.builders import INFO, checksums_text, compiled, distribution, errors, in_hex, install, put
 
 
 @pytest.fixture
@@ -212,6 +212,35 @@ def test_create_takes_rows_without_a_digest_and_no_damage(tmp_path, cli):
     assert save(env, tmp_path / "same.sums", allow="unverified")["pin"] == in_hex(location.read_bytes())
     for option in (["--as", "record"], ["--algorithm", "sha512"]):
         assert "leave out" in cli("create", env, "--output", location, "--update", *option).err
+
+
+@pytest.mark.parametrize(
+    ("files", "fault"),
+    [
+        ({f"{SITE}/old-1.0.egg-info/PKG-INFO": "Name: old"}, "without a RECORD"),
+        ({f"{SITE}/{INFO}/direct_url.json": '{"dir_info": {"editable": true}}'}, "is an editable install"),
+        ({"bin/python": "#!/bin/sh"}, "bin/python"),
+        ({f"{SITE}/relu/__pycache__/ops.f-1.py312.nbi": "index"}, "safe to delete"),
+        ({".git/hook.py": ""}, "a folder of git"),
+    ],
+)
+def test_create_refuses_what_a_plain_check_only_warns_of(tmp_path, files, fault):
+    env, location = tmp_path / "env", tmp_path / "env.sums"
+    install(env, bare=[f"{INFO}/direct_url.json"] if "editable" in fault else [])
+    put(env, files)
+    assert kernelsum.verify(env=env).ok
+    with pytest.raises(IntegrityError, match=fault):
+        kernelsum.create_manifest(env, output=location)
+    assert not location.exists()
+
+
+def test_create_updates_a_baseline_of_records_alone(env, tmp_path, cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(put(tmp_path / "shadows", {"gelu.py": ""})))
+    record = f"{SITE}/{INFO}/RECORD"
+    location = put(tmp_path, {"env.sums": checksums_text({record: (env / record).read_bytes()})}) / "env.sums"
+    assert cli("create", env, "--output", location, "--update").out.startswith("updated")
+    assert cli("create", env, "--output", location, "--update").out.startswith("unchanged")
+    assert "bin/activate" in listed({"manifest": location})
 
 
 def test_diff_names_files_links_and_modes_and_no_honest_cache(env, tmp_path):

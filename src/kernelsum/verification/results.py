@@ -116,6 +116,8 @@ class SavedBaseline(NamedTuple):
     links: int
     unrecorded: Sequence[str]
     caches_left_out: int
+    # Whether the file had these very bytes already.
+    was_up_to_date: bool
     # The signatures beside it that were made for its earlier bytes.
     stale_signatures: Sequence[str]
 

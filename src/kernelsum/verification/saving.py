@@ -84,11 +84,11 @@ def save(inputs: Sequence[InputResult], location: str) -> SavedBaseline:
     _require_replaceable(location)
     try:
         os.makedirs(os.path.dirname(location) or ".", exist_ok=True)
-        is_unchanged = _holds(location, data)
+        was_up_to_date = _holds(location, data)
     except OSError as error:
         raise TargetError(f"cannot write {location}: {describe_error(error)}") from None
     stale_signatures = []
-    if not is_unchanged:
+    if not was_up_to_date:
         replace_files({location: data})
         stale_signatures = [
             location + suffix for suffix in SIGNATURE_SUFFIXES if os.path.exists(location + suffix)
@@ -101,6 +101,7 @@ def save(inputs: Sequence[InputResult], location: str) -> SavedBaseline:
         links=len(baseline.links),
         unrecorded=recording.unrecorded,
         caches_left_out=recording.caches_left_out,
+        was_up_to_date=was_up_to_date,
         stale_signatures=stale_signatures,
     )
 
