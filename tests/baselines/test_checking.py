@@ -68,6 +68,30 @@ def test_the_report_names_each_difference_and_its_distribution(env):
     assert repair.advice.startswith("Replace the environment with a fresh copy") and not repair.commands
 
 
+@pytest.mark.parametrize(("mode", "passes"), [(0o700, True), (0o775, True), (0o655, False), (0o654, False)])
+def test_only_the_owners_execute_bit_counts(env, mode, passes):
+    node = save(env)
+    (env / "bin/relu").chmod(mode)
+    (env / "share/notes.txt").chmod(0o670)
+    assert errors(**node) == ([] if passes else ["modified ../../../bin/relu"])
+
+
+def test_the_text_report_says_that_the_digest_is_the_baselines(env):
+    node = save(env)
+    put(env / SITE, {"relu/k.so": "changed"})
+    text = str(kernelsum.verify(**node))
+    assert "listed in the baseline, under relu" in text and "RECORD" not in text
+
+
+def test_a_cache_of_numba_fails_with_advice_of_its_own(env):
+    node = save(env)
+    put(env / SITE, {"__pycache__/gelu.f-1.py312.nbi": "index"})
+    report = kernelsum.verify(**node)
+    assert only(report, "unlisted").message == "is a cache of numba that the baseline does not have"
+    (repair,) = report.repairs
+    assert "NUMBA_CACHE_DIR" in repair.advice
+
+
 def test_a_folder_of_caches_is_a_namespace_package(env):
     node = save(env)
     (env / SITE / "gelu_data/__pycache__").mkdir()

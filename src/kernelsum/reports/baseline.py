@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kernelsum.core.report import Report
-from kernelsum.reports.wording import Line, count, omission_line, printable
+from kernelsum.reports.wording import Line, count, indented, omission_line, printable
 from kernelsum.verification.results import SavedBaseline
 
 # How many waived differences are named without --verbose.
@@ -25,10 +25,8 @@ def describe_saved(saved: SavedBaseline, report: Report, *, verbose: bool) -> It
         yield omission_line(len(waived) - len(shown), "waived path", 2)
     if saved.caches_left_out:
         caches = count(saved.caches_left_out, "bytecode file")
-        yield [
-            ("  omitted ", "yellow"),
-            (f"{caches} that this run did not prove; each node will check any it has", ""),
-        ]
+        yield [("  omitted ", "yellow"), (f"{caches} that this run did not prove", "")]
+        yield indented("A node must check them itself, so delete them before you copy the environment.", 10)
     for signature in saved.stale_signatures:
         yield [("  stale   ", "bold red"), (f"{printable(signature)} no longer matches; sign again", "")]
     yield [("  pin     ", "dim"), (saved.pin, "bold")]

@@ -123,7 +123,7 @@ def _additions(listing: PrefixListing, baseline: Baseline) -> Iterator[Finding]:
     for path in listing.nodes.keys() - baseline.digests.keys() - listing.links.keys() - baseline.links.keys():
         node = listing.nodes[path]
         if node is Node.FILE and not listing.is_cache(path):
-            yield _unlisted(path, "is not in the baseline")
+            yield _added_file(path)
         elif node is Node.SPECIAL and path not in baseline.special_files:
             yield _unlisted(path, f"is {node.value} that the baseline does not have")
 
@@ -133,6 +133,18 @@ def _additions(listing: PrefixListing, baseline: Baseline) -> Iterator[Finding]:
         known = {*baseline.digests, *baseline.links, *baseline.empty_folders, *baseline.special_files}
         for path in empty_folders - known - paths.folders_above(known):
             yield _unlisted(path, "is an empty folder that the baseline does not have")
+
+
+def _added_file(path: str) -> Finding:
+    """Report a file that the baseline does not have. A tool's cache holds code, so it fails like any file."""
+    tool = paths.tool_of_cache(path)
+    if tool is None:
+        return _unlisted(path, "is not in the baseline")
+    advice = f"Delete the caches of {tool}, which is safe."
+    if tool == "numba":
+        advice += " Set NUMBA_CACHE_DIR to a folder outside the environment, so that they do not come back."
+    message = f"is a cache of {tool} that the baseline does not have"
+    return Finding("unlisted", path, message, remedy=Remedy(advice))
 
 
 def _modified(path: str, message: str) -> Finding:
