@@ -6,12 +6,14 @@ A process's variables and arguments hold secrets, so no message may quote them.
 import mmap
 import os
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from kernelsum.core import paths
 from kernelsum.errors import TargetError, describe_error
+from kernelsum.system.waiting import NO_OVERLAP, Overlap
 
 _PROC = "/proc"
 # The kernel appends this to the name of a file that has been unlinked. A real name may end in it too.
@@ -20,6 +22,8 @@ _DELETED = " (deleted)"
 _ESCAPED_NEWLINE = "\\012"
 _NO_FILE = "/dev/zero"
 _ENDED_STATES = ("Z", "X")
+# A new mapping is told by comparing two lists, so only one thread at a time may make one.
+_MAPPING_LOCK = threading.Lock()
 
 
 class _Region(NamedTuple):
@@ -53,7 +57,7 @@ class CodeFile(NamedTuple):
 class Process:
     """What a process runs, and how it was started. Making one raises TargetError."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, overlap: Overlap = NO_OVERLAP) -> None:
         self.pid = pid
         self._folder = f"{_PROC}/{pid}"
         # The way from here to the process's root folder. It leads into the process's own mounts.
@@ -75,7 +79,7 @@ class Process:
             for assignment in self._read("environ").split("\0"):
                 name, _, value = assignment.partition("=")
                 self.variables.setdefault(name, value)
-            self.code_files = self._find_code_files()
+            self.code_files = self._find_code_files(overlap)
 
     def require_reachable(self) -> None:
         """Raise TargetError if the process's root folder is gone. All its files would then seem missing."""
@@ -134,13 +138,13 @@ class Process:
             return path.removeprefix(self._root_name) or "/"
         return path
 
-    def _find_code_files(self) -> list[CodeFile]:
+    def _find_code_files(self, overlap: Overlap) -> list[CodeFile]:
         regions = _parse_regions(self._read("maps"))
         # A process that has ended since it was found has an empty list, which must not pass for a clean one.
         if not regions:
             raise ProcessLookupError
         by_file = {(region.name, region.identity): region for region in regions if region.is_code_from_a_file}
-        return [self._code_file(by_file[key]) for key in sorted(by_file)]
+        return overlap.map(self._code_file, [by_file[key] for key in sorted(by_file)])
 
     def _code_file(self, region: _Region) -> CodeFile:
         """Find out which path a region was loaded from, and whether its file is still there."""
@@ -186,7 +190,7 @@ def _mapped_identities(disk_path: str) -> set[tuple[int, int]]:
     and the kernel is asked. The mapping is never touched, so a truncated file does no harm.
     """
     own_list = f"{_PROC}/self/maps"
-    with open(disk_path, "rb") as file:
+    with open(disk_path, "rb") as file, _MAPPING_LOCK:
         before = set(_read_text(own_list).split("\n"))
         with mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ):
             added = set(_read_text(own_list).split("\n")) - before

@@ -9,7 +9,7 @@ import errno
 import os
 import posixpath
 import stat
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
@@ -202,13 +202,14 @@ class RootedTree(WalkedTree):
 class UnpackedTree(RootedTree, SeekableTree):
     """A root folder on disk. Each file is opened by its real path, so no link leads to the host."""
 
-    def __init__(self, location: str, *, disk_root: str | None = None) -> None:
+    def __init__(self, location: str, overlap: Overlap, *, disk_root: str | None = None) -> None:
         """Open the folder at `location`, or else at `disk_root`, with `location` as its name in reports.
 
         `disk_root` is not resolved. A process's root in /proc reads as a link to `/`, but leads elsewhere.
         """
         store = disk_root or os.path.realpath(location)
-        self._folder = FolderTree(store, is_resolved=True)
+        self.overlap = overlap
+        self._folder = FolderTree(store, overlap=overlap, is_resolved=True)
         self._disk_index = _DiskIndex(self._folder)
         super().__init__(self._disk_index, location, store)
 
@@ -219,13 +220,25 @@ class UnpackedTree(RootedTree, SeekableTree):
         direct = {path: algorithms for path, algorithms in plan.items() if real_folder + path in known_files}
         if not direct:
             return super().measure(plan, engine)
-        folder = FolderTree(self._folder.locate(real_folder), overlap=Overlap(engine.jobs), is_resolved=True)
+        folder = FolderTree(self._folder.locate(real_folder), overlap=self.overlap, is_resolved=True)
         measured = folder.measure(direct, engine)
         if len(direct) == len(plan):
             return measured
         indirect = {path: algorithms for path, algorithms in plan.items() if path not in direct}
         followed = super().measure(indirect, engine)
         return Measurements(measured.hashed.amended(followed.hashed), {**measured.errors, **followed.errors})
+
+    def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
+        # A plain folder reads many files at once. The files behind links are few, and are read one by one.
+        real_folder = self._root[1:]
+        direct = []
+        for path in paths:
+            if real_folder + path in self._disk_index.files:
+                direct.append(real_folder + path)
+            else:
+                yield from super().read([path], limit)
+        for real, data in self._folder.read(direct, limit):
+            yield real.removeprefix(real_folder), data
 
     def read_small(self, path: str) -> bytes | None:
         return self._folder.read_small(self._real_file_path(path))
@@ -289,12 +302,15 @@ class _DiskIndex:
 
     def kinds(self, folder: str) -> Iterable[tuple[str, NodeOrLink]]:
         with os.scandir(self._folder.locate(folder)) as entries:
-            listing = [(entry.name, entry.is_file(follow_symlinks=False)) for entry in entries]
+            listing = list(entries)
         prefix = paths.join(folder, "")
-        for native_name, is_file in listing:
-            name = paths.from_native(native_name)
-            if is_file:
+        for entry in listing:
+            name = paths.from_native(entry.name)
+            # The listing tells files and folders apart without a further request, but not Windows' junctions.
+            if entry.is_file(follow_symlinks=False):
                 self.files.add(prefix + name)
+            elif entry.is_dir(follow_symlinks=False) and os.name != "nt":
+                self.folders.add(prefix + name)
             kind = self.kind(prefix + name)
             if kind is None:
                 raise OSError(f"{name} vanished, or its path is too long")

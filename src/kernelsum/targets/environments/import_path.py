@@ -25,7 +25,6 @@ from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.named import TreeOpener
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import FOLDERS, Node, Tree
-from kernelsum.trees.folder import FolderTree
 
 # The folder above a site-packages on POSIX, such as python3.13t.
 _VERSIONED_FOLDER = re.compile(r"(?:python|pypy)(?P<version>\d\.\d+)t?")
@@ -65,13 +64,13 @@ class ImportPath(NamedTuple):
     user_base: str | None = None
 
 
-def of_this_python() -> ImportPath:
+def of_this_python(open_folder: TreeOpener) -> ImportPath:
     """Return the import path of the program that called the library, which is known exactly."""
     entries = [_Entry(os.path.abspath(entry), _SYS_PATH) for entry in distributions.import_path()]
-    return ImportPath(FolderTree, entries)
+    return ImportPath(open_folder, entries)
 
 
-def of_this_shell() -> ImportPath:
+def of_this_shell(open_folder: TreeOpener) -> ImportPath:
     """Return the import path that a Python would have if it were started here and now."""
     import site
 
@@ -79,7 +78,7 @@ def of_this_shell() -> ImportPath:
     working_folder = None
     with suppress(FileNotFoundError):
         working_folder = os.getcwd()
-    return from_variables(FolderTree, variables, working_folder, separator=os.pathsep)
+    return from_variables(open_folder, variables, working_folder, separator=os.pathsep)
 
 
 def of_image(image: Tree) -> ImportPath:

@@ -5,11 +5,9 @@ file, or has the same bytes as one.
 """
 
 import os
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from functools import cached_property
 from typing import NamedTuple
 
 from kernelsum.core import digests, paths
@@ -18,34 +16,16 @@ from kernelsum.core.report import MappedFile, MappedStatus
 from kernelsum.core.shell import Remedy
 from kernelsum.hashing.small import read_chunks
 from kernelsum.system.processes import CodeFile, Process
-from kernelsum.targets.environments import layout
 from kernelsum.targets.environments.layout import Scheme
-from kernelsum.targets.environments.site import DEBIAN_SITE
+from kernelsum.targets.environments.process_exemptions import SystemFiles, is_only_for_linking
 from kernelsum.targets.target import Target
 from kernelsum.trees.base import Tree
 
-_PYTHON = re.compile(r"(?:python|pypy)[\d.]*[a-z]?")
 _LIBRARY = re.compile(r"(?P<stem>[^.-]+).*?\.so(?:\.\d\w*)*", re.DOTALL)
 # Python loads these by their paths, and unrelated packages give them the same names, such as _core.abi3.so.
 _EXTENSION_MODULE = re.compile(r"[^.]+\.(?:abi3|cpython-[^.]+|pypy[^.]+)\.so")
 # pip moves what it is about to delete into such a folder, or gives the folder of a package such a name.
 _PIP_STASH = re.compile(r"/(?:pip-uninstall-[^/]+|~[^/]+)/")
-# Where systems, GPU drivers and container runtimes keep their programs and libraries.
-_SYSTEM_FOLDER = re.compile(
-    r"""
-      (?:/usr)? / (?: lib[^/]* | s?bin ) /
-    | /usr/local / (?: lib(?:64)? | nvidia | cuda(?:-[^/]+)? ) /
-    | /opt / (?: rocm(?:-[^/]+)? | amdgpu ) /
-    | /run / (?: nvidia | opengl-driver ) /
-    | /nix/store/
-    | /\.singularity\.d/libs/
-    """,
-    re.VERBOSE,
-)
-# These hold libraries to link against, under the names of the driver's and the system's. They must not load.
-_LINKER_FOLDERS = frozenset({"stubs", "sysroot"})
-_LOADER_CONFIGURATION = "etc/ld.so.conf"
-_CONFIGURATION_BYTES = 1 << 16
 
 _RESTART = Remedy("Restart the process, so that it loads what is installed now.")
 _LOAD_INSTALLED_COPY = Remedy(
@@ -85,16 +65,6 @@ class _Verdict(NamedTuple):
     target_number: int = 0
 
 
-def is_python(executable: str) -> bool:
-    """Tell whether a program is named like a Python interpreter."""
-    return _PYTHON.fullmatch(paths.base_name(executable)) is not None
-
-
-def is_system_folder(folder: str) -> bool:
-    """Tell whether a folder is one of the usual places of a system's libraries, or lies below one."""
-    return _SYSTEM_FOLDER.match(f"{folder}/") is not None
-
-
 def add_mapped_files(checked: Checked, process: Process, root: Tree) -> list[Target]:
     """Return a process's targets with the findings on its mapped files. The first target lists the files."""
     judge = _Judge(checked, process, root)
@@ -117,8 +87,8 @@ class _Judge:
         self._targets = checked.targets
         self._is_selection = checked.is_selection
         self._process = process
-        self._root = root
         self._schemes = [Scheme(target.tree) for target in checked.targets]
+        self._system_files = SystemFiles(root, process.executable, self._schemes)
         self._unchecked_sites = checked.sites - {scheme.site for scheme in self._schemes}
         # The libraries, and any other file that is named like a mapped one, by name.
         self._by_name: dict[str, list[_InstalledFile]] = defaultdict(list)
@@ -142,7 +112,7 @@ class _Judge:
             if self._is_hard_link(file, installed):
                 return self._proven(installed)
 
-        is_system = self._is_system(file.path)
+        is_system = file.path in self._system_files
         namesakes = self._namesakes(file, is_system)
         for installed in namesakes:
             if self._has_same_bytes(file, installed):
@@ -163,7 +133,7 @@ class _Judge:
     def _was_loaded_as(self, file: CodeFile, installed: _InstalledFile) -> bool:
         """Tell whether a file was loaded from an installed path, which may be a link into a cache."""
         scheme = self._schemes[installed.target_number]
-        return file.path in (scheme.real_of(installed.path), self._real(installed))
+        return file.path == scheme.real_of(installed.path) or file.path == self._real(installed)
 
     def _is_hard_link(self, file: CodeFile, installed: _InstalledFile) -> bool:
         """Tell whether a mapped file is an installed file under another path.
@@ -233,7 +203,7 @@ class _Judge:
                 for installed in self._by_name[other_name]:
                     if other_name == soname or _soname(self._disk_path(installed)) == soname:
                         namesakes.append(installed)
-        return [installed for installed in namesakes if _LINKER_FOLDERS.isdisjoint(installed.path.split("/"))]
+        return [installed for installed in namesakes if not is_only_for_linking(installed.path)]
 
     def _real(self, installed: _InstalledFile) -> str:
         return self._targets[installed.target_number].tree.real(installed.path)
@@ -251,47 +221,6 @@ class _Judge:
         except (OSError, ValueError):
             return False
         return first == second
-
-    def _is_system(self, path: str) -> bool:
-        """Tell whether a path is the system's, the driver's or the interpreter's."""
-        if paths.is_under(path, DEBIAN_SITE):
-            return True
-        # What pip installs is never the system's, even below /usr/lib.
-        if not set(layout.SITE_NAMES).isdisjoint(path.split("/")):
-            return False
-        if is_system_folder(paths.parent(path)) or path.startswith(self._interpreter_folders):
-            return True
-        if path == self._process.executable and is_python(path):
-            return True
-        return paths.parent(path) in self._loader_folders
-
-    @cached_property
-    def _interpreter_folders(self) -> tuple[str, ...]:
-        """Return the folders of the interpreter's own libraries and extension modules."""
-        executable = self._process.executable
-        if not is_python(executable):
-            return ()
-        programs = [paths.parent(executable)]
-        for scheme in self._schemes:
-            # A virtual environment may have a copy of the interpreter, which uses the original's libraries.
-            if paths.is_under(executable, scheme.prefix):
-                programs.append(scheme.configuration.get("home", ""))
-        folders = []
-        for folder in filter(None, programs):
-            prefix = self._root.at(folder).real("..")
-            folders += [posixpath.join(prefix, "lib/"), posixpath.join(prefix, "lib64/")]
-        return tuple(folders)
-
-    @cached_property
-    def _loader_folders(self) -> set[str]:
-        """Return the folders in which the system has told its loader to look for libraries."""
-        files = [_LOADER_CONFIGURATION, *self._root.children(f"{_LOADER_CONFIGURATION}.d")]
-        folders = set()
-        for _, data in self._root.read(self._root.status(files), _CONFIGURATION_BYTES):
-            if isinstance(data, bytes):
-                for folder in re.findall(r"^\s*/([^\s#]+)", data.decode("utf-8", "replace"), re.MULTILINE):
-                    folders.add(self._root.real(folder))
-        return folders
 
 
 def _possible_code(target: Target, mapped_names: Set[str], with_neighbours: bool) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from functools import cache
 from kernelsum.core import paths
 from kernelsum.errors import TargetError
 from kernelsum.system.processes import Process
-from kernelsum.targets.environments import import_path, layout, mapped, select
+from kernelsum.targets.environments import import_path, layout, mapped, process_exemptions, select
 from kernelsum.targets.environments.layout import Scheme
 from kernelsum.targets.environments.site import Installation, Site
 from kernelsum.targets.named import TreeOpener
@@ -26,15 +26,15 @@ class RunningPython:
     def __init__(self, pid: int, context: Context) -> None:
         self._context = context
         self.label = f"process {pid}"
-        self._process = Process(pid)
+        self._process = Process(pid, context.new_overlap())
         self.open_tree: TreeOpener = context.open_folder
         if not self._process.sees_our_files:
             from kernelsum.trees.rooted import UnpackedTree
 
-            self.open_tree = UnpackedTree(self.label, disk_root=self._process.root).at
+            self.open_tree = UnpackedTree(self.label, context.new_overlap(), disk_root=self._process.root).at
         self._root = self.open_tree("/")
         self._flags = ""
-        if mapped.is_python(self._process.executable):
+        if process_exemptions.is_python(self._process.executable):
             self._flags = _interpreter_flags(self._process.arguments[1:])
 
     def targets(self) -> list[Target]:
@@ -139,7 +139,7 @@ class RunningPython:
 
     def _is_site(self, folder: str) -> bool:
         # The system's folders are slow to list, so their names must do.
-        if mapped.is_system_folder(folder):
+        if process_exemptions.is_system_folder(folder):
             return paths.base_name(folder) in layout.SITE_NAMES
         return layout.is_site(self._root.at(folder))
 
@@ -170,7 +170,7 @@ class RunningPython:
         prefix = posixpath.dirname(posixpath.dirname(executable))
         if self._is_prefix(prefix):
             return [prefix]
-        if not mapped.is_python(executable):
+        if not process_exemptions.is_python(executable):
             return []
         name = paths.base_name(executable)
         sites = []

@@ -12,7 +12,6 @@ from kernelsum.targets.environments.site import Installation, Site
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import Context, Runtime, Target, listed_paths_scope
 from kernelsum.trees.base import FOLDERS, Node, Tree
-from kernelsum.trees.folder import FolderTree
 
 
 def environment_targets(folder: Tree, context: Context) -> list[Target]:
@@ -43,26 +42,32 @@ def environment_targets(folder: Tree, context: Context) -> list[Target]:
 def running_python_targets(context: Context) -> list[Target]:
     """Make the targets for `--dist` without `--env`, from the sites on the running Python's path."""
     if named.is_baseline_file(context.settings.manifest):
-        return environment_targets(FolderTree(sys.prefix), context)
-    return distributions.named_targets(_sites_of_running_python(), context.settings.dist, sys.prefix, context)
+        return environment_targets(context.open_folder(sys.prefix), context)
+    sites = _sites_of_running_python(context)
+    return distributions.named_targets(sites, context.settings.dist, sys.prefix, context)
 
 
-def _sites_of_running_python() -> list[Site]:
-    folders = [FolderTree(entry or ".") for entry in distributions.import_path()]
+def _sites_of_running_python(context: Context) -> list[Site]:
+    folders = [context.open_folder(entry or ".") for entry in distributions.import_path()]
     # The working folder counts as a site only if something was installed into it.
     site_folders = [folder for folder in folders if folder.node("") in FOLDERS and layout.is_site(folder)]
     return [Site(scheme) for scheme in layout.distinct_schemes(site_folders)]
 
 
-def sites_of(image: Tree | None, env: str | None) -> list[Site]:
+def sites_of(image: Tree | None, context: Context) -> list[Site]:
     """Return the sites of `--env`, or else all those of an image, or else those of the running Python."""
+    env = context.settings.env
     if env:
-        return Installation(image.at(env) if image else FolderTree(env)).sites
+        return Installation(image.at(env) if image else context.open_folder(env)).sites
     if image is None:
-        return _sites_of_running_python()
+        return _sites_of_running_python(context)
     nodes = image.list([""], deep=True, skip=exemptions.SKIPPED_IN_AN_IMAGE).nodes
+    return _all_sites(_installations_in_image(image, nodes))
+
+
+def _all_sites(installations: Sequence[Installation]) -> list[Site]:
     sites = []
-    for installation in _installations_in_image(image, nodes):
+    for installation in installations:
         sites += installation.sites
     return sites
 
@@ -152,9 +157,7 @@ def image_targets(image: Tree, context: Context) -> list[Target]:
 
     nodes = image.list([""], deep=True, skip=exemptions.SKIPPED_IN_AN_IMAGE).nodes
     installations = _installations_in_image(image, nodes)
-    sites = []
-    for installation in installations:
-        sites += [site.scheme.site for site in installation.sites if site.scheme.has_site]
+    sites = [site.scheme.site for site in _all_sites(installations) if site.scheme.has_site]
     unseen = runtimes.unseen_installations(image, nodes, sites)
     if unseen and not installations:
         return unseen
@@ -167,11 +170,8 @@ def _found_targets(image: Tree, installations: Sequence[Installation], context: 
     if installations and (settings.save_baseline or named.is_baseline_file(settings.manifest)):
         return environment_targets(_only_prefix(image, installations), context)
     if settings.dist:
-        sites = []
-        for installation in installations:
-            sites += installation.sites
         # Debian's copy of a distribution cannot be checked, so any other is preferred.
-        sites.sort(key=lambda site: site.is_managed_by_debian)
+        sites = sorted(_all_sites(installations), key=lambda site: site.is_managed_by_debian)
         return distributions.named_targets(sites, settings.dist, image.location, context)
     if settings.manifest:
         raise UsageError("with --image, --manifest needs a target, --env or --dist to describe")
