@@ -58,6 +58,11 @@ class ManifestSummary:
     commit: str | None
     dirty: bool
 
+    @property
+    def is_part_of_a_baseline(self) -> bool:
+        """Tell whether this is a distribution's part of a baseline. No other checksums list has a name."""
+        return self.format == "checksums" and self.name is not None
+
 
 @dataclass(frozen=True)
 class TargetSummary:

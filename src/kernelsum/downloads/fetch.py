@@ -116,11 +116,13 @@ def _installed(context: Context) -> Iterator[tuple[Site, Sequence[Distribution]]
 def _sites(context: Context) -> Iterator[Site]:
     settings = context.settings
     if not settings.image:
-        yield from select.sites_of(None, settings.env)
+        yield from select.sites_of(None, context)
         return
-    for image in trees.open_images(settings.image, archive.is_worth_keeping, context.engine):
+    for image in trees.open_images(
+        settings.image, archive.is_worth_keeping, context.engine, context.new_overlap()
+    ):
         with closing(image):
-            yield from select.sites_of(image, settings.env)
+            yield from select.sites_of(image, context)
 
 
 def _fetch_all(wanted: "Sequence[Wanted]", context: Context) -> list[FetchedWheel]:

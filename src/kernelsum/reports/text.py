@@ -160,13 +160,13 @@ class TextReport:
                 heading = indented(wording.group_heading(group), 2, _SEVERITY_STYLES["waived"])
                 yield [*heading, (" (--verbose lists all)", "dim")]
             else:
-                yield from self._group_lines(group, width)
+                yield from self._group_lines(report, group, width)
             # The remedies of errors are gathered under "To repair".
             if with_remedies and group[0].severity == "warning":
                 yield from self._remedy_lines(group, width)
             yield []
 
-    def _group_lines(self, group: Sequence[ReportedFinding], width: int) -> Iterator[Line]:
+    def _group_lines(self, report: Report, group: Sequence[ReportedFinding], width: int) -> Iterator[Line]:
         """Yield a group of like findings. What they all share is said once, at the top."""
         first = group[0]
         yield indented(wording.group_heading(group), 2, _SEVERITY_STYLES[first.severity])
@@ -176,7 +176,7 @@ class TextReport:
         folder = _long_shared_folder([finding.path for finding in group])
         if folder:
             yield [("  under ", "dim"), *indented(folder, 0, "bold")]
-        yield from _listed_in_lines(group, folder)
+        yield from _listed_in_lines(report, group, folder)
 
         shown = group
         if not self._verbose and len(group) > _MAX_UNCUT_GROUP[first.severity]:
@@ -276,13 +276,20 @@ def _long_shared_folder(file_paths: Sequence[str]) -> str:
     return f"{folder}/"
 
 
-def _listed_in_lines(group: Sequence[ReportedFinding], folder: str) -> Iterator[Line]:
+def _listed_in_lines(report: Report, group: Sequence[ReportedFinding], folder: str) -> Iterator[Line]:
     """Name the manifests that list a group of missing or modified files, if the same ones list them all."""
     first = group[0]
     if first.kind not in ("missing", "modified") or len({finding.manifests for finding in group}) > 1:
         return
+    baseline_parts = {
+        manifest.path: manifest.name
+        for manifest in report.manifests
+        if manifest.target == first.target and manifest.is_part_of_a_baseline
+    }
     for manifest_path in first.manifests:
         place = manifest_path
-        if folder and manifest_path.startswith(folder):
+        if manifest_path in baseline_parts:
+            place = f"the baseline, under {baseline_parts[manifest_path]}"
+        elif folder and manifest_path.startswith(folder):
             place = f"{manifest_path.removeprefix(folder)} in that folder"
         yield indented(f"listed in {place}", 2, "dim")

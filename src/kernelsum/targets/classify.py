@@ -30,7 +30,9 @@ def named_inputs(context: Context) -> Iterator[NamedInput]:
     """
     settings = context.settings
     if settings.image:
-        for image in trees.open_images(settings.image, archive.is_worth_keeping, context.engine):
+        for image in trees.open_images(
+            settings.image, archive.is_worth_keeping, context.engine, context.new_overlap()
+        ):
             with closing(image):
                 yield from _inputs_in(image, context)
     elif settings.pid:
@@ -129,9 +131,9 @@ def _installed_targets(open_tree: TreeOpener, image: Tree | None, context: Conte
     if image:
         search_path = import_path.of_image(image)
     elif context.settings.env or context.is_command:
-        search_path = import_path.of_this_shell()
+        search_path = import_path.of_this_shell(open_tree)
     else:
-        search_path = import_path.of_this_python()
+        search_path = import_path.of_this_python(open_tree)
     return import_path.add_shadows(targets, search_path)
 
 

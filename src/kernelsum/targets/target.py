@@ -38,7 +38,11 @@ class Context(NamedTuple):
 
     def open_folder(self, location: str) -> FolderTree:
         """Return the tree of a folder on this machine, whose requests may overlap as `--jobs` allows."""
-        return FolderTree(location, overlap=Overlap(self.settings.jobs))
+        return FolderTree(location, overlap=self.new_overlap())
+
+    def new_overlap(self) -> Overlap:
+        """Return the way in which one tree on disk makes its requests. Each disk is measured by itself."""
+        return Overlap(self.settings.jobs)
 
 
 class PathStatus(NamedTuple):
@@ -66,6 +70,8 @@ class PathStatus(NamedTuple):
     allowed_reason: AllowedReason | None = None
     cause: Cause | None = None
     remedy: Remedy | None = None
+    # Whether an "uncovered" path is an ordinary file, against which nothing speaks but its lack of a digest.
+    only_lacks_a_digest: bool = False
 
     @property
     def fails_if_anchored(self) -> bool:

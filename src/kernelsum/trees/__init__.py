@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from kernelsum.errors import TargetError, describe_error
 from kernelsum.hashing.engine import Engine
+from kernelsum.system.waiting import NO_OVERLAP, Overlap
 from kernelsum.trees import magic
 from kernelsum.trees.base import Node, Tree
 
@@ -94,14 +95,16 @@ def _open_by_type(source: "Source", name: str, keep: ShouldKeep, engine: Engine)
     return open_conda(source, keep, engine)
 
 
-def open_images(location: str, keep: ShouldKeep, engine: Engine) -> Iterator[Tree]:
+def open_images(
+    location: str, keep: ShouldKeep, engine: Engine, overlap: Overlap = NO_OVERLAP
+) -> Iterator[Tree]:
     """Yield the root folder of each image in a file or folder, reading an image only when it is asked for.
 
     The caller closes each tree. Raises TargetError or LimitError.
     """
     from kernelsum.trees.image import open_image_roots
 
-    return open_image_roots(location, keep, engine)
+    return open_image_roots(location, keep, engine, overlap)
 
 
 def refuse_unsupported_image(folder: Tree, name: str, location: str) -> None:

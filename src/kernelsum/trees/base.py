@@ -60,7 +60,7 @@ class FileStatus(NamedTuple):
     """What a tree knows of a regular file without reading it."""
 
     size: int
-    # None if the tree does not record permissions.
+    # Whether the owner may execute the file, which no umask changes. None if the tree records no permissions.
     is_executable: bool | None = None
 
 

@@ -121,7 +121,7 @@ class FolderTree(WalkedTree, SeekableTree):
             return None
         if not stat.S_ISREG(status.st_mode):
             return None
-        is_executable = None if os.name == "nt" else bool(status.st_mode & 0o111)
+        is_executable = None if os.name == "nt" else bool(status.st_mode & stat.S_IXUSR)
         return FileStatus(status.st_size, is_executable)
 
     @contextmanager

@@ -11,6 +11,7 @@ from kernelsum.core import limits, paths
 from kernelsum.core.digests import HASHERS, Hasher
 from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
+from kernelsum.system.waiting import Overlap
 from kernelsum.trees import magic
 from kernelsum.trees.archive import FileSource, Source
 from kernelsum.trees.base import FOLDERS, Node, Tree
@@ -27,11 +28,13 @@ from kernelsum.trees.tar_passes import FirstPass, IndexedTree
 _LAYOUT_FOLDERS = r"blobs|ingest|lost\+found|[0-9a-f]{64}"
 
 
-def open_image_roots(location: str, keep: Callable[[str], bool], engine: Engine) -> Iterator[Tree]:
+def open_image_roots(
+    location: str, keep: Callable[[str], bool], engine: Engine, overlap: Overlap
+) -> Iterator[Tree]:
     """Yield the root folder of each image in a saved tar, a layout folder or an unpacked folder."""
     blobs: Blobs
     if os.path.isdir(location):
-        folder = UnpackedImage(location)
+        folder = UnpackedImage(location, overlap)
         if not is_layout(folder) and not folder.node("oci-layout"):
             yield folder
             return

@@ -4,6 +4,7 @@ The first pass hashes every member and fills an index, from which a tree answers
 fetches the rest, and each file must then have the digest that it had in the first.
 """
 
+import stat
 import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -82,7 +83,7 @@ class FirstPass:
         if not header.isreg():
             return _member_without_data(header, layer)
         extents = None if header.sparse is None else sparse_extents(header)
-        is_executable = bool(header.mode & 0o111)
+        is_executable = bool(header.mode & stat.S_IXUSR)
         file = FileEntry(Node.FILE, layer, stream, cursor.position, header.size, extents, is_executable)
         chunks: Iterable[bytes] = _file_chunks(cursor, file)
         path, _ = member_path(header.name)

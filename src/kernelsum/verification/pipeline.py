@@ -1,7 +1,7 @@
 """Run the stages of a verification on each target. A stage returns a value, and changes no argument."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernelsum import bytecode
 from kernelsum.bytecode import BytecodeRequest, BytecodeResult
@@ -26,8 +26,13 @@ from kernelsum.verification.survey import find_loader_refusals, survey
 from kernelsum.verification.waivers import Waivers
 
 
-def run(settings: Settings, *, is_command: bool = False) -> Run:
-    """Verify every input that the settings name. Raise KernelsumError if none of them could be opened."""
+def run(
+    settings: Settings, *, is_command: bool = False, adapt: Callable[[Target], Target] | None = None
+) -> Run:
+    """Verify every input that the settings name. Raise KernelsumError if none of them could be opened.
+
+    `adapt` may change each target of an input before the target is checked.
+    """
     waiver_rules = list(settings.allow)
     if settings.ignore_missing:
         waiver_rules.append("missing")
@@ -39,7 +44,9 @@ def run(settings: Settings, *, is_command: bool = False) -> Run:
         saving.require_savable(settings)
     labels: set[str] = set()
     try:
-        inputs = [_check_input(named, context, waivers, labels) for named in classify.named_inputs(context)]
+        inputs = [
+            _check_input(named, context, waivers, labels, adapt) for named in classify.named_inputs(context)
+        ]
         context.engine.meter.finish()
     except CallbackFailure as stopped:
         raise stopped.reason from None
@@ -117,7 +124,11 @@ def prepare_for_report(tree: Tree, finding: Finding) -> Finding:
 
 
 def _check_input(
-    named: classify.NamedInput, context: Context, waivers: Waivers, labels: set[str]
+    named: classify.NamedInput,
+    context: Context,
+    waivers: Waivers,
+    labels: set[str],
+    adapt: Callable[[Target], Target] | None,
 ) -> InputResult:
     """Check the targets of one named input. A failure to open it is returned, so it stops no other input.
 
@@ -129,6 +140,8 @@ def _check_input(
     recorder = None
     try:
         targets = named.open()
+        if adapt:
+            targets = [adapt(target) for target in targets]
         if context.settings.save_baseline:
             from kernelsum.verification.recording import Recorder
 

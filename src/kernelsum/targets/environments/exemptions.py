@@ -267,7 +267,9 @@ class KnownContent:
     def _status_of_readme(self) -> PathStatus | None:
         is_in_standard_library = self._site.tree.node("../os.py") is Node.FILE
         if is_in_standard_library:
-            return PathStatus("uncovered", "is the note that Python itself puts in site-packages")
+            return PathStatus(
+                "uncovered", "is the note that Python itself puts in site-packages", only_lacks_a_digest=True
+            )
         return None
 
 
@@ -304,7 +306,9 @@ class Scaffolding:
         if _PATH_CONFIGURATION.fullmatch(paths.base_name(path)):
             return _CHANGES_PATH
         if _SEED_LAUNCHER.fullmatch(paths.base_name(path)) and "virtualenv" in scheme.configuration:
-            return PathStatus("uncovered", "is a launcher that virtualenv seeds without a digest")
+            return PathStatus(
+                "uncovered", "is a launcher that virtualenv seeds without a digest", only_lacks_a_digest=True
+            )
         return None
 
 

@@ -11,7 +11,9 @@ from kernelsum.targets.environments.site import LEFTOVER_MARK, Distribution, Ins
 from kernelsum.targets.target import OUTSIDE, UNLISTED, PathStatus, Scope
 from kernelsum.trees.base import Inventory, Node
 
-_IN_PREFIX = PathStatus("uncovered", "lies in the environment, and no record owns it")
+_IN_PREFIX = PathStatus(
+    "uncovered", "lies in the environment, and no record owns it", only_lacks_a_digest=True
+)
 _LEFTOVER = PathStatus("unlisted", "was left behind by a pip that was interrupted", cause="leftover")
 _FOREIGN_CODE = PathStatus(
     "uncovered-if-anchored", "would run as part of this distribution, and only another one's RECORD lists it"
