@@ -14,7 +14,7 @@ from kernelsum.binaries.files import UnreadableBinary
 from kernelsum.binaries.image import read_image
 from kernelsum.verification.causes import libraries
 from tests import archives
-from tests.binaries.made import fatbin, in_memory, library, rewritten, tiny_library
+from tests.binaries.made import fatbin, in_memory, library, rewritten, run_tool, tiny_library
 from tests.builders import archive, checksums_text, distribution, in_hex, install, only, put
 
 GPU = fatbin({"sm_80": b"eighty", "sm_90": b"ninety"})
@@ -101,7 +101,7 @@ def test_a_library_that_was_patched_before_its_release_can_be_stripped(tmp_path,
 
 def test_the_original_may_be_named_and_the_library_may_lie_in_an_image(tmp_path):
     original = tiny_library(fatbin({"sm_90": bytes(5 << 20)}))
-    installation = Installation(tmp_path, original + b"symbols")
+    installation = Installation(tmp_path, original + bytes(8))
     installation.verify(original)
     report = kernelsum.verify_installed("relu", env=installation.env, manifest=installation.wheel)
     assert only(report, "modified").cause == "stripped"
@@ -191,8 +191,51 @@ def laid_out(segments, machine=62):
 def test_a_segment_that_is_replaced_cannot_mislead_glibc_about_the_program_headers():
     whole = (0, 0, 0x2080)
     image = read_image(in_memory(laid_out([whole])))
-    assert loads_the_same(image, laid_out([(0x10000, 0, 1), whole]))
-    assert not loads_the_same(image, laid_out([(0x10000, 0, 1), (0, 0x2000, 1), whole]))
+    assert loads_the_same(image, laid_out([whole, (0x10000, 0x2000, 1), whole]))
+    assert not loads_the_same(image, laid_out([whole, (0, 0x2000, 1), whole]))
+
+
+@pytest.mark.parametrize(
+    "segments",
+    [
+        [(0x10000, 0, 1), (0, 0, 0x2080)],
+        [(0x10000, 0, 0), (0, 0, 0x2080)],
+        [(0, 0, 1), (0x10000, 0, 1), (0, 0, 0x2080)],
+    ],
+)
+def test_a_replaced_segment_in_the_lowest_page_is_not_stripping(segments):
+    """musl keeps the first such segment, and old Linux finds a program's headers by it."""
+    assert not loads_the_same(read_image(in_memory(laid_out([(0, 0, 0x2080)]))), laid_out(segments))
+
+
+def test_read_only_zeros_must_come_from_the_file():
+    """Only glibc clears them. Linux and musl would show whatever the file has there."""
+    original = laid_out([(0, 0, 0x2080)])
+    edited = bytearray(with_segment(original, 0, file_size=0x2070))
+    edited[0x2078] = 0xC3
+    assert not loads_the_same(read_image(in_memory(original)), bytes(edited))
+
+
+def test_a_program_needs_the_header_that_says_where_it_was_loaded(tmp_path):
+    (tmp_path / "main.c").write_text("int main(void) { return 0; }")
+    run_tool("cc", "-g", "-pie", "-fPIE", "-o", "main", "main.c", cwd=tmp_path)
+    program = (tmp_path / "main").read_bytes()
+    image = read_image(in_memory(program))
+    edited = bytearray(rewritten(tmp_path, program, "strip"))
+    assert loads_the_same(image, bytes(edited))
+    number, _ = find_segment(bytes(edited), "PT_PHDR")
+    struct.pack_into("<I", edited, 64 + 56 * number, 0)
+    assert not loads_the_same(image, bytes(edited))
+
+
+@pytest.mark.parametrize("place", ["end", "section"])
+def test_the_payload_of_a_packed_program_cannot_be_swapped(tmp_path, original, place):
+    packed = original + b"good payload"
+    if place == "section":
+        payload = put(tmp_path, {"payload": b"good payload"}) / "payload"
+        packed = rewritten(tmp_path, original, "objcopy", "--add-section", f"pydata={payload}")
+    swapped = packed.replace(b"good payload", b"evil payload")
+    assert not Installation(tmp_path, packed).verify(swapped, allow="stripped").ok
 
 
 @pytest.mark.parametrize(("machine", "is_accepted"), [(62, True), (183, False)], ids=["x86-64", "arm64"])

@@ -42,6 +42,11 @@ class Segment(NamedTuple):
     def end(self) -> int:
         return self.address + self.size
 
+    @property
+    def shift(self) -> int:
+        """Return what must be added to an address of the segment to get its offset in the file."""
+        return self.offset - self.address
+
 
 class Section(NamedTuple):
     """A section header. Linkers and debuggers read these, and the loader does not."""
@@ -176,6 +181,13 @@ class Elf:
             raise UnreadableBinary("its sections overlap")
         return loaded
 
+    @property
+    def end_of_content(self) -> int:
+        """Return the offset at which the last segment or section ends, or 0 if there is none."""
+        ends = [segment.offset + segment.file_size for segment in self.segments if segment.file_size]
+        ends += [section.offset + section.size for section in self.sections if section.has_bytes_in_file]
+        return max(ends, default=0)
+
     def _read_table(self, structure: Any, offset: int, count: int, row_size: int) -> list[Any]:
         if count == 0:
             return []
@@ -186,10 +198,7 @@ class Elf:
 
 def is_whole(file: BinaryFile) -> bool:
     """Tell whether all that an ELF file's headers describe lies within it, so that its end is not cut off."""
-    elf = Elf(file)
-    ends = [segment.offset + segment.file_size for segment in elf.segments if segment.file_size]
-    ends += [section.offset + section.size for section in elf.sections if section.has_bytes_in_file]
-    return bool(ends) and max(ends) <= file.size
+    return 0 < Elf(file).end_of_content <= file.size
 
 
 def parse_rows(structure: Any, table: bytes) -> Iterator[Any]:

@@ -50,6 +50,12 @@ class LoadedImage(NamedTuple):
     # What is mapped, for each size of page with which the library can be loaded.
     spans_by_page_size: dict[int, list[Span]]
     parts: Sequence[Part]
+    # Whether the file has data of its own that is not loaded, which it may read and run all the same.
+    has_payload: bool
+
+    @property
+    def loaded_segments(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.type == "PT_LOAD"]
 
 
 def read_image(file: BinaryFile) -> LoadedImage:
@@ -62,7 +68,22 @@ def read_image(file: BinaryFile) -> LoadedImage:
     # What shares an executable page with a segment is no part of the library, but must stay empty if it is.
     used_parts = [part for part in parts if part.is_padding or not part.is_spare]
     spans = {page_size: MemoryMap(elf, page_size).spans for page_size in _page_sizes(elf)}
-    return LoadedImage(elf.startup_facts, elf.segments, elf.header.e_phoff, spans, used_parts)
+    return LoadedImage(
+        elf.startup_facts, elf.segments, elf.header.e_phoff, spans, used_parts, _has_payload(elf)
+    )
+
+
+def _has_payload(elf: Elf) -> bool:
+    """Tell whether a file has data that is not for the loader, nor for a linker or debugger.
+
+    A packed program keeps its code there: after the ELF file's end, or in a section without the leading dot
+    that ELF reserves for the system's tools.
+    """
+    for section in elf.sections:
+        if section.has_bytes_in_file and not section.is_loaded and section.size and section.name[:1] != ".":
+            return True
+    end = min(max(elf.end_of_content, elf.section_table.stop), elf.file.size)
+    return any(chunk.strip(b"\0") for chunk in elf.file.chunks(end, elf.file.size - end))
 
 
 def in_file_order(parts: Iterable[Part], memory: MemoryMap) -> list[Part]:

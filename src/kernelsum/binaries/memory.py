@@ -130,7 +130,7 @@ class MemoryMap:
         return self.offset_of(address, 1) or 0
 
     def _load(self, segment: Segment) -> None:
-        shift = segment.offset - segment.address
+        shift = segment.shift
         if shift % self._page_size:
             raise UnreadableBinary("a segment cannot be mapped")
         if segment.file_size > segment.size:
@@ -177,5 +177,5 @@ def without(addresses: range, taken: Iterable[range]) -> list[range]:
 def is_misaligned(file: BinaryFile) -> bool:
     """Tell whether a library has a segment that cannot be mapped, as strip may leave one after patchelf."""
     elf = Elf(file)
-    shifts = [segment.offset - segment.address for segment in elf.segments_of("PT_LOAD")]
-    return elf.is_host_program and any(shift % SMALLEST_PAGE for shift in shifts)
+    segments = elf.segments_of("PT_LOAD")
+    return elf.is_host_program and any(segment.shift % SMALLEST_PAGE for segment in segments)

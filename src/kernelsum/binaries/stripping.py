@@ -8,13 +8,15 @@ strip lays the segments out anew.
 
 from collections.abc import Iterable
 
+from elftools.elf.constants import P_FLAGS
+
 from kernelsum.binaries.elf import Elf, Segment
 from kernelsum.binaries.files import BinaryFile
 from kernelsum.binaries.image import LoadedImage, Part, in_file_order
 from kernelsum.binaries.memory import SMALLEST_PAGE, MemoryMap, Span, size_of, without
 
 # These have checks of their own, or mean nothing.
-_NOT_COMPARED_AS_THEY_ARE = ("PT_LOAD", "PT_PHDR", "PT_NOTE", "PT_NULL")
+_NOT_COMPARED_AS_THEY_ARE = ("PT_LOAD", "PT_NOTE", "PT_NULL")
 # Linux reads these by their offsets, and glibc by their addresses.
 _READ_BY_OFFSET = ("PT_INTERP", "PT_GNU_PROPERTY")
 
@@ -24,7 +26,8 @@ def loads_the_same(original: LoadedImage, file: BinaryFile) -> bool:
     elf = Elf(file)
     memory = MemoryMap(elf)
     if (
-        elf.startup_facts != original.startup_facts
+        original.has_payload
+        or elf.startup_facts != original.startup_facts
         or _other_headers(elf.segments) != _other_headers(original.segments)
         or not _has_same_pages(original, elf, memory)
         or not _has_original_notes(original, elf)
@@ -62,12 +65,12 @@ def _has_same_pages(original: LoadedImage, elf: Elf, memory: MemoryMap) -> bool:
     pages, which are the ones that get hashed.
     """
     alignments = {segment.alignment for segment in elf.segments_of("PT_LOAD")}
-    original_alignments = {segment.alignment for segment in original.segments if segment.type == "PT_LOAD"}
+    original_alignments = {segment.alignment for segment in original.loaded_segments}
     if not alignments <= original_alignments or max(alignments) != max(original_alignments):
         return False
     for page_size, original_spans in original.spans_by_page_size.items():
         paged = MemoryMap(elf, page_size)
-        if not _shows_its_own_headers(original, elf, paged):
+        if not _all_loaders_agree(original, elf, paged) or not _shows_its_own_headers(original, elf, paged):
             return False
         for span in paged.spans:
             alike = [other.addresses for other in original_spans if other.rights == span.rights]
@@ -76,6 +79,24 @@ def _has_same_pages(original: LoadedImage, elf: Elf, memory: MemoryMap) -> bool:
         for part in original.parts:
             if not part.is_padding and _sources(part, paged) != _sources(part, memory):
                 return False
+    return True
+
+
+def _all_loaders_agree(original: LoadedImage, elf: Elf, memory: MemoryMap) -> bool:
+    """Tell whether Linux and musl would map a file as glibc does, which is what `MemoryMap` follows."""
+    segments = elf.segments_of("PT_LOAD")
+    first, original_first = segments[0], original.loaded_segments[0]
+    # Linux before 5.18 works out from the first segment where a program finds its headers.
+    if (first.address, first.offset) != (original_first.address, original_first.offset):
+        return False
+    first_page = memory.whole_pages(first.address, 1)
+    for segment in segments:
+        # musl maps only the first of the segments that start in the lowest page.
+        if segment.address in first_page and (segment.shift, segment.rights) != (first.shift, first.rights):
+            return False
+        # Linux and musl write no zeros into a read-only page, so the file's bytes would show there.
+        if segment.size > segment.file_size and not segment.rights & P_FLAGS.PF_W:
+            return False
     return True
 
 
@@ -96,6 +117,9 @@ def _other_headers(segments: Iterable[Segment]) -> list[tuple[object, ...]]:
     for segment in segments:
         if segment.type == "PT_GNU_RELRO":
             facts.append((segment.type, segment.address, segment.size))
+        elif segment.type == "PT_PHDR":
+            # Its address is checked elsewhere. A program cannot start without it, or if it comes too late.
+            facts.append((segment.type,))
         elif segment.type == "PT_GNU_STACK":
             facts.append((segment.type, segment.rights, segment.size))
         elif segment.type not in _NOT_COMPARED_AS_THEY_ARE:
@@ -118,9 +142,13 @@ def _shows_its_own_headers(original: LoadedImage, elf: Elf, memory: MemoryMap) -
         if segment.type in _READ_BY_OFFSET:
             views.append((segment.address, segment.offset, segment.file_size))
     # Without PT_PHDR, glibc looks in the first segment whose pages include the table's offset.
-    for segment in elf.segments_of("PT_LOAD"):
+    segments = elf.segments_of("PT_LOAD")
+    # A table that lies apart from the ELF header must also stay at its address, where old Linux looks.
+    if table_offset != elf.header_size:
+        segments += original.loaded_segments
+    for segment in segments:
         if table_offset in memory.whole_pages(segment.offset, segment.file_size):
-            views.append((segment.address - segment.offset + table_offset, table_offset, table_size))
+            views.append((table_offset - segment.shift, table_offset, table_size))
     lowest = original.spans_by_page_size[SMALLEST_PAGE][0]
     if lowest.source == "file" and lowest.offset == 0:
         views.append((lowest.start, 0, elf.header_size))
