@@ -9,6 +9,7 @@ import tracemalloc
 import pytest
 
 import kernelsum
+from kernelsum.trees import tar_passes
 from tests import archives
 from tests.binaries.made import bundle, compressed, fatbin, library, rewritten, run_tool, tiny_library
 from tests.builders import archive, distribution, put
@@ -117,6 +118,18 @@ def test_a_large_library_is_never_held_in_memory(tmp_path, pack):
         tracemalloc.stop()
     assert (result.changed, result.binaries["k.so"].gpu) == (("k.so",), {"sm_80": "same", "sm_90": "changed"})
     assert peak < 36 << 20
+
+
+def test_a_tar_is_inflated_only_twice(tmp_path, monkeypatch):
+    sides = []
+    for name in ("old", "new"):
+        large = tiny_library(fatbin({"sm_80": bytes(9 << 20), "sm_90": name.encode()}))
+        sides.append(as_tar(tmp_path / name, {"k.so": large, "cut.so": large[:-1], "data": bytes(5 << 20)}))
+    passes, inflate = [], tar_passes.inflate
+    monkeypatch.setattr(tar_passes, "inflate", lambda *arguments: passes.append(1) or inflate(*arguments))
+    result = kernelsum.diff(*sides, deep=True)
+    assert (result.changed, result.unread, len(passes)) == (("cut.so", "k.so"), ("cut.so",), 4)
+    assert result.binaries["k.so"].gpu == {"sm_80": "same", "sm_90": "changed"}
 
 
 def test_large_files_that_differ_only_at_their_ends(tmp_path):

@@ -10,7 +10,7 @@ from kernelsum import trees
 from kernelsum.authoring.differences import Release, compare_releases
 from kernelsum.binaries import code
 from kernelsum.binaries.code import NO_CODE, UNKNOWN_TYPE, Code
-from kernelsum.binaries.files import FileSet, read_on_disk
+from kernelsum.binaries.files import FileSet, Previews, read_on_disk
 from kernelsum.core import digests, paths
 from kernelsum.core.diff import Diff
 from kernelsum.core.digests import Hashed
@@ -18,7 +18,7 @@ from kernelsum.errors import TargetError, UsageError, describe_error
 from kernelsum.hashing.engine import Engine
 from kernelsum.system import threads
 from kernelsum.targets import named
-from kernelsum.trees.base import Node, SeekableTree, Tree
+from kernelsum.trees.base import Node, SeekableTree
 from kernelsum.trees.compression import Cursor
 from kernelsum.trees.folder import FolderTree
 from kernelsum.trees.zip import ZipTree
@@ -44,13 +44,16 @@ class _Side:
         self.location = location
         self.single_file = None
         self._sizes: dict[str, int] = {}
+        self.previews = Previews(code.read_tables)
         self.tree = named_path.folder
         if named_path.is_folder:
             self.tree = FolderTree(location)
         elif named_path.is_named_as_a_manifest:
             raise UsageError(f"--deep compares files, and {location} is a manifest; name its folder")
         elif named_path.is_archive:
-            self.tree = trees.open_archive(self.tree, named_path.name, location, lambda _: False, engine)
+            self.tree = trees.open_archive(
+                self.tree, named_path.name, location, lambda _: False, engine, self.previews
+            )
         else:
             self.single_file = named_path.name
 
@@ -217,7 +220,7 @@ def _read_codes(readings: Sequence[_Reading], engine: Engine) -> dict[tuple[_Sid
 
     def read(reading: _Reading) -> None:
         side = reading.side
-        by_path = _read_code_in(side.tree, [side.path_of(name) for name in reading.names], engine)
+        by_path = _read_code_in(side, [side.path_of(name) for name in reading.names], engine)
         for name in reading.names:
             if side.path_of(name) in by_path:
                 codes[side, name] = by_path[side.path_of(name)]
@@ -227,7 +230,8 @@ def _read_codes(readings: Sequence[_Reading], engine: Engine) -> dict[tuple[_Sid
     return codes
 
 
-def _read_code_in(tree: Tree, file_paths: Sequence[str], engine: Engine) -> dict[str, Code]:
+def _read_code_in(side: _Side, file_paths: Sequence[str], engine: Engine) -> dict[str, Code]:
+    tree = side.tree
     statuses = tree.status(file_paths)
     codes = {path: UNKNOWN_TYPE for path in file_paths if path not in statuses}
     streamed = {}
@@ -240,6 +244,7 @@ def _read_code_in(tree: Tree, file_paths: Sequence[str], engine: Engine) -> dict
         if file_code:
             codes[path] = file_code
     files = FileSet(tree, streamed, reads_ahead=engine.jobs > 1 and isinstance(tree, ZipTree))
+    files.start_from(side.previews)
     codes.update(files.read(dict.fromkeys(streamed, code.read_code)))
     return codes
 

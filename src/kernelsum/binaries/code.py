@@ -60,6 +60,12 @@ def read_code(file: BinaryFile) -> Code:
     return _read_host_program(elf)
 
 
+def read_tables(file: BinaryFile) -> object:
+    """Read the tables of an ELF file that `read_code` needs before it can hash anything."""
+    elf = Elf(file)
+    return elf.segments, elf.sections
+
+
 def _read_host_program(elf: Elf) -> Code:
     """Hash the loaded sections of a library. Symbol tables and debug data are not among those.
 

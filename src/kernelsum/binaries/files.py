@@ -8,7 +8,7 @@ that have gone by. The tables that it has read are remembered, so each pass gets
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from kernelsum.core.digests import HASHERS, Hashed
@@ -84,7 +84,7 @@ class _StreamedFile(BinaryFile):
 
     def __init__(self, size: int, expected: Mapping[str, bytes]) -> None:
         super().__init__(size)
-        self._expected = expected
+        self.expected = expected
         self._start_pass(())
 
     def read_in_one_pass(self, reader: Callable[[BinaryFile], _Result], stream: Chunks) -> _Result:
@@ -100,7 +100,7 @@ class _StreamedFile(BinaryFile):
 
     def _start_pass(self, stream: Chunks) -> None:
         self._stream = filter(None, stream)
-        self._hashers = {algorithm: HASHERS[algorithm]() for algorithm in self._expected}
+        self._hashers = {algorithm: HASHERS[algorithm]() for algorithm in self.expected}
         # The latest chunks, each with its offset.
         self._window: deque[tuple[int, bytes]] = deque()
         self._position = 0
@@ -108,12 +108,12 @@ class _StreamedFile(BinaryFile):
     def _end_pass(self) -> None:
         """Hash the rest of the stream if there are digests to check, and release the window."""
         try:
-            while self._expected and self._advance():
+            while self.expected and self._advance():
                 pass
             actual = {algorithm: hasher.digest() for algorithm, hasher in self._hashers.items()}
         finally:
             self._start_pass(())
-        if actual != self._expected:
+        if actual != self.expected:
             raise OSError("it does not have the expected digest")
 
     def _advance(self) -> bool:
@@ -139,6 +139,26 @@ class _StreamedFile(BinaryFile):
         raise _NeedsAnotherPass
 
 
+class Previews:
+    """The tables that a reader found in the large files of a tar, during the pass that opens the tar.
+
+    A `FileSet` that starts with these tables needs one pass fewer.
+    """
+
+    def __init__(self, reader: Callable[[BinaryFile], object]) -> None:
+        self._reader = reader
+        self.files: dict[str, _StreamedFile] = {}
+
+    def __call__(self, path: str, size: int, stream: Chunks) -> None:
+        self.files.pop(path, None)
+        if size <= _WINDOW_BYTES:
+            return
+        file = _StreamedFile(size, {})
+        with suppress(UnreadableBinary, _NeedsAnotherPass):
+            file.read_in_one_pass(self._reader, stream)
+            self.files[path] = file
+
+
 class FileSet:
     """Some files of one tree. They are read together, since each pass may inflate a whole tar."""
 
@@ -151,6 +171,12 @@ class FileSet:
         self._reads_ahead = reads_ahead
         self._tree = tree
         self._files = {path: _StreamedFile(file.size, file.digests) for path, file in files.items()}
+
+    def start_from(self, previews: Previews) -> None:
+        """Reuse the tables of previews, except for a file that has digests. No preview was held to those."""
+        for path, file in self._files.items():
+            if path in previews.files and not file.expected:
+                self._files[path] = previews.files[path]
 
     def read(self, readers: Mapping[str, Callable[[BinaryFile], _Result]]) -> dict[str, _Result]:
         """Run each file's reader. Leave out a file that does not parse, cannot be read or has changed."""

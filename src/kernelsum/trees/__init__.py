@@ -4,7 +4,7 @@ The readers of archives and images are imported only when one is opened. They an
 slow to import, and a plain folder needs none of them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Tells whether a path in a tar is likely to be read later, so that the first pass should keep its bytes.
 ShouldKeep = Callable[[str], bool]
+# Is shown the path, the size and the bytes of each file of a tar in the first pass, and may read any of them.
+Preview = Callable[[str, int, Iterable[bytes]], None]
 
 # bzip2 gives no output until it has read a complete block, which may be 900 kB long.
 _BYTES_TO_INFLATE_A_HEADER = 1 << 20
@@ -50,7 +52,9 @@ def starts_like_an_archive(folder: Tree, name: str) -> bool:
         raise TargetError(f"cannot read {name}: {describe_error(error)}") from None
 
 
-def open_archive(folder: Tree, name: str, location: str, keep: ShouldKeep, engine: Engine) -> Tree:
+def open_archive(
+    folder: Tree, name: str, location: str, keep: ShouldKeep, engine: Engine, preview: Preview | None = None
+) -> Tree:
     """Open the archive `name` in a folder. Messages call it `location`. Raises TargetError or LimitError."""
     from kernelsum.trees.archive import open_source
 
@@ -59,7 +63,7 @@ def open_archive(folder: Tree, name: str, location: str, keep: ShouldKeep, engin
     with ExitStack() as on_failure:
         source = open_source(folder, name, location)
         on_failure.callback(source.close)
-        tree = _open_by_type(source, name.lower(), keep, engine)
+        tree = _open_by_type(source, name.lower(), keep, engine, preview)
         on_failure.pop_all()
     return tree
 
@@ -74,14 +78,16 @@ def _refuse_if_unreliable(folder: Tree, name: str, location: str) -> None:
             raise TargetError(f"{location} {fault.message}")
 
 
-def _open_by_type(source: "Source", name: str, keep: ShouldKeep, engine: Engine) -> Tree:
+def _open_by_type(
+    source: "Source", name: str, keep: ShouldKeep, engine: Engine, preview: Preview | None
+) -> Tree:
     """Open a tar, zip or conda package. A zip's suffix decides the type; without one, the content does."""
     has_zip_suffix = name.endswith(magic.ZIP_SUFFIXES)
     is_zip = has_zip_suffix or magic.file_type_of(source.head(magic.HEAD_BYTES)) == "zip"
     if not is_zip:
         from kernelsum.trees.tar import open_tar
 
-        return open_tar(source, keep, engine)
+        return open_tar(source, keep, engine, preview)
 
     if not name.endswith(".conda"):
         from kernelsum.trees.zip import ZipTree
@@ -92,7 +98,7 @@ def _open_by_type(source: "Source", name: str, keep: ShouldKeep, engine: Engine)
 
     from kernelsum.trees.tar import open_conda
 
-    return open_conda(source, keep, engine)
+    return open_conda(source, keep, engine, preview)
 
 
 def open_images(

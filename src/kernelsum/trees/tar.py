@@ -1,7 +1,7 @@
 """Open a tar archive or a `.conda` package as the folder that unpacking it would make."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -9,7 +9,7 @@ from kernelsum.core import limits, paths
 from kernelsum.core.digests import HASHERS, Hasher, compute, hash_chunks
 from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
-from kernelsum.trees import archive
+from kernelsum.trees import Preview, ShouldKeep, archive
 from kernelsum.trees.archive import ConsistentSource, Source, changed_error
 from kernelsum.trees.base import Container, Inventory, Node, Tree
 from kernelsum.trees.compression import errors_named
@@ -21,16 +21,16 @@ if TYPE_CHECKING:
     from kernelsum.trees.zip import ZipTree
 
 
-def open_tar(source: Source, keep: Callable[[str], bool], engine: Engine) -> Tree:
+def open_tar(source: Source, keep: ShouldKeep, engine: Engine, preview: Preview | None) -> Tree:
     """Read a plain or compressed tar, hashing the archive and its members in the same pass."""
-    unpacker = _Unpacker(keep, engine)
+    unpacker = _Unpacker(keep, engine, preview)
     sha256 = HASHERS["sha256"]()
     engine.meter.start("reading", source.size)
     unpacker.add(TarStream(source.location, source.chunks, source.size), [sha256])
     return unpacker.finish(source, _HashedContainer(source, sha256.digest()))
 
 
-def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine) -> Tree:
+def open_conda(source: Source, keep: ShouldKeep, engine: Engine, preview: Preview | None) -> Tree:
     """Read a `.conda` package, which is a zip of two tars that unpack into one folder."""
     # The zip reader is slow to import, and a plain tar does not need it.
     from kernelsum.trees.zip import ZipTree
@@ -38,7 +38,7 @@ def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine) -> T
     # A zip is read out of order, so only a steady source ties the package's digest to the hashed members.
     package = ZipTree(ConsistentSource(source), ".conda")
     names = _conda_member_names(package)
-    unpacker = _Unpacker(keep, engine)
+    unpacker = _Unpacker(keep, engine, preview)
     engine.meter.start("reading", sum(map(package.size, names)))
     for name in names:
         chunks_from = partial(_zip_member_chunks, package, name)
@@ -98,8 +98,8 @@ class _HashedContainer:
 class _Unpacker:
     """A record of what unpacking tars into one empty folder would leave there, and what would go wrong."""
 
-    def __init__(self, keep: Callable[[str], bool], engine: Engine) -> None:
-        self._first_pass = FirstPass(keep, engine, limits.ARCHIVE_BYTES)
+    def __init__(self, keep: ShouldKeep, engine: Engine, preview: Preview | None) -> None:
+        self._first_pass = FirstPass(keep, engine, limits.ARCHIVE_BYTES, preview)
         self._index = self._first_pass.index
         self._engine = engine
         self._faults = archive.MemberFaults()

@@ -12,11 +12,12 @@ from contextlib import closing, contextmanager, suppress
 from itertools import groupby
 from typing import cast
 
-from kernelsum.core.digests import Hashed, Hasher, hash_chunks
+from kernelsum.core.digests import HASHERS, Hashed, Hasher, hash_chunks
 from kernelsum.errors import LimitError, UsageError
 from kernelsum.hashing.engine import Digests, Engine, Measurements
 from kernelsum.hashing.schedule import Plan
 from kernelsum.system.threads import Chunks, read_ahead
+from kernelsum.trees import Preview
 from kernelsum.trees.archive import Source, changed_error, member_path
 from kernelsum.trees.base import FileStatus, Node
 from kernelsum.trees.compression import Cursor, detect_compression, errors_named, inflate
@@ -33,7 +34,14 @@ _ZEROS = bytes(1 << 16)
 class FirstPass:
     """The first pass over the tars of one archive or image, which share an index and its limits."""
 
-    def __init__(self, keep: Callable[[str], bool], engine: Engine, max_content_bytes: int) -> None:
+    def __init__(
+        self,
+        keep: Callable[[str], bool],
+        engine: Engine,
+        max_content_bytes: int,
+        preview: Preview | None = None,
+    ) -> None:
+        self._preview = preview
         self.index = TarIndex()
         self._keep_budget = KeepBudget(keep)
         self._engine = engine
@@ -90,7 +98,13 @@ class FirstPass:
         if not file.size or self._keep_budget.admit(path.lstrip("/"), file.size):
             file.data = b"".join(chunks)
             chunks = (file.data,)
-        file.sha256 = hash_chunks(chunks, ("sha256",)).digests["sha256"]
+        hasher = HASHERS["sha256"]()
+        if self._preview:
+            chunks = iter(chunks)
+            self._preview(path, file.size, _observe(chunks, [hasher]))
+        for chunk in chunks:
+            hasher.update(chunk)
+        file.sha256 = hasher.digest()
         return file
 
 
