@@ -1,4 +1,4 @@
-"""kernelsum never passes what a peer rejects, and rejects more only where docs/formats.md says so."""
+"""kernelsum never passes what a peer rejects, and rejects more only where the reference says so."""
 
 import shutil
 import subprocess

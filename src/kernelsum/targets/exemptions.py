@@ -370,7 +370,7 @@ def _is_in_working_folder(gap: Finding, file: FileStatus | None) -> bool:
     return gap.allowed_reason == "working-folder"
 
 
-# The unchecked paths that stay warnings in an anchored run, under their names in docs/trust.md. Only the
+# The unchecked paths that stay warnings in an anchored run, under their names in the reference. Only the
 # last can hold code, which runs only if Python is started there.
 # `file` is None for a path that is no regular file.
 ANCHORED_EXCEPTIONS: dict[str, Callable[[Finding, FileStatus | None], bool]] = {

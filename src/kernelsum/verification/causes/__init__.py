@@ -63,7 +63,7 @@ def _explain_modified(
     hashed: Mapping[str, Hashed],
     context: Context,
 ) -> dict[str, Explanation]:
-    """Explain the modified files. The first cause that fits a file wins, as in docs/findings.md."""
+    """Explain the modified files. The first cause that fits a file wins, as in docs/reference/findings.md."""
     if not mismatches:
         return {}
     is_anchored = context.settings.is_anchored
