@@ -1,4 +1,4 @@
-"""Follow the manual: run its examples a page at a time, compare the output that it shows, and try its links."""
+"""Follow the manual: run its examples, compare the output that it shows, and try its links."""
 
 import doctest
 import json
