@@ -114,7 +114,7 @@ def run_python(block):
             value(kernelsum)
 
 
-@pytest.mark.parametrize("text", examples())
+@pytest.mark.parametrize("text", list(examples()))
 def test_examples(text, shell, monkeypatch):
     varying = EACH_RUN + INSTALLATION if NEEDS_THE_INDEX.search(text) else EACH_RUN
     make_what_the_reader_has(shell, text)
@@ -160,7 +160,7 @@ def test_the_sigstore_commands(shell, tmp_path):
     manifest = (cubins / "checksums.txt").read_bytes()
     bundle = sigstore.sign(manifest, identity=signer, repository="example/kernels")
     put(cubins, {"checksums.txt.sigstore.json": json.dumps(bundle)})
-    for option in ("--repository", "--identity"):
+    for option in ("cubins --repository", "cubins --issuer"):
         command = block_with("signing.md", "sh", option).strip()
         assert signer in succeed(shell, f"cd fixtures\n{command} --trusted-root '{sigstore.root}'")
 
