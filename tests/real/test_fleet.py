@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import kernelsum
 from tests.baselines import kit
 from tests.builders import PROJECT, errors, in_hex, put
+from tests.manual import blocks, transcript
 from tests.real.tools import require, run, uv
 
 pytestmark = pytest.mark.download
@@ -32,7 +33,7 @@ def git_dependency(folder):
 
 @pytest.fixture(scope="module")
 def guided(tmp_path_factory):
-    """The project after every shell block of the guide, and what they printed."""
+    """The project after the three steps of the guide, and what they printed."""
     for tool in ("git", "bash", "openssl", "sha256sum"):
         require(tool)
     root = tmp_path_factory.mktemp("fleet")
@@ -47,9 +48,12 @@ def guided(tmp_path_factory):
         root / "app", {"pyproject.toml": table, "src/app/__init__.py": "def main(): import docopt, gemm\n"}
     )
     uv("sync", "--python", sys.executable, "--compile-bytecode", cwd=app)
-    blocks = re.findall(r"^```sh\n(.*?)^```", (PROJECT / "docs/locks.md").read_text(), re.S | re.M)
+    guide = (PROJECT / "docs/locks.md").read_text()
+    commands = []
+    for _, block in blocks(guide[guide.index("## 1.") : guide.index("## When a node fails")], "console"):
+        commands += [command for command, _ in transcript(block)]
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    return app, run("bash", "-euo", "pipefail", "-c", "".join(blocks), cwd=app, PATH=path)
+    return app, run("bash", "-euo", "pipefail", "-c", "\n".join(commands), cwd=app, PATH=path)
 
 
 def node_options(app, env):

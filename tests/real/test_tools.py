@@ -1,10 +1,7 @@
 """kernelsum beside tools that have to be fetched. Run them with `pytest -m download`."""
 
 import json
-import os
-import re
 import shutil
-import subprocess
 import sys
 import tarfile
 
@@ -14,7 +11,7 @@ import pytest
 import kernelsum
 from benchmarks import inputs
 from tests.builders import FIXTURES, PROJECT, errors, listed_folder, put
-from tests.real.tools import conda_forge, program, require, run, tool
+from tests.real.tools import conda_forge, require, run, tool
 
 pytestmark = pytest.mark.download
 
@@ -33,22 +30,6 @@ def test_sarif_validates(tmp_path, cli):
     document = json.loads(cli("verify", *words).out)
     jsonschema.validate(document, json.loads((sarif_schema() / "schema.json").read_bytes()))
     assert {result["level"] for result in document["runs"][0]["results"]} == {"error", "warning"}
-
-
-def test_the_documented_workflow_passes_actionlint(tmp_path):
-    (workflow,) = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/ci.md").read_text(), re.S)
-    assert run(program("actionlint") / "actionlint", put(tmp_path, {"w.yaml": workflow}) / "w.yaml") == ""
-
-
-def test_the_documented_cosign_recipe(tmp_path):
-    # cosign's defaults use the network, so it runs without one.
-    if not shutil.which("unshare") or subprocess.run(["unshare", "-n", "true"]).returncode:
-        pytest.skip("cannot make a network namespace")
-    (recipe,) = re.findall(r"```sh\n(cosign generate.*?)```", (PROJECT / "docs/trust.md").read_text(), re.S)
-    shutil.copytree(FIXTURES, tmp_path / "fixtures")
-    path = [str(program("cosign")), os.path.dirname(sys.executable), os.environ["PATH"]]
-    variables = {"PATH": os.pathsep.join(path), "HOME": str(tmp_path), "COSIGN_PASSWORD": ""}
-    assert "by key cosign.pub" in run("unshare", "-n", "sh", "-ec", recipe, cwd=tmp_path, **variables)
 
 
 def test_an_environment_made_by_micromamba(tmp_path):

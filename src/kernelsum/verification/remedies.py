@@ -26,13 +26,13 @@ _ALTERATION: tuple[FindingKind, ...] = (
 _NEW_COPY = "Download or build the package again."
 _ADVICE: dict[FindingKind, str] = {
     "malformed": "Fetch the raw manifest again, or report the fault to its publisher.",
-    "untrusted": "Do not use it. Check that the pin, key, identity or lock belongs to this release.",
+    "untrusted": "Do not use this copy. Check that the pin, key, identity or lock is for this release.",
     "unsafe-path": "Ask its publisher for names that stay inside the package.",
     "conflict": "Ask the publisher for a corrected release.",
     "unreadable": "Mend the permissions, or download the package again.",
     "bytecode": "Delete the cache, which is always safe, and find out who wrote it.",
-    "unverified": "Ask the publisher for sha256 digests, or waive it.",
-    "unlisted": "Remove it if you did not put it there, or else waive it.",
+    "unverified": "Ask the publisher for sha256 digests, or waive what is unverified.",
+    "unlisted": "Move away each unlisted file that does not belong, and waive any that does.",
     "nonstandard": "Ask the publisher for a tidy release, or waive it.",
     "uncovered": "Check what is uncovered in another way, and then waive it.",
     "dirty": "Build it again from a clean checkout.",
