@@ -17,6 +17,7 @@ MEMBERS = {
     "relu-1.0.data/purelib/relu_extra.py": b"X = 1\n",
     "relu-1.0.data/scripts/relu-script": b"#!python\nprint('hello')\n",
     "relu-1.0.data/scripts/relu-flags": b"#!python -u\r\nprint('hello')\n",
+    "relu-1.0.data/scripts/relu-crlf": b"#!python\r\nprint('hello')\r\n",
     "relu-1.0.data/scripts/relu-window": b"#!pythonw\nprint('hello')\n",
     "relu-1.0.data/scripts/relu-three": b"#!python3\nprint('hello')\n",
     "relu-1.0.data/scripts/relu-binary": b"\x7fELF",

@@ -77,6 +77,7 @@ def test_another_python_is_uncovered(tmp_path, shebang, monkeypatch):
         "#!/bin/sh -c id #/python\n",
         "#!ENV/bin/python  \n",
         "#! ENV/bin/python\n",
+        "#!ENV/bin/python\r\n",
         shell_lines('"$HOME/bin/python"'),
         shell_lines("/a;id;/python"),
         shell_lines("'/a' '/python'"),
@@ -146,6 +147,8 @@ def test_a_script_keeps_its_own_encoding_and_gets_a_shebang(tmp_path):
         "home = ENV",
         "home = bin",
         "home =",
+        "",
+        "version = 3.12.0",
         "home = /usr/bin\n HOME=ENV/x",
         "home = ENV/../alias/x",
         "home = /proc/self/cwd/x",
@@ -170,10 +173,27 @@ def test_a_verified_python_inside_the_environment_may_be_its_home(tmp_path):
     assert kernelsum.verify(env=tmp_path, strict=True).ok
 
 
-def test_the_systems_packages_fail_only_an_anchored_run(tmp_path):
+def test_the_systems_packages_lie_outside_the_environment(tmp_path):
     pin = pin_of(install(tmp_path, maker="include-system-site-packages = true\n"))
-    assert kernelsum.verify(env=tmp_path, strict=True).ok
-    assert errors(env=tmp_path, pin=pin) == ["unlisted ../../../pyvenv.cfg"]
+    assert kernelsum.verify(env=tmp_path, pin=pin, strict=True).ok
+
+
+def test_a_verified_python_may_not_be_given_a_home_outside(tmp_path):
+    conda_package(tmp_path, "z", {"bin/python": b"1"})
+    pin = in_hex((tmp_path / "conda-meta/z-1.0-0.json").read_bytes())
+    assert errors(env=tmp_path, pin=pin) == []
+    assert errors(env=put(tmp_path, {"pyvenv.cfg": "home = /var/tmp"}), pin=pin) == ["unlisted pyvenv.cfg"]
+
+
+def test_a_link_to_debians_python_needs_no_pyvenv_cfg(tmp_path):
+    prefix = tmp_path / "usr/local"
+    site = put(prefix / "lib/python3.12/dist-packages", distribution())
+    (prefix / "bin").mkdir()
+    (prefix / "bin/python").symlink_to(put(tmp_path, {"usr/bin/python3": "1"}) / "usr/bin/python3")
+    pin = pin_of(site)
+    assert errors(env=prefix, pin=pin) == []
+    site.rename(site.with_name("site-packages"))
+    assert errors(env=prefix, pin=pin) == ["unlisted ../../../bin/python"]
 
 
 def test_a_copied_interpreter_is_compared_with_its_original(tmp_path):
@@ -212,6 +232,13 @@ def test_an_environment_has_no_exempt_folder(tmp_path, folder):
     site = put(install(tmp_path), {f"{folder}/a/b.py": "1", f"{folder}/c": "1"})
     assert found(kernelsum.verify(env=tmp_path), "warning") == [f"uncovered {folder}"]
     assert errors(env=tmp_path, pin=pin_of(site)) == [f"unlisted {folder}"]
+
+
+@pytest.mark.parametrize("path", [".git", "../../../.git"])
+def test_an_environment_has_no_exempt_git_file(tmp_path, path):
+    site = put(install(tmp_path), {path: "gitdir: ../elsewhere\n"})
+    assert not kernelsum.verify(env=tmp_path, strict=True).ok
+    assert errors(env=tmp_path, pin=pin_of(site)) == [f"unlisted {path}"]
 
 
 def test_a_conda_link_must_lead_to_a_verified_folder(tmp_path):

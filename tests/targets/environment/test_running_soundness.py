@@ -172,9 +172,9 @@ def second_configuration_sets_home(env, script, place, quiet):
     env.write("bin/pyvenv.cfg", f"home = {plant_a_standard_library(env, place)}\n")
 
 
-def user_site_is_switched_on(env, script, place, quiet):
+def configuration_is_emptied(env, script, place, quiet):
     env.write(f"../.local/{SITE}/start.pth", f"import os; {env.code}")
-    env.write("pyvenv.cfg", (env.prefix / "pyvenv.cfg").read_text().replace("= false", "= True"))
+    env.write("pyvenv.cfg", "")
 
 
 def empty_configuration_switches_the_user_site_on(env, script, place, quiet):
@@ -227,7 +227,7 @@ PLANTED = [
     interpreter_links_to_a_quiet_file,
     home_leads_inside,
     second_configuration_sets_home,
-    user_site_is_switched_on,
+    configuration_is_emptied,
     empty_configuration_switches_the_user_site_on,
     configuration_is_removed,
     egg_info_claims_start_up_code,

@@ -1,7 +1,7 @@
 """Follow what chooses an environment's Python: pyvenv.cfg, `bin/python`, and the shebangs of scripts.
 
-The interpreter itself is not ours to prove. But none of these may lead to something in the environment that
-was not checked, and a script may not choose another Python than the environment's own.
+What lies outside the environment is not proved, be it the interpreter or the system's packages. But none of
+these files may lead to something unchecked inside it, and a script may name only the environment's Python.
 """
 
 import posixpath
@@ -24,7 +24,6 @@ NAME = re.compile(r"(?:python|pypy|\U0001d70bthon)[\d.]*[tw]?(?:\.exe)?")
 
 # Python finds its standard library through `home`, and tools that make environments act on the others.
 _PATH_KEYS = ("home", "base-prefix", "base-exec-prefix", "base-executable", "extends-environment")
-_SYSTEM_SITE_KEY = "include-system-site-packages"
 # Python's two readers of pyvenv.cfg disagree on which of these end a line.
 _CONTROL_CHARACTER = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f]")
 # Where a path in these folders leads depends on the process that follows it.
@@ -33,9 +32,7 @@ _LARGEST_INTERPRETER = 64 << 20
 
 _UNREADABLE = PathStatus("uncovered-if-anchored", "chooses the environment's Python, and cannot be read")
 _AMBIGUOUS = PathStatus("uncovered", "is too long or has control characters, so Python may read it otherwise")
-_SYSTEM_SITE = PathStatus(
-    "uncovered-if-anchored", "lets Python import the system's and the user's packages, which were not checked"
-)
+_NO_HOME = PathStatus("uncovered", "does not set home, which venv, virtualenv and uv all do")
 _NO_VENV = PathStatus(
     "uncovered-if-anchored",
     "leads to a Python that will not use this environment, since pyvenv.cfg is absent",
@@ -63,13 +60,12 @@ class Interpreter:
         if len(text) > layout.LONGEST_CONFIGURATION or _CONTROL_CHARACTER.search(text):
             return _AMBIGUOUS
         # One of Python's readers takes a key's first value and the other its last, so every line counts.
-        settings = layout.parse_configuration(text)
-        for key, value in settings:
+        for key, value in layout.parse_configuration(text):
             if key in _PATH_KEYS and not self._is_checked_place(value):
-                message = f"sets {key} to {value!r}, which can lead to unchecked files in the environment"
+                message = f"sets {key} to {value!r}, which can make Python load files that were not checked"
                 return PathStatus("uncovered", message)
-        if any(key == _SYSTEM_SITE_KEY and value.lower() == "true" for key, value in settings):
-            return _SYSTEM_SITE
+        if "home" not in self._scheme.configuration:
+            return _NO_HOME
         return None
 
     def fault_of_program(self, path: str) -> PathStatus | None:
@@ -85,7 +81,7 @@ class Interpreter:
             return _DEPENDS_ON_PROCESS
         destination = scheme.from_real(self._tree.real(path))
         if destination is None:
-            return None if self._tree.node(scheme.venv_file) is Node.FILE else _NO_VENV
+            return None if self._is_found_by_python() else _NO_VENV
         if destination in self._verified:
             return None
         # Another name of the interpreter is judged by itself, if it is there.
@@ -95,6 +91,11 @@ class Interpreter:
         return PathStatus(
             "uncovered", f"leads to {name} in the environment, which no record has a digest for"
         )
+
+    def _is_found_by_python(self) -> bool:
+        """Tell whether a Python outside the prefix would use the site. Debian's needs no pyvenv.cfg."""
+        scheme = self._scheme
+        return scheme.is_debian_local or self._tree.node(scheme.venv_file) is Node.FILE
 
     @cached_property
     def _verified(self) -> set[str]:
@@ -106,7 +107,7 @@ class Interpreter:
         return verified
 
     def _is_checked_place(self, value: str) -> bool:
-        """Tell whether a path in pyvenv.cfg leads out of the prefix, or to a Python that was verified."""
+        """Tell whether a path in pyvenv.cfg leads to a verified Python, or else may leave the prefix."""
         scheme = self._scheme
         place = _fixed_path(scheme, value)
         if place is None:
@@ -117,7 +118,8 @@ class Interpreter:
             if candidate == scheme.prefix or scheme.from_real(candidate) is not None:
                 choices = [real, f"{real}/python", f"{real}/bin/python"]
                 return any(scheme.from_real(choice) in self._verified for choice in choices)
-        return True
+        # A verified Python, such as conda's, would give up its verified standard library for that one.
+        return scheme.from_real(self._tree.real(f"{scheme.scripts}/python")) not in self._verified
 
     def _fault_of_copy(self, path: str) -> PathStatus | None:
         if not self._originals:

@@ -58,9 +58,17 @@ class Scheme:
         self.venv_file = paths.join(self.to_prefix, VENV_FILE)
         # The site's own path says where the launchers are, so no folder that is added can change that.
         self.is_windows = folders[0].startswith(("Lib/", "Python"))
-        self.scripts = "../Scripts" if self.is_windows else paths.join(self.to_prefix, "bin")
         if folders[0].startswith("Lib/"):
             self.scripts = "../../Scripts"
+        elif self.is_windows:
+            self.scripts = "../Scripts"
+        else:
+            self.scripts = paths.join(self.to_prefix, "bin")
+
+    @property
+    def is_debian_local(self) -> bool:
+        """Tell whether this is the site that pip fills for Debian's own Python, in /usr/local."""
+        return _DEBIAN_LOCAL_SITE.fullmatch(self.site) is not None
 
     @cached_property
     def configuration_text(self) -> str | None:

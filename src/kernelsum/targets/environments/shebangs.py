@@ -83,6 +83,9 @@ def parse(script: bytes) -> Shebang | None:
     path = line["path"] or line["windows_path"]
     if not _PYTHON_PATH.fullmatch(path):
         return None
+    # Only Windows drops a carriage return. Elsewhere it is part of the name of another program.
+    if path.startswith("/") and "\r" in line[0]:
+        return None
     is_split = path.startswith("/") and (" " in path or "\t" in path)
     return Shebang(_encode(line[0]), path, is_literal=not is_split)
 
