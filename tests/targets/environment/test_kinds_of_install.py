@@ -1,9 +1,9 @@
 """Installs that are not pip's usual one, and wheels with unusual members."""
 
+import cProfile
 import json
 import subprocess
 import sys
-import time
 import zipfile
 
 import pytest
@@ -46,10 +46,11 @@ def test_an_egg_info_hides_nothing_that_runs_as_something_else(tmp_path, path):
 
 
 def test_an_egg_infos_scripts(tmp_path):
-    names = ["../../../bin/tool", "../../../bin/relu.py", "../../../share/old.txt"]
+    names = ["../../../bin/tool", "../../../bin/re.py", "../../../bin/relu.py", "../../../share/old.txt"]
     listing = "".join(f"../{name}\n" for name in names)
     put(install(tmp_path), {**dict.fromkeys(names, "1"), f"{EGG}/installed-files.txt": listing})
-    assert found(kernelsum.verify(env=tmp_path), "warning") == [f"uncovered {names[1]}", f"uncovered {EGG}"]
+    expected = [f"uncovered {path}" for path in (names[1], names[2], EGG)]
+    assert found(kernelsum.verify(env=tmp_path), "warning") == expected
 
 
 def test_an_editable_install_has_its_cause_in_every_kind_of_run(tmp_path):
@@ -71,6 +72,9 @@ def test_an_egg_link_is_an_editable_install(tmp_path):
 def test_an_environment_without_records_is_pointed_to_its_wheels(tmp_path, cli):
     options = locked(tmp_path, DECLARED)
     (install(tmp_path / "env", DECLARED) / INFO / "RECORD").unlink()
+    put(
+        options["env"], {f"lib/python3.12/site-packages/{INFO}/INSTALLER": "https://example.org/rules_python"}
+    )
     assert "only --wheels can check" in cli("verify", "--env", options["env"]).out
     assert errors(env=options["env"], wheels=options["wheels"]) == []
     put(tmp_path / "env", {"bin/relu": "1"})
@@ -90,18 +94,20 @@ def test_debians_headers_lie_outside_its_local_prefix(tmp_path):
     ]
 
 
-def test_many_headers_take_linear_time(tmp_path):
-    names = [f"{number}.h" for number in range(4000)] + ["relu/0.h"]
-    archive(tmp_path, distribution({f"relu-1.0.data/headers/{name}": name.encode() for name in names}))
-    install(
-        tmp_path / "env", {f"../../../include/site/python3.12/relu/{name}": name.encode() for name in names}
-    )
-    seconds = []
-    for options in ({}, {"wheels": tmp_path}):
-        start = time.process_time()
-        assert kernelsum.verify(env=tmp_path / "env", **options, strict=True).ok
-        seconds.append(time.process_time() - start)
-    assert seconds[1] < 10 * seconds[0] + 0.5
+def test_many_headers_take_linear_work(tmp_path):
+    calls = []
+    # The first run pays for the imports.
+    for count in (1, 100, 400):
+        names = [f"{number}.h" for number in range(count)] + ["relu/0.h"]
+        wheels = tmp_path / str(count)
+        wheels.mkdir()
+        archive(wheels, distribution({f"relu-1.0.data/headers/{name}": name.encode() for name in names}))
+        headers = {f"../../../include/site/python3.12/relu/{name}": name.encode() for name in names}
+        install(wheels / "env", headers)
+        with cProfile.Profile() as profile:
+            assert kernelsum.verify(env=wheels / "env", wheels=wheels, jobs=1, strict=True).ok
+        calls.append(sum(function.callcount for function in profile.getstats()))
+    assert calls[2] < 4.4 * calls[1]
 
 
 def test_an_installer_writes_its_own_record_whatever_the_mode_in_the_wheel(tmp_path):

@@ -55,7 +55,8 @@ _SEED_LAUNCHER = re.compile(r"(?:pip|wheel|easy_install)(?:-?3(?:\.\d+)?)?(?:\.e
 
 # The files that an installer adds to a dist-info: text of a fixed shape, or a JSON object.
 _TEXT_NOTES = {
-    "INSTALLER": re.compile(rb"[\w .+-]{1,64}\r?\n?"),
+    # Bazel's rules give their web address as their name.
+    "INSTALLER": re.compile(rb"(?:[\w .+-]{1,64}|https://[\w./-]{1,64})\r?\n?"),
     "REQUESTED": re.compile(b""),
     "REFER_TO": re.compile(rb"[^\0\n]{1,4096}"),
 }
@@ -183,7 +184,7 @@ class RecordsAndSignatures:
 
 
 class ProvenLaunchers:
-    """The rule that proves a launcher without a digest, if our Python only calls its entry point."""
+    """The rule that proves a launcher without a digest, if it only calls its entry point."""
 
     def __init__(self, rows: UndigestedRows) -> None:
         self._rows = rows

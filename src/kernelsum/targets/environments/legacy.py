@@ -5,6 +5,7 @@ write, so it never accounts for a file that would run by itself or as part of a 
 """
 
 import posixpath
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -25,15 +26,14 @@ class LegacyInstalls:
     def __init__(self, site: Site, distributions: Sequence[Distribution]) -> None:
         self._site = site
         self._distributions = distributions
-        self.info_paths = {
+        self._info_paths = {
             distribution.info_path
             for distribution in distributions
             if distribution.is_legacy and distribution.reference_manifest is None
         }
         self._files: set[str] = set()
         self._top_names: set[str] = set()
-        if self.info_paths:
-            self._read_lists()
+        self._read_lists()
 
     def accounts_for(self, path: str) -> bool:
         """Tell whether a regular file belongs to one of these distributions, and to nothing else."""
@@ -41,14 +41,14 @@ class LegacyInstalls:
 
     def _read_lists(self) -> None:
         """Read each distribution's list of files, or else the names of its top-level modules."""
-        file_lists = self._read_lines(self.info_paths, _FILE_LIST)
+        file_lists = self._read_lines(self._info_paths, _FILE_LIST)
         scheme = self._site.scheme
         for info_path, names in file_lists.items():
             for name in names:
                 path = scheme.from_record_row(posixpath.normpath(posixpath.join(info_path, name)))
                 if path:
                     self._files.add(path)
-        for names in self._read_lines(self.info_paths - file_lists.keys(), _TOP_LEVEL).values():
+        for names in self._read_lines(self._info_paths - file_lists.keys(), _TOP_LEVEL).values():
             self._top_names.update(name for name in names if name.isidentifier())
 
     def _read_lines(self, info_paths: Iterable[str], file_name: str) -> dict[str, list[str]]:
@@ -62,7 +62,7 @@ class LegacyInstalls:
 
     def _is_named(self, path: str) -> bool:
         top, separator, _ = path.partition("/")
-        if path in self._files or top in self.info_paths:
+        if path in self._files or top in self._info_paths:
             return True
         if separator:
             return top in self._top_names
@@ -74,11 +74,14 @@ class LegacyInstalls:
         if path in self._recorded_files:
             return True
         scheme = self._site.scheme
-        # A launcher imports from its own folder first, so that folder counts as the top of the site.
+        # A launcher imports from its own folder first, even before the standard library.
         if paths.parent(path) == scheme.scripts:
             path = paths.base_name(path)
-            if shadows.module_of(path) is None:
+            script_module = shadows.module_of(path)
+            if script_module is None:
                 return False
+            if script_module[0] in sys.stdlib_module_names:
+                return True
         elif not scheme.is_in_site(path):
             return scheme.relative_to_prefix(path).startswith(("bin/", "lib", "Lib"))
         if "/" not in path and path.lower().endswith(".pth"):
