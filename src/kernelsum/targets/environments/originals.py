@@ -168,7 +168,11 @@ class _InstalledWheel:
         self._headers_folder = self._find_headers_folder(original.record.manifest.files)
         self._record = manifests.place_entries(original.record, scheme.tree, self._destination)
         self.labels = (self._record.label,)
-        self.scripts = {self._destination(path) or "": script for path, script in original.scripts.items()}
+        self.scripts: dict[str, Script] = {}
+        for member, script in original.scripts.items():
+            destination = self._destination(member)
+            if destination:
+                self.scripts[destination] = script
         self.launchers = self._find_launchers(original.entry_points)
         # The sha256 of each script and launcher that holds what an installer may write.
         self._accepted: dict[str, bytes] = {}

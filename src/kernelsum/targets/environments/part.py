@@ -1,8 +1,4 @@
-"""A record, folder or file that lies inside an installation, as the target.
-
-Every folder without a manifest is tried as such a part, so the rules for environments are imported
-only when it turns out to be one.
-"""
+"""A record, folder or file that lies inside an installation, as the target."""
 
 import posixpath
 from collections.abc import Sequence
@@ -53,6 +49,7 @@ def installed_part_targets(label: str, folder: Tree, name: str, context: Context
     real_folder = folder.real("")
     real = posixpath.join(real_folder, name) if name else real_folder
     depth = paths.depth(real_folder.partition("/")[2])
+    # A file may lie directly in a site, but a folder is no part of itself.
     lowest = 0 if name else 1
     # Search from the top down, since a site inside another is a vendored one.
     for height in reversed(range(lowest, depth + 1)):
@@ -74,14 +71,9 @@ def _is_installation(folder: Tree) -> bool:
 
 
 def _part_target(site: Site, owners: Sequence[Distribution], part: str, context: Context) -> Target:
-
+    """Make the target that checks one file or folder against the rows that its owners have for it."""
     selection = build.choose_manifests(site, owners, context)
-    cut_owners = [
-        owner._replace(
-            record=_cut_to_part(owner.record, part), wheel_record=_cut_to_part(owner.wheel_record, part)
-        )
-        for owner in selection.distributions
-    ]
+    cut_owners = [_owner_of_part(owner, part) for owner in selection.distributions]
     info_paths = {owner.info_path for owner in cut_owners}
     notes = [
         note
@@ -91,6 +83,13 @@ def _part_target(site: Site, owners: Sequence[Distribution], part: str, context:
     return build.site_target(build.Selection(cut_owners, notes), scope.PartOfSite(site, cut_owners, part))
 
 
+def _owner_of_part(owner: Distribution, part: str) -> Distribution:
+    """Return a copy of a distribution whose manifests list only one file or folder."""
+    return owner._replace(
+        record=_cut_to_part(owner.record, part), wheel_record=_cut_to_part(owner.wheel_record, part)
+    )
+
+
 def _cut_to_part(placed: PlacedManifest | None, part: str) -> PlacedManifest | None:
     """Return a manifest with only its rows for one file or folder, or None if none of those has a digest."""
     if placed is None:
@@ -98,4 +97,4 @@ def _cut_to_part(placed: PlacedManifest | None, part: str) -> PlacedManifest | N
     rows = [entry for entry in placed.files if entry.path == part or paths.is_under(entry.path, part)]
     if not any(entry.digest for entry in rows):
         return None
-    return placed._replace(files=rows, unsafe=())
+    return placed.with_entries(rows, ())

@@ -231,10 +231,10 @@ class NamedDistributions(Extent):
             return OUTSIDE
         if path not in self.site.owned:
             return _status_in_site(node)
-        return _FOREIGN_CODE if self._would_run_as_ours(path) else OUTSIDE
+        return _FOREIGN_CODE if self._would_run_as_named(path) else OUTSIDE
 
-    def _would_run_as_ours(self, path: str) -> bool:
-        """Tell whether another distribution's file provides one of our modules or lies in our package."""
+    def _would_run_as_named(self, path: str) -> bool:
+        """Tell whether another distribution's file has a named one's module name, or lies in its package."""
         module = shadows.module_of(path)
         if module is None:
             return False
