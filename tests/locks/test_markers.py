@@ -47,7 +47,7 @@ def is_required(folder, marker, tag, configuration="", site="lib/python3.9/site-
     (folder / "wheels").mkdir()
     digest = in_hex(archive(folder / "wheels", files).read_bytes())
     lock = f"relu==1.0 --hash=sha256:{digest}\nabsent==2 ; {marker}\n"
-    put(folder, {"lock": lock, "env/pyvenv.cfg": configuration})
+    put(folder, {"lock": lock, "env/pyvenv.cfg": f"home = /usr/bin\n{configuration}"})
     errors = found(kernelsum.verify(env=folder / "env", lock=folder / "lock", wheels=folder / "wheels"))
     assert errors in ([], ["missing absent-2.dist-info"])
     return bool(errors)
