@@ -172,6 +172,38 @@ def test_a_place_that_cannot_take_the_copy(tmp_path, monkeypatch):
     assert os.listdir(tmp_path) == ["k"]
 
 
+def test_a_package_too_deep_to_remove_is_not_extracted(tmp_path):
+    files = {"a/" * 1500 + "x": b"1"}
+    location = archive(tmp_path, {**files, "checksums.txt": checksums_text(files).encode()}, "deep.zip")
+    with kernelsum.open_package(location) as package, pytest.raises(kernelsum.TargetError, match="deep"):
+        package.extract(tmp_path / "copy")
+    assert os.listdir(tmp_path) == ["deep.zip"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_interrupt_leaves_nothing(tmp_path, monkeypatch, kind):
+    files = {f"{number % 7}/{number}": os.urandom(20_000) for number in range(300)}
+    location = pack(tmp_path, kind, {**files, "checksums.txt": checksums_text(files).encode()})
+    write_chunk = private_copy._write_chunk
+
+    def write_or_interrupt(descriptor, chunk, path):
+        if path == "3/150":
+            raise KeyboardInterrupt
+        write_chunk(descriptor, chunk, path)
+
+    monkeypatch.setattr(private_copy, "_write_chunk", write_or_interrupt)
+    with kernelsum.open_package(location) as package, pytest.raises(KeyboardInterrupt):
+        package.extract(tmp_path / "copy")
+    assert os.listdir(tmp_path) == [location.name]
+
+
+def test_a_file_that_only_the_outer_list_has_is_not_extracted_into_a_variant(tmp_path):
+    root = tmp_path / "k"
+    put(kernel_variant(root / "variant"), {"extra.py": "1"})
+    listed_folder(root, contents(root))
+    assert refusal(kernelsum.open_package(root), tmp_path) == ["unlisted variant/extra.py"]
+
+
 def test_a_temporary_copy_outlives_its_package_and_a_fork_but_not_the_process(tmp_path):
     code = """
 import gc, os, sys, kernelsum

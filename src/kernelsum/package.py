@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,12 @@ from kernelsum.core.findings import Finding
 from kernelsum.core.manifest import Claim
 from kernelsum.errors import IntegrityError, TargetError, UsageError
 from kernelsum.formats import record
+from kernelsum.hashing.engine import Measurements
+from kernelsum.hashing.schedule import Plan
 from kernelsum.settings import StrPath, TrustOptions, as_string, validate_options
-from kernelsum.system.threads import Chunks
 from kernelsum.targets import classify
 from kernelsum.targets.target import Context, Target
-from kernelsum.trees.base import FileStatus, Node
-from kernelsum.trees.folder import FolderTree
+from kernelsum.trees.base import FileStatus, Node, SeekableTree, Tree
 from kernelsum.verification import compare, pipeline
 from kernelsum.verification.catalog import build_catalog
 
@@ -51,7 +51,8 @@ def open_package(path: StrPath, **options: Unpack[TrustOptions]) -> Package:
     location = as_string(path)
     settings = validate_options([location], options, TrustOptions)
     context = pipeline.make_context(settings)
-    targets = [target for target in classify.classify(FolderTree, location, context) if target.outermost]
+    targets = classify.classify(context.open_folder, location, context)
+    targets = [target for target in targets if target.outermost]
     if not targets:
         raise TargetError(f"{location} holds no manifest of its own; open one package inside it")
     if len(targets) > 1:
@@ -92,7 +93,8 @@ class Package:
         self._claims_by_path = compare.claims_on(claimed.manifests)
         # Files that one manifest lists, but that another, which must list everything, leaves out.
         self._omitted = claimed.must_also_list
-        self._manifests = claimed.contents
+        self._manifests = claimed.manifests
+        self._manifest_contents = claimed.contents
         self._can_enter_cached = cache(self._can_enter)
         self._temporary_copies: list[TemporaryCopy] = []
 
@@ -148,18 +150,22 @@ class Package:
         """
         from pathlib import Path
 
-        from kernelsum.verification.private_copy import Copier, TemporaryCopy, private_folder
+        from kernelsum.verification.private_copy import (
+            PrivateFiles,
+            TemporaryCopy,
+            copy_files,
+            private_folder,
+        )
 
         destination = None if folder is None else as_string(folder)
-        manifests = {path: data for path, data in self._manifests.items() if not paths.escapes(path)}
-        listed_paths = [path for path in self._algorithms_by_path if self._belongs_in_copy(path)]
-        files = self._find_files(listed_paths, manifests)
+        # The manifests are not read again, so the copy has the very bytes that were authenticated.
+        manifests = {path: data for path, data in self._manifest_contents.items() if not paths.escapes(path)}
+        listed = self._algorithms_by_path
+        plan = {path: algorithms for path, algorithms in listed.items() if self._belongs_in_copy(path)}
+        statuses = self._find_files(plan, manifests)
         with private_folder(destination) as copy:
-            copier = Copier(copy, files, self._algorithms_by_path, self._engine)
-            # The manifests are not read again, so the copy has the very bytes that were authenticated.
-            copier.copy_bytes(manifests)
-            copier.copy_rest(self._tree)
-            self._require_intact({path: copier.measured[path] for path in listed_paths})
+            measured = copy_files(self._tree, PrivateFiles(copy, statuses), plan, manifests, self._engine)
+            self._require_intact(self._suspects(plan, measured))
         if destination is not None:
             return Path(destination)
         self._temporary_copies.append(TemporaryCopy(copy))
@@ -202,6 +208,14 @@ class Package:
         if problems:
             raise self._integrity_error(problems)
 
+    def _suspects(self, plan: Plan, measured: Measurements) -> dict[str, Hashed | OSError]:
+        """Return what was measured for each file of a plan that is not plainly intact."""
+        suspects: dict[str, Hashed | OSError] = dict(measured.errors)
+        for path in (*compare.find_suspects(self._manifests, measured.hashed), *self._omitted):
+            if path in plan and path not in suspects:
+                suspects[path] = measured.hashed[path]
+        return suspects
+
     def _belongs_in_copy(self, path: str) -> bool:
         """Tell whether a copy must hold a listed path, so that `extract` fails unless it is verified."""
         # An installer lists scripts outside site-packages, which would land outside the copy.
@@ -215,7 +229,7 @@ class Package:
         return not (self._is_installed or record.needs_no_digest(path))
 
     def _find_files(
-        self, listed_paths: Sequence[str], manifests: Mapping[str, bytes]
+        self, listed_paths: Collection[str], manifests: Mapping[str, bytes]
     ) -> dict[str, FileStatus]:
         """Return the status of each file to copy. Raise IntegrityError for what shows without reading any."""
         if self._errors_by_path:
@@ -247,22 +261,30 @@ class Package:
         if not self._can_reach(path):
             return b"", FileNotFoundError()
 
-        limit = _UNLIMITED_BYTES
-        listed_size = _listed_size(claims)
-        if listed_size is not None:
-            # A file of the wrong size is not read at all, since it could be huge.
-            status = self._tree.status([path]).get(path)
-            if status and status.size != listed_size:
-                return b"", Hashed(status.size, {})
-            limit = listed_size
-
-        data = b""
-        try:
-            for _, chunks in self._tree.stream([path]):
-                data = _join_chunks(chunks, limit)
-        except OSError as error:
-            return b"", error.with_traceback(None)
+        data = self._read_if_small(path)
+        if data is None:
+            limit = _listed_size(claims)
+            if limit is None:
+                limit = _UNLIMITED_BYTES
+            else:
+                # A file of the wrong size is not read at all, since it could be huge.
+                status = self._tree.status([path]).get(path)
+                if status and status.size != limit:
+                    return b"", Hashed(status.size, {})
+            try:
+                data = _read_whole(self._tree, path, limit)
+            except OSError as error:
+                return b"", error.with_traceback(None)
         return data, hash_chunks((data,), self._algorithms_by_path[path])
+
+    def _read_if_small(self, path: str) -> bytes | None:
+        """Return a small file's bytes, with the fewest requests. None leaves a path to the slower way."""
+        if not isinstance(self._tree, SeekableTree):
+            return None
+        try:
+            return self._tree.read_small(path)
+        except OSError:
+            return None
 
     def _can_reach(self, path: str) -> bool:
         return "/" not in path or self._can_enter_cached(paths.parent(path))
@@ -287,16 +309,17 @@ class Package:
         return model.integrity_error(located, self._label)
 
 
-def _join_chunks(chunks: Chunks, limit: int) -> bytes:
-    """Join chunks, and stop once there are more than `limit` bytes, as when a file has grown.
+def _read_whole(tree: Tree, path: str, limit: int) -> bytes:
+    """Read a file, and stop once there are more than `limit` bytes, as when it has grown. Raises OSError.
 
     `bytes.join` would hold the file twice. A BytesIO grows in place, and hands over its own buffer.
     """
     buffer = io.BytesIO()
-    for chunk in chunks:
-        buffer.write(chunk)
-        if buffer.tell() > limit:
-            break
+    for _, chunks in tree.stream([path]):
+        for chunk in chunks:
+            buffer.write(chunk)
+            if buffer.tell() > limit:
+                break
     return buffer.getvalue()
 
 

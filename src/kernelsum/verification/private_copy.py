@@ -3,21 +3,22 @@
 The digests therefore describe the copy, whatever happens to the tree meanwhile.
 """
 
+from __future__ import annotations
+
 import atexit
 import os
 import shutil
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
 
 from kernelsum.core import paths
-from kernelsum.core.digests import Hashed, hash_chunks
+from kernelsum.core.digests import hash_chunks
 from kernelsum.errors import TargetError, UsageError, describe_error
-from kernelsum.hashing.engine import Engine
+from kernelsum.hashing.engine import Digests, Engine, Measurements, hash_files
 from kernelsum.hashing.schedule import Plan
-from kernelsum.system import threads
 from kernelsum.system.threads import Chunk, Chunks
 from kernelsum.trees.base import FileStatus, SeekableTree, Tree
 from kernelsum.trees.folder import FolderTree
@@ -25,10 +26,8 @@ from kernelsum.trees.folder import FolderTree
 _CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _PRIVATE = 0o600
 _PRIVATE_EXECUTABLE = 0o700
-# Less work than this is finished before a thread has started.
-_BYTES_WORTH_A_THREAD = 1 << 20
-# A file this large is read (or inflated) on one thread while another hashes and writes it.
-_BYTES_WORTH_READING_AHEAD = 16 << 20
+# `shutil.rmtree` calls itself for each level, so a much deeper copy could never be removed.
+_MOST_LEVELS = 200
 
 
 @contextmanager
@@ -41,7 +40,7 @@ def private_folder(destination: str | None) -> Iterator[str]:
     if destination is not None:
         if not destination or os.path.lexists(destination):
             raise UsageError(f"cannot extract into {destination!r}; name a folder that does not exist yet")
-        parent = os.path.dirname(os.path.abspath(destination))
+        parent = Path(destination).absolute().parent
     with _named_write_errors(destination or "a temporary folder"):
         folder = tempfile.mkdtemp(prefix="kernelsum-", dir=parent)
     try:
@@ -50,8 +49,16 @@ def private_folder(destination: str | None) -> Iterator[str]:
             with _named_write_errors(destination):
                 os.rename(folder, destination)
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
+        _discard(folder)
         raise
+
+
+def _discard(folder: str) -> None:
+    """Remove an unfinished copy. It is renamed first, so that a thread still at work can add no file."""
+    with suppress(OSError):
+        os.rename(folder, f"{folder}-discarded")
+        folder = f"{folder}-discarded"
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 class TemporaryCopy:
@@ -70,116 +77,138 @@ class TemporaryCopy:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-class Copier:
-    """A copy of some files into a private folder, while it is being made."""
+def copy_files(
+    tree: Tree, copies: PrivateFiles, plan: Plan, contents: Mapping[str, bytes], engine: Engine
+) -> Measurements:
+    """Copy the files of a plan, and return the digests of the copies.
 
-    def __init__(self, folder: str, files: Mapping[str, FileStatus], plan: Plan, engine: Engine) -> None:
-        """Make the subfolders for `files`, whose paths are normalised and stay inside their tree."""
-        self._prefix = os.path.join(folder, "")
-        self._files = files
-        self._plan = plan
-        self._engine = engine
-        # The size and digests of each file's copy, or the error that reading the file gave.
-        self.measured: dict[str, Hashed | OSError] = {}
+    The files in `contents` have been read already, and are written from there.
+    """
+    remaining = {path: algorithms for path, algorithms in plan.items() if path not in contents}
+    if isinstance(tree, SeekableTree):
+        measured = hash_files(_CopyingReader(tree, copies), remaining, engine)
+    else:
+        measured = _copy_in_one_pass(tree, copies, remaining, engine)
+    for path, data in contents.items():
+        copies.write(path, data)
+        measured.hashed.add(path, hash_chunks((data,), plan.get(path, ())))
+    return measured
 
+
+def _copy_in_one_pass(tree: Tree, copies: PrivateFiles, plan: Plan, engine: Engine) -> Measurements:
+    """Copy files out of a tar. A pass goes by each file once, so links to it are filled from its copy."""
+    # Opening the tar has computed these digests.
+    in_tar, unreadable = tree.measure(dict.fromkeys(plan, ("sha256",)), engine)
+    first_paths: dict[bytes, str] = {}
+    originals = {}
+    for path in plan.keys() - unreadable:
+        first_path = first_paths.setdefault(in_tar[path].digests["sha256"], path)
+        if first_path != path:
+            originals[path] = first_path
+
+    copy = FolderTree(copies.location)
+    repeats = ((path, copy.chunks(original)) for path, original in originals.items())
+    hashed = Digests()
+    errors = dict(unreadable)
+    for path, chunks in chain(tree.stream(first_paths.values()), repeats):
+        try:
+            hashed.add(path, hash_chunks(copies.write_through(path, chunks), plan[path]))
+        except OSError as error:
+            errors[path] = error.with_traceback(None)
+    return Measurements(hashed, errors)
+
+
+class _CopyingReader:
+    """A tree's files as the hashing engine reads them. Whatever the engine is given is written first."""
+
+    knows_sizes = True
+    # A child process would read the files for itself, and so hash other bytes than those of the copy.
+    disk_prefix = None
+
+    def __init__(self, tree: SeekableTree, copies: PrivateFiles) -> None:
+        self._tree = tree
+        self._copies = copies
+        self.overlap = tree.overlap
+
+    def size(self, path: str) -> int:
+        return self._copies.statuses[path].size
+
+    def read_small(self, path: str) -> bytes | None:
+        data = self._tree.read_small(path)
+        if data is not None:
+            self._copies.write(path, data)
+        return data
+
+    def chunks(self, path: str) -> Chunks:
+        return self._copies.write_through(path, self._tree.chunks(path))
+
+
+class PrivateFiles:
+    """The files that are to be made in a private folder. A failure to write one is a TargetError."""
+
+    def __init__(self, location: str, statuses: Mapping[str, FileStatus]) -> None:
+        """Make the subfolders for the files, whose paths are normalised and stay inside their tree."""
+        self.location = os.path.join(location, "")
+        self.statuses = statuses
         subfolders: set[str] = set()
-        for parent in set(map(paths.parent, files)):
+        for parent in set(map(paths.parent, statuses)):
+            if parent.count("/") >= _MOST_LEVELS:
+                raise TargetError(f"cannot extract a package whose folders are over {_MOST_LEVELS} deep")
             subfolders.update((parent, *paths.ancestors(parent)))
         for subfolder in sorted(subfolders - {""}):
-            location = self._locate(subfolder)
-            with _named_write_errors(location):
-                os.mkdir(location, _PRIVATE_EXECUTABLE)
+            with _named_write_errors(f"the copy of {subfolder}"):
+                os.mkdir(self._locate(subfolder), _PRIVATE_EXECUTABLE)
 
-    def copy_bytes(self, contents: Mapping[str, bytes]) -> None:
-        """Write files that have been read already."""
-        for path, data in contents.items():
-            self._write(path, (data,))
-
-    def copy_rest(self, tree: Tree) -> None:
-        """Copy each file that has not been written yet."""
-        pending = [path for path in self._files if path not in self.measured]
-        if not isinstance(tree, SeekableTree):
-            self._copy_in_one_pass(tree, pending)
-            return
-        # The largest files are taken first, so that the cores finish together.
-        pending.sort(key=lambda path: self._files[path].size)
-        total_bytes = sum(status.size for status in self._files.values())
-        thread_count = min(self._engine.jobs, len(pending), 1 + total_bytes // _BYTES_WORTH_A_THREAD)
-        threads.run(partial(self._work, tree, pending), thread_count)
-
-    def _work(self, tree: SeekableTree, pending: list[str], stop: threading.Event) -> None:
-        """Do one thread's part of the copying."""
-        for path in threads.drain(pending, stop):
-            try:
-                chunks = tree.chunks(path)
-            except OSError as error:
-                self.measured[path] = error.with_traceback(None)
-                continue
-            if self._files[path].size >= _BYTES_WORTH_READING_AHEAD and self._engine.jobs > 1:
-                chunks = _until_stopped(threads.read_ahead(chunks), stop)
-            self._write(path, chunks)
-
-    def _copy_in_one_pass(self, tree: Tree, pending: list[str]) -> None:
-        """Copy files out of a tar. A pass goes by each file once, so links to it are filled from its copy."""
-        # Opening the tar has computed these digests.
-        hashed = tree.measure(dict.fromkeys(pending, ("sha256",)), self._engine).hashed
-        first_paths: dict[bytes, str] = {}
-        originals = {}
-        for path in pending:
-            first_path = first_paths.setdefault(hashed[path].digests["sha256"], path)
-            if first_path != path:
-                originals[path] = first_path
-        for path, chunks in tree.stream(first_paths.values()):
-            self._write(path, chunks)
-        copy = FolderTree(self._prefix)
-        for path, original in originals.items():
-            self._write(path, copy.chunks(original))
-
-    def _write(self, path: str, chunks: Chunks) -> None:
-        """Create one file, and record its digests or the error that reading it gave."""
-        status = self._files[path]
-        location = self._locate(path)
-        mode = _PRIVATE_EXECUTABLE if status.is_executable else _PRIVATE
+    def write(self, path: str, data: bytes) -> None:
+        descriptor = self._create(path)
         try:
-            descriptor = os.open(location, _CREATE_FLAGS, mode)
-        except OSError as error:
-            raise _write_error(location, error) from None
-        try:
-            written_chunks = _write_through(chunks, status.size, descriptor, location)
-            self.measured[path] = hash_chunks(written_chunks, self._plan.get(path, ()))
-        except OSError as error:
-            self.measured[path] = error.with_traceback(None)
+            _write_chunk(descriptor, data, path)
         finally:
-            os.close(descriptor)
+            _close(descriptor, path)
+
+    def write_through(self, path: str, chunks: Chunks) -> Chunks:
+        """Write chunks to a file, and pass them on. Raise OSError if the file has outgrown its status."""
+        bytes_left = self.statuses[path].size
+        descriptor = self._create(path)
+        try:
+            for chunk in chunks:
+                bytes_left -= len(chunk)
+                if bytes_left < 0:
+                    raise OSError("it grew while it was being read")
+                _write_chunk(descriptor, chunk, path)
+                yield chunk
+        finally:
+            _close(descriptor, path)
+
+    def _create(self, path: str) -> int:
+        mode = _PRIVATE_EXECUTABLE if self.statuses[path].is_executable else _PRIVATE
+        try:
+            return os.open(self._locate(path), _CREATE_FLAGS, mode)
+        except OSError as error:
+            raise _write_error(f"the copy of {path}", error) from None
 
     def _locate(self, path: str) -> str:
         # On Windows these would start another folder, a drive or a hidden stream.
         if os.name == "nt" and ("\\" in path or ":" in path):
             raise TargetError(f"cannot extract {path}: Windows allows no such name")
-        return self._prefix + paths.to_native(path)
+        return self.location + paths.to_native(path)
 
 
-def _write_through(chunks: Chunks, size: int, descriptor: int, location: str) -> Iterator[Chunk]:
-    """Write chunks to a file, and pass them on. Raise OSError if there are more than `size` bytes."""
-    for chunk in chunks:
-        size -= len(chunk)
-        if size < 0:
-            raise OSError("it grew while it was being read")
-        try:
-            written = os.write(descriptor, chunk)
-            while written < len(chunk):
-                written += os.write(descriptor, chunk[written:])
-        except OSError as error:
-            raise _write_error(location, error) from None
-        yield chunk
+def _write_chunk(descriptor: int, chunk: Chunk, path: str) -> None:
+    try:
+        written = os.write(descriptor, chunk)
+        while written < len(chunk):
+            written += os.write(descriptor, chunk[written:])
+    except OSError as error:
+        raise _write_error(f"the copy of {path}", error) from None
 
 
-def _until_stopped(chunks: Chunks, stop: threading.Event) -> Chunks:
-    """Yield chunks, and raise InterruptedError once another thread has failed."""
-    for chunk in chunks:
-        if stop.is_set():
-            raise InterruptedError("the copy was stopped")
-        yield chunk
+def _close(descriptor: int, path: str) -> None:
+    # A network file system may report a full disk only now.
+    try:
+        os.close(descriptor)
+    except OSError as error:
+        raise _write_error(f"the copy of {path}", error) from None
 
 
 @contextmanager
