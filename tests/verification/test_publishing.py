@@ -26,6 +26,7 @@ from tests.builders import (
 SECRET = Ed25519PrivateKey.generate()
 KEY = SECRET.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
 BUILDER = {"kernel-builder": {"version": "1"}}
+BOTH_SPELLINGS = {"sha": "a" * 40, "commit": "a" * 40, "dirty": False}
 
 
 def loader_accepts(variant):
@@ -66,6 +67,7 @@ def linking_a_folder(root):
         (lambda root: compiled(root / "__init__.py"), None),
         (listing("sub/metadata.json.sigstore"), None),
         (with_keys(provenance={**BUILDER, "kernel": {"commit": "a" * 64, "dirty": False}}), None),
+        (lambda root: (root / ".cache/huggingface").mkdir(parents=True), None),
         (adding("metadata.json.sig"), "metadata.json.sig"),
         (adding("metadata.json.sigstore.json"), "metadata.json.sigstore.json"),
         (adding("relu.so.lock", ""), "relu.so.lock"),
@@ -81,6 +83,10 @@ def linking_a_folder(root):
         (respelling('"license"', '"licence"'), "metadata.json"),
         (with_keys(name="Relu"), "metadata.json"),
         (with_keys(version="1"), "metadata.json"),
+        (with_keys(version=-1), "metadata.json"),
+        (with_keys(**{"python-depends": [1]}), "metadata.json"),
+        (with_keys(provenance={"kernel-builder": {"version": "1", "sha": "a" * 7}}), "metadata.json"),
+        (with_keys(provenance={**BUILDER, "kernel": BOTH_SPELLINGS}), "metadata.json"),
         (with_keys(backend={}), "metadata.json"),
         (with_keys(**{"build-layout": "tar"}), "metadata.json"),
         (with_keys(provenance={"kernel": {"sha": "a" * 40, "dirty": False}}), "metadata.json"),

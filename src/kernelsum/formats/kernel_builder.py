@@ -99,6 +99,10 @@ def _loader_objections(document: dict[str, Any]) -> Iterator[str]:
         return
     if not re.fullmatch(_LOADER_NAME, document["name"]):
         yield "its name must be lower-case letters, digits and dashes"
+    if document["version"] < 0:
+        yield "its version is negative"
+    if not all(isinstance(name, str) for name in document["python-depends"]):
+        yield "its python-depends must be a list of names"
     if text_at(document, "backend", "type") is None:
         yield "it has no backend.type"
     if document["digest"]["algorithm"] not in _ALGORITHMS:
@@ -119,9 +123,14 @@ def _loader_objections(document: dict[str, Any]) -> Iterator[str]:
 def _provenance_objections(provenance: Any) -> Iterator[str]:
     if text_at(provenance, "kernel-builder", "version") is None:
         yield "its provenance has no kernel-builder.version"
+    builder_commit = text_at(provenance, "kernel-builder", "sha")
+    if builder_commit is not None and not re.fullmatch(FULL_COMMIT, builder_commit):
+        yield "its provenance.kernel-builder.sha is no full commit hash"
     kernel = value_at(provenance, "kernel")
     if kernel is None:
         return
+    if text_at(kernel, "sha") and text_at(kernel, "commit"):
+        yield "its provenance.kernel has both `sha` and `commit`"
     commit = text_at(kernel, "sha") or text_at(kernel, "commit") or ""
     if not re.fullmatch(FULL_COMMIT, commit) or not isinstance(value_at(kernel, "dirty"), bool):
         yield "its provenance.kernel needs a full commit hash and `dirty`"
