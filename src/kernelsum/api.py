@@ -239,12 +239,12 @@ def create_manifest(
     options = CreateOptions(
         folder=as_string(folder),
         format=format,
-        algorithm=algorithm,
+        algorithm=None if algorithm is None else as_string(algorithm),
         update=update,
         output=None if output is None else as_string(output),
         dry_run=dry_run,
         only=as_strings(only),
-        commit=commit,
+        commit=None if commit is None else as_string(commit),
     )
     written = create(options)
     staleness = "would no longer match" if dry_run else "no longer matches; sign again"

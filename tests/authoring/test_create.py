@@ -231,3 +231,15 @@ def test_the_row_of_a_cache_that_is_gone_does_not_stay(tmp_path):
     put(tmp_path, distribution(bare=[f"relu/__pycache__/gone.{TAG}.pyc"]))
     manifest = kernelsum.create_manifest(tmp_path, update=True)
     assert [file.path for file in manifest.files if not file.digest] == [f"{INFO}/RECORD"]
+
+
+def test_an_output_that_names_a_folder_makes_none(tmp_path):
+    with pytest.raises(kernelsum.UsageError, match="names a folder"):
+        kernelsum.create_manifest(put(tmp_path, {"a": "1"}), output=f"{tmp_path}/new/")
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("option", ["algorithm", "commit"])
+def test_an_option_that_is_no_text(tmp_path, option):
+    with pytest.raises(kernelsum.UsageError, match="expected a string"):
+        kernelsum.create_manifest(put(tmp_path, {"a": "1"}), **{option: 256})

@@ -121,3 +121,11 @@ def test_a_list_above_the_variants_must_be_refreshed_too(tmp_path):
         kernelsum.create_manifest(root, "kernel-builder")
     kernelsum.create_manifest(root, "kernel-builder", update=True)
     assert kernelsum.verify(root, strict=True).ok
+
+
+@pytest.mark.parametrize(("real", "link"), [("torch-cpu", "torch-cuda"), ("torch-cuda", "torch-cpu")])
+def test_a_linked_variant_does_not_change_the_backend_of_the_real_one(tmp_path, real, link):
+    root = put(tmp_path / "relu", {f"build/{real}/__init__.py": ""})
+    (root / "build" / link).symlink_to(real)
+    kernelsum.create_manifest(root, "kernel-builder")
+    assert metadata(root / "build" / real)["backend"] == {"type": real.removeprefix("torch-")}

@@ -252,3 +252,38 @@ def test_a_wheel_that_changes_meanwhile_is_not_replaced(tmp_path, monkeypatch):
 def test_options_that_do_not_suit_a_wheel(tmp_path, options, says):
     with pytest.raises(kernelsum.UsageError, match=says):
         kernelsum.create_manifest(archive(tmp_path, STALE), **options)
+
+
+def test_a_dead_list_that_record_leaves_out_is_a_difference_too(tmp_path, cli):
+    dead = {"relu/dsl/checksums.txt": checksums_text({"gone.so": b"1"}).encode()}
+    wheel = archive(tmp_path, {**distribution(), **dead})
+    with pytest.raises(kernelsum.ManifestError, match=r"dsl/checksums\.txt"):
+        kernelsum.create_manifest(wheel, update=True, only="*.so")
+    assert "dsl/checksums.txt would be deleted from" in cli("create", wheel, "--update", "--dry-run").out
+    assert "dsl/checksums.txt was deleted from" in cli("create", wheel, "--update").out
+    assert_valid(wheel)
+
+
+def test_bytes_after_the_archive_are_kept(tmp_path):
+    wheel = elaborate_wheel(tmp_path, io.BytesIO())
+    wheel.write_bytes(wheel.read_bytes() + b", appended")
+    kernelsum.create_manifest(wheel, update=True)
+    assert wheel.read_bytes().endswith(b"built on Tuesday, appended") and errors(wheel) == []
+
+
+def test_a_private_wheel_stays_private_and_its_owners(tmp_path, monkeypatch):
+    wheel = archive(tmp_path, STALE)
+    if os.geteuid() == 0:
+        os.chown(wheel, 1234, 5678)
+    wheel.chmod(0o400)
+    owners = (wheel.stat().st_uid, wheel.stat().st_gid)
+    modes_while_writing = []
+    end_records = zip_format.end_records
+
+    def look_and_end(*given):
+        modes_while_writing.extend(stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir())
+        return end_records(*given)
+
+    monkeypatch.setattr(zip_format, "end_records", look_and_end)
+    kernelsum.create_manifest(wheel, update=True)
+    assert modes_while_writing == [0o400, 0o400] and (wheel.stat().st_uid, wheel.stat().st_gid) == owners

@@ -18,7 +18,7 @@ from kernelsum.core.manifest import Format
 from kernelsum.errors import KernelsumError, TargetError, UsageError
 from kernelsum.formats.kernel_builder import FULL_COMMIT
 from kernelsum.settings import Settings
-from kernelsum.system.files import is_temporary_file, lock_folder
+from kernelsum.system.files import is_temporary_file, lock_folder, remove_temporary_files
 from kernelsum.system.threads import Progress
 from kernelsum.targets import archive, named
 from kernelsum.targets.discovery import FolderContents, find_contents
@@ -57,7 +57,7 @@ def create(options: CreateOptions, progress: Progress | None = None) -> list[Wri
             f"{options.folder} is not a folder or a wheel; name the folder that the manifest is to describe"
         )
     with lock_folder(options.folder):
-        tree = FolderTree(options.folder)
+        tree = context.open_folder(options.folder)
         if options.output is None:
             return _create_in_place(tree, options, context)
         _require_replaceable(options.output, options.update)
@@ -94,9 +94,7 @@ def _create_in_place(tree: Tree, options: CreateOptions, context: Context) -> li
     drafts = assign_files(tree, drafts, _list_files(tree, folders, drafts))
     manifests = _prepare(tree, drafts, options, context)
     if not options.dry_run:
-        # The folder is locked, so any temporary file was left by a run that was killed.
-        for path in filter(is_temporary_file, contents.inventory.nodes):
-            os.unlink(str(tree.locate(path)))
+        remove_temporary_files(tree.location, contents.inventory.nodes)
         save_manifests(manifests)
     return [manifest.written for manifest in manifests]
 
@@ -125,7 +123,7 @@ def _update_wheel(options: CreateOptions, context: Context) -> list[Written]:
     wheel = Wheel(options.folder, context.engine)
     with closing(wheel.tree) as tree:
         wheel.require_sound_directory()
-        drafts, removed = draft_wheel(tree, wheel.members, wheel.record)
+        drafts = draft_wheel(tree, wheel.members, wheel.record)
         manifests = _prepare(tree, drafts, options, context)
         # RECORD comes last. It lists every other manifest, so it changes whenever any of them does.
         wheel.require_sound_members(already_read=drafts[-1].files)
@@ -134,7 +132,7 @@ def _update_wheel(options: CreateOptions, context: Context) -> list[Written]:
             outermost = outermost.with_stale_signatures(wheel.signatures())
             if not options.dry_run:
                 contents = {draft.placed.label: new.data for draft, new in manifests if new.is_saved}
-                wheel.save(contents, removed)
+                wheel.save(contents, drafts[-1].deleted)
     return [*nested, outermost]
 
 
@@ -176,6 +174,8 @@ def _require_replaceable(output: str, update: bool) -> None:
     """Refuse an output file that exists, unless it is empty or is a checksums file to be updated."""
     if not output:
         raise UsageError("--output is empty; give a value or leave the option out")
+    if not os.path.basename(output):
+        raise UsageError(f"--output takes a file, and {output} names a folder; add the file's name")
     if not os.path.lexists(output):
         return
     if os.path.isfile(output) and os.path.getsize(output) == 0:

@@ -32,6 +32,8 @@ class Draft(NamedTuple):
     is_new: bool = False
     # The paths in the tree that the manifest is to list.
     files: frozenset[str] = frozenset()
+    # For a wheel's RECORD, the nested manifests that are to be deleted from the wheel.
+    deleted: frozenset[str] = frozenset()
 
     @property
     def is_loose_list(self) -> bool:
@@ -40,7 +42,10 @@ class Draft(NamedTuple):
         return is_at_top_of_wheel or not self.placed.manifest.rules.describes_a_release
 
     def with_files(self, files: Set[str]) -> "Draft":
-        return Draft(self.placed, self.is_new, frozenset(files))
+        return Draft(self.placed, self.is_new, frozenset(files), self.deleted)
+
+    def with_deleted(self, manifests: Set[str]) -> "Draft":
+        return Draft(self.placed, self.is_new, self.files, frozenset(manifests))
 
 
 def choose_manifests(
@@ -63,23 +68,21 @@ def choose_manifests(
     return [*drafts, *new_drafts]
 
 
-def draft_wheel(
-    tree: Tree, members: Mapping[str, Node], wheel_record: PlacedManifest
-) -> tuple[list[Draft], set[str]]:
-    """Return the drafts of a wheel's manifests, with RECORD last, and the members to remove.
+def draft_wheel(tree: Tree, members: Mapping[str, Node], wheel_record: PlacedManifest) -> list[Draft]:
+    """Return the drafts of a wheel's manifests, with RECORD last.
 
-    A nested manifest of which no file is left is removed, because one that lists nothing is malformed.
+    A nested manifest of which no file is left is deleted, because one that lists nothing is malformed.
     """
     nested = [placed._replace(listed_by=wheel_record.label) for placed in _read_nested(tree, members)]
     drafts = _to_drafts(tree, [wheel_record, *nested])
-    removed: set[str] = set()
+    deleted: set[str] = set()
     while True:
-        assigned = assign_files(tree, drafts, members.keys() - removed)
-        emptied = {draft.placed.label for draft in assigned[:-1] if not draft.files}
+        *nested_drafts, record_draft = assign_files(tree, drafts, members.keys() - deleted)
+        emptied = {draft.placed.label for draft in nested_drafts if not draft.files}
         if not emptied:
-            return assigned, removed
+            return [*nested_drafts, record_draft.with_deleted(deleted)]
         # A manifest that listed only these is empty in the next round.
-        removed |= emptied
+        deleted |= emptied
         drafts = [draft for draft in drafts if draft.placed.label not in emptied]
 
 

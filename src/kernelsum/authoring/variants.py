@@ -58,7 +58,10 @@ def blank_metadata(tree: Tree, variant: str) -> bytes:
     # A kernel's name starts with a letter, and has at least two characters.
     if not re.fullmatch(r"[a-z].+", "".join(words)):
         words.insert(0, "kernel")
-    return kernel_builder.blank("-".join(words), _backend_of(folder.name) or "cpu").encode()
+    # A variant that is a link to another shares that one's metadata, so both must get the same backend.
+    real_name = paths.base_name(tree.resolve(variant) or "")
+    backend = _backend_of(real_name) or _backend_of(folder.name) or "cpu"
+    return kernel_builder.blank("-".join(words), backend).encode()
 
 
 def _absolute_path(tree: Tree, folder: str) -> PurePath:

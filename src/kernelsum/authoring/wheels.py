@@ -9,7 +9,7 @@ from kernelsum.core.findings import Finding, unreadable
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
 from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
-from kernelsum.system.files import is_temporary_file, replace_files
+from kernelsum.system.files import remove_temporary_files, replace_files
 from kernelsum.targets import archive
 from kernelsum.trees import zip_rewrite
 from kernelsum.trees.folder import FolderTree
@@ -49,9 +49,7 @@ class Wheel:
 
     def save(self, contents: Mapping[str, bytes], removed: Set[str]) -> None:
         """Replace the wheel atomically. Some members get new content, and others are left out."""
-        # The folder is locked, so any temporary file was left by a run that was killed.
-        for name in filter(is_temporary_file, self._folder.children("")):
-            os.unlink(self._folder.locate(name))
+        remove_temporary_files(self._folder.location, self._folder.children(""))
         replace_files({self.tree.location: self._new_bytes(contents, removed)})
 
     def _new_bytes(self, contents: Mapping[str, bytes], removed: Set[str]) -> Iterator[bytes]:

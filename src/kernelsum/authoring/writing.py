@@ -41,6 +41,8 @@ class Written(NamedTuple):
     is_saved: bool = True
     # The keys of kernel metadata that get a new value, such as `id`, each with that value.
     new_keys: Sequence[tuple[str, str]] = ()
+    # The nested manifests that are deleted from a wheel. They are among the removed paths.
+    deleted: Sequence[str] = ()
     # For a baseline, the files that it vouches for though no record does.
     unrecorded: Sequence[str] = ()
     # For a baseline, the digest to give to `--pin`.
@@ -268,7 +270,8 @@ def _describe_changes(tree: Tree, draft: Draft, entries: Sequence[FileDigest]) -
         is_saved=False,
         files=len(new_paths),
         added=sorted(new_paths - old_paths),
-        removed=sorted(old_paths - new_paths),
+        removed=sorted((old_paths - new_paths) | draft.deleted),
+        deleted=sorted(draft.deleted),
         changed=sorted(differing_paths & old_paths & new_paths),
     )
 

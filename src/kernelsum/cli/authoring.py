@@ -99,6 +99,10 @@ def _describe_written(written: "Written", is_dry_run: bool) -> Iterator[Line]:
         yield from ([("  changed ", "yellow"), (printable(path), "")] for path in written.changed)
         yield from ([("  added   ", "green"), (printable(path), "")] for path in written.added)
         yield from ([("  removed ", "red"), (printable(path), "")] for path in written.removed)
+    deletion = "would be deleted" if is_dry_run else "was deleted"
+    for path in written.deleted:
+        sentence = f"{printable(path)} {deletion} from the wheel, because no file that it lists is there"
+        yield [("  dead    ", "bold red"), (sentence, "")]
     for key, value in written.new_keys:
         yield [(f"  {key:8}", "cyan"), (printable(value), "")]
     staleness = "would no longer match" if is_dry_run else "no longer matches; sign again"

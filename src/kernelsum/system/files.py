@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
+from kernelsum.core import paths
 from kernelsum.errors import TargetError, describe_error
 
 _TEMPORARY_PREFIX = ".kernelsum-"
@@ -30,8 +31,7 @@ def replace_files(contents: Mapping[str, bytes | Iterable[bytes]]) -> None:
                 name = _TEMPORARY_PREFIX + os.urandom(6).hex()
                 temporary = os.path.join(os.path.dirname(location), name)
                 temporary_files[location] = temporary
-                _write_to_disk(temporary, data)
-                _copy_permissions(location, temporary)
+                _write_replacement(temporary, data, location)
             for location, temporary in temporary_files.items():
                 os.replace(temporary, location)
         except OSError as error:
@@ -47,19 +47,40 @@ def is_temporary_file(path: str) -> bool:
     return _TEMPORARY_PREFIX in path and _TEMPORARY_PATH.fullmatch(path) is not None
 
 
-def _write_to_disk(location: str, data: bytes | Iterable[bytes]) -> None:
-    """Create a file, and wait until its bytes are on the disk."""
+def remove_temporary_files(folder: str, relative_paths: Iterable[str]) -> None:
+    """Remove those of the paths that a killed run left. The caller holds the folder's lock."""
+    for path in filter(is_temporary_file, relative_paths):
+        # In a shared folder the file may be another user's.
+        with suppress(OSError):
+            os.unlink(os.path.join(folder, paths.to_native(path)))
+
+
+def _write_replacement(temporary: str, data: bytes | Iterable[bytes], replaced: str) -> None:
+    """Create the file that will replace another, and wait until its bytes are on the disk."""
     chunks = (data,) if isinstance(data, bytes) else data
-    with open(location, "xb", buffering=_BUFFER_BYTES) as file:
+    with open(temporary, "xb", buffering=_BUFFER_BYTES) as file:
+        # This comes first, so that the content of a private file is never open to others.
+        _copy_access(replaced, temporary, file.fileno())
         file.writelines(chunks)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _copy_permissions(source: str, destination: str) -> None:
-    """Give a file the permissions of the file that it will replace, if there is one."""
-    with suppress(FileNotFoundError):
-        os.chmod(destination, stat.S_IMODE(os.stat(source).st_mode))
+def _copy_access(source: str, destination: str, descriptor: int) -> None:
+    """Give an open file the owner, group and permissions of the file that it will replace, if any."""
+    try:
+        status = os.stat(source)
+    except FileNotFoundError:
+        return
+    mode = stat.S_IMODE(status.st_mode)
+    if sys.platform == "win32":
+        os.chmod(destination, mode)
+        return
+    # A user may choose among their own groups, but only root may give a file away.
+    with suppress(OSError):
+        os.fchown(descriptor, -1, status.st_gid)
+        os.fchown(descriptor, status.st_uid, -1)
+    os.fchmod(descriptor, mode)
 
 
 @contextmanager

@@ -72,6 +72,8 @@ class Directory(NamedTuple):
     size: int
     # The comment of the whole archive.
     comment: bytes
+    # Any bytes that follow the comment, which readers ignore.
+    trailer: bytes
     # Whether the ZIP64 field of any record holds more numbers than that record asks for.
     has_spare_zip64: bool
 
@@ -84,6 +86,7 @@ class _EndRecord(NamedTuple):
     directory_size: int
     directory_offset: int
     comment: bytes
+    trailer: bytes
 
 
 def read_directory(source: Source) -> Directory:
@@ -107,7 +110,7 @@ def read_directory(source: Source) -> Directory:
     if parsed_bytes != end.directory_size or end.member_count not in acceptable_counts:
         raise BadZip("its directory is not of the declared length")
     records.sort()
-    return Directory(records, start, end.directory_size, end.comment, has_spare_zip64)
+    return Directory(records, start, end.directory_size, end.comment, end.trailer, has_spare_zip64)
 
 
 def _read_end_record(source: Source) -> _EndRecord:
@@ -126,7 +129,8 @@ def _read_end_record(source: Source) -> _EndRecord:
     count, size, offset, comment_length = _END.unpack_from(tail, position)[2:]
     comment_start = position + _END.size
     comment = tail[comment_start : comment_start + comment_length]
-    end = _EndRecord(tail_start + position, count, size, offset, comment)
+    trailer = tail[comment_start + comment_length :]
+    end = _EndRecord(tail_start + position, count, size, offset, comment, trailer)
     locator = source.read_at(_ZIP64_LOCATOR.size, end.offset - _ZIP64_LOCATOR.size)
     if locator.startswith(_ZIP64_LOCATOR_SIGNATURE):
         return _read_zip64_end_record(source, locator, end)
@@ -153,7 +157,7 @@ def _read_zip64_end_record(source: Source, locator: bytes, short_end: _EndRecord
     )
     if not is_sound:
         raise BadZip("its ZIP64 end record is damaged")
-    return _EndRecord(position, count, size, offset, short_end.comment)
+    return _EndRecord(position, count, size, offset, short_end.comment, short_end.trailer)
 
 
 def end_records(count: int, size: int, offset: int, comment: bytes) -> bytes:

@@ -67,6 +67,7 @@ def rewrite(source: Source, contents: Mapping[int, bytes], removed: Set[int]) ->
     records = b"".join(map(_directory_record, members))
     yield records
     yield zip_format.end_records(len(members), len(records), offset, directory.comment)
+    yield directory.trailer
     source.check_unchanged()
 
 
