@@ -126,7 +126,7 @@ def _loader_refusals(
 
     if not placed.root and not tree.container:
         for path, node in tree.look(exemptions.SKIPPED_FOLDERS).items():
-            if node is Node.FOLDER:
+            if node is Node.FOLDER and tree.children(path):
                 yield path, "the digest does not list its files; publish the variant without it"
 
 
