@@ -50,12 +50,14 @@ class Shell:
             f'status=$?; export -p > "{variables}"; pwd -P > "{folder}"; exit $status'
         )
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        # One guide cleans uv's cache, which must not be the developer's own.
+        environment = clean_environment(PATH=path, COLUMNS=100, UV_CACHE_DIR=self._scratch / "uv-cache")
         # A command that runs in the background would hold a pipe open.
         with output.open("w") as stream:
             process = subprocess.Popen(
                 ["bash", "-c", script],
                 cwd=self.folder,
-                env=clean_environment(PATH=path, COLUMNS=100),
+                env=environment,
                 stdout=stream,
                 stderr=stream,
                 start_new_session=True,

@@ -78,7 +78,7 @@ def save_image(folder):
 
 
 def make_what_the_reader_has(shell, text):
-    if "in a uv project of your own" in text:
+    if "in a uv project of your own" in " ".join(text.split()):
         succeed(shell, "uv init --package --no-workspace --name app")
         succeed(shell, "uv add einops==0.8.2 nvidia-cuda-runtime-cu12==12.8.90")
 
