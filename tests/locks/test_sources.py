@@ -5,7 +5,7 @@ import json
 import pytest
 
 import kernelsum
-from tests.builders import INFO, found, install, only, put
+from tests.builders import INFO, archive, distribution, found, in_hex, install, only, put
 from tests.locks.samples import HOST, LOCKS, SDIST, WHEEL, A
 
 GIT, ARCHIVE = f"{HOST}/relu", f"{HOST}/relu-1.0.tar.gz"
@@ -93,3 +93,47 @@ def test_a_folder_without_a_name_is_told_by_its_project_or_its_path(verify, tmp_
     put(tmp_path, {"pyproject.toml": '[project]\nname = "ReLU"'})
     for line in ("-e .", "-e ./src[test]"):
         assert only(verify(lock_with("requirements", line), is_editable=True), "unlocked").cause == "editable"
+
+
+@pytest.mark.parametrize("is_editable", [False, True])
+@pytest.mark.parametrize("table", ["project", "tool.poetry"])
+@pytest.mark.parametrize("name", ["poetry", "pdm"])
+def test_the_project_beside_a_lock_that_omits_it(verify, tmp_path, name, table, is_editable):
+    put(tmp_path, {"pyproject.toml": f'[{table}]\nname = "ReLU"'})
+    assert verify(LOCKS[name], is_editable, allow="built-from-source", strict=True).ok
+    assert found(verify(LOCKS[name], is_editable)) == [f"unlocked {INFO}"]
+    other_version = lock_with(name, SOURCES[name][AN_SDIST], version="2.0")
+    assert not verify(other_version, is_editable, allow="built-from-source").ok
+    for keys in ('name = "app"', 'name = "relu"\n[tool.pdm]\ndistribution = false'):
+        put(tmp_path, {"pyproject.toml": f"[{table}]\n{keys}"})
+        assert not verify(LOCKS[name], is_editable, allow=["built-from-source", "editable"]).ok
+
+
+def test_the_remedy_for_an_editable_install_that_is_in_no_lock(verify):
+    (step,) = verify(LOCKS["poetry"], is_editable=True).repairs
+    assert f"--allow unlocked:{INFO}." in step.advice
+    assert verify(LOCKS["poetry"], is_editable=True, allow=f"unlocked:{INFO}", strict=True).ok
+
+
+@pytest.mark.parametrize("is_editable", [False, True])
+@pytest.mark.parametrize("version_of_wheel", ["1.0", "2.0"])
+@pytest.mark.parametrize("source", [REPOSITORY, AN_SDIST, FOLDER])
+def test_a_wheel_for_another_platform_keeps_the_waivers_away(verify, source, version_of_wheel, is_editable):
+    wheel = f"relu=={version_of_wheel} ; os_name == 'nt' --hash=sha256:{A}"
+    lock = lock_with("requirements", f"{wheel}\n{SOURCES['requirements'][source]}")
+    assert not verify(lock, is_editable, allow=["built-from-source", "editable"]).ok
+
+
+@pytest.mark.parametrize("is_editable", [False, True])
+def test_the_waivers_hide_no_changed_file(tmp_path, is_editable):
+    """Neither in the waived distribution, nor in a locked one whose file the waived RECORD claims."""
+    wheel = archive(put(tmp_path / "wheels", {".gitignore": "*"}), distribution())
+    install(tmp_path / "env")
+    direct_url = json.dumps({"url": "file:///src", "dir_info": {"editable": is_editable}}).encode()
+    claimed = {"relu/__init__.py": b"1", "app.pth": b"/src", "app-1.0.dist-info/direct_url.json": direct_url}
+    install(tmp_path / "env", claimed, name="app")
+    next(tmp_path.glob("env/lib/*/site-packages/app.pth")).write_text("import os")
+    put(tmp_path, {"lock": f"relu==1.0 --hash=sha256:{in_hex(wheel.read_bytes())}\n-e app @ file:///src"})
+    options = {"env": tmp_path / "env", "lock": tmp_path / "lock", "wheels": tmp_path / "wheels"}
+    report = kernelsum.verify(allow="built-from-source", **options)
+    assert sorted(found(report)) == ["modified app.pth", "modified relu/__init__.py"]

@@ -82,6 +82,11 @@ def read(location: str) -> Lock:
             f"the lock {location} has no strong hash of any wheel, so it proves nothing; "
             f"make a hashed lock with {_HOW_TO_HASH[lock_format]}"
         )
+    if lock_format in ("poetry", "pdm"):
+        # These tools install the project whose pyproject.toml lies beside the lock, and do not list it.
+        project = entries.read_project(os.path.dirname(location), reader)
+        if project:
+            lock = lock.with_package(project)
     return lock.without_repeats()
 
 
@@ -139,6 +144,7 @@ def _check_format_version(lock_format: _LockFormat, version: Any) -> None:
 def _read_pylock_package(table: Table) -> LockedPackage:
     # packaging.pylock would refuse the whole lock over one wheel without a hash, as PyTorch's often are.
     file_tables = [*list_field(table, "wheels", dict), field(table, "archive", dict)]
+    files = [_read_pylock_file(file_table) for file_table in file_tables]
     source: SourceKind | None = None
     if "directory" in table:
         source = "folder"
@@ -149,8 +155,9 @@ def _read_pylock_package(table: Table) -> LockedPackage:
     return entries.make_package(
         field(table, "name", str),
         field(table, "version", str),
-        [_read_pylock_file(file_table) for file_table in file_tables],
+        files,
         source=source,
+        sdist=_read_pylock_file(field(table, "sdist", dict)),
         is_required=True,
         marker=field(table, "marker", str).strip(),
         index_url=field(table, "index", str),
@@ -190,6 +197,7 @@ def _read_uv_package(table: Table) -> LockedPackage:
         field(table, "version", str),
         files,
         source=source,
+        sdist=_read_file(field(table, "sdist", dict)),
         index_url=registry if is_remote else "",
     )
 

@@ -1,5 +1,6 @@
 """Make a lock's entry from the names, versions, files and hashes that every lock format has."""
 
+import os
 from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -9,11 +10,15 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from kernelsum.core import digests
+from kernelsum.formats.json_document import value_at
+from kernelsum.formats.text import load_toml
 from kernelsum.locks.model import Hash, LockedFile, LockedPackage, SourceKind, is_local, is_sdist
-from kernelsum.locks.reading import Unreadable, quoted
+from kernelsum.locks.reading import LockReader, Unreadable, quoted
 
 # What an index may serve besides wheels and sdists.
 _OLD_BINARY_SUFFIXES = (".egg", ".exe", ".msi", ".rpm")
+# The keys under [tool] with which Poetry and PDM are told not to install a project itself.
+_PACKAGE_SWITCHES = (("poetry", "package-mode"), ("pdm", "distribution"))
 
 
 class WheelIdentity(NamedTuple):
@@ -29,16 +34,22 @@ def make_package(
     files: Iterable[LockedFile],
     *,
     source: SourceKind | None = None,
+    sdist: LockedFile | None = None,
     is_required: bool = False,
     marker: str = "",
     index_url: str = "",
 ) -> LockedPackage:
-    """Return an entry with the hashes of those files that may be wheels. `version` may be empty."""
+    """Return an entry with the hashes of those files that may be wheels. `version` may be empty.
+
+    `sdist` is for the formats that keep the sdist apart. Among `files`, an sdist is told by its name.
+    """
     possible_wheels = []
     hashes: set[Hash] = set()
+    sdist_hashes = set(sdist.hashes if sdist else ())
     for file in files:
         if is_sdist(file.name):
             source = source or "sdist"
+            sdist_hashes.update(file.hashes)
         elif file.name.lower().endswith(_OLD_BINARY_SUFFIXES):
             continue
         elif file.name or file.hashes:
@@ -52,8 +63,28 @@ def make_package(
         marker=marker,
         wheels=tuple(possible_wheels),
         source=source,
+        sdist_hashes=frozenset(sdist_hashes),
         index_url=index_url,
     )
+
+
+def read_project(folder: str, reader: LockReader) -> LockedPackage | None:
+    """Return an entry for the package that a folder's pyproject.toml names, or None if it names none.
+
+    The entry is not required, since a project is often left out when its dependencies are installed.
+    """
+    location = os.path.join(folder, "pyproject.toml")
+    if not os.path.isfile(location):
+        return None
+    try:
+        document = load_toml(reader.read_text(location))
+        name = value_at(document, "project", "name") or value_at(document, "tool", "poetry", "name")
+        is_no_package = any(value_at(document, "tool", *keys) is False for keys in _PACKAGE_SWITCHES)
+        if is_no_package or not isinstance(name, str):
+            return None
+        return make_package(name, "", [], source="folder")
+    except (Unreadable, ValueError, RecursionError):
+        return None
 
 
 def is_folder(location: str) -> bool:

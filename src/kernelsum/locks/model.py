@@ -64,13 +64,10 @@ class LockedPackage(NamedTuple):
     # Each file that is, or may be, a wheel.
     wheels: tuple[LockedFile, ...]
     source: SourceKind | None
+    # The strong hashes of each file that the lock names as an sdist. They vouch for no wheel.
+    sdist_hashes: frozenset[Hash]
     # The index that the lock names for this package, as a URL. Empty if it names none.
     index_url: str
-
-    @property
-    def is_built_from_source(self) -> bool:
-        """Tell whether the lock has the package's source, and no wheel at all."""
-        return self.source is not None and not self.wheels
 
     def allows_version(self, version: str) -> bool:
         """Tell whether the entry allows a version. The entry `1.0` allows `1.0+cu12` too."""
@@ -114,6 +111,19 @@ class Lock(NamedTuple):
     default_groups: frozenset[str] = frozenset()
     # The real paths of the folders that the lock has, as in `-e .`, with no way to tell their packages.
     unnamed_folders: tuple[str, ...] = ()
+
+    def file_hashes(self) -> set[Hash]:
+        """Return the hashes of all the files that the lock has, whether wheels or sdists."""
+        hashes: set[Hash] = set()
+        for package in self.packages:
+            hashes.update(package.hashes, package.sdist_hashes)
+        return hashes
+
+    def with_package(self, package: LockedPackage) -> "Lock":
+        """Return the lock with one more entry, unless the lock has an entry of that name."""
+        if any(entry.name == package.name for entry in self.packages):
+            return self
+        return self._replace(packages=(*self.packages, package))
 
     def without_repeats(self) -> "Lock":
         """Return the lock with each entry once. A package is often written again for each group or extra."""

@@ -11,8 +11,6 @@ from typing import NamedTuple, NoReturn
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
-from kernelsum.formats.json_document import value_at
-from kernelsum.formats.text import load_toml
 from kernelsum.locks import entries
 from kernelsum.locks.model import Hash, Indexes, Lock, LockedFile, LockedPackage, is_sdist, local_path
 from kernelsum.locks.reading import LockReader, Unreadable, located, quoted
@@ -105,14 +103,11 @@ class _IncludeWalker:
                     yield from self._include(name, chain, is_constraint=True)
 
     def _read_folder(self, folder: _Folder, chain: list[str]) -> Iterator[LockedPackage]:
-        """Yield the entry of a folder whose project names itself, or else remember the folder.
-
-        The entry is not required, since a project is often left out when its dependencies are installed.
-        """
+        """Yield the entry of a folder whose project names itself, or else remember the folder."""
         path = os.path.join(os.path.dirname(chain[0]), local_path(folder.location))
-        name = _project_name(path, self._reader)
-        if name:
-            yield entries.make_package(name, "", [], source="folder")
+        project = entries.read_project(path, self._reader)
+        if project:
+            yield project
         else:
             self.unnamed_folders.append(os.path.realpath(path))
 
@@ -254,18 +249,6 @@ def _parse_requirement(
     if file.hashes and not is_sdist(file.name):
         raise Unreadable(f"{quoted(wanted)} has a hash but names no package; write it as NAME @ URL")
     return None
-
-
-def _project_name(folder: str, reader: LockReader) -> str:
-    """Return the name in a folder's pyproject.toml, or an empty string if there is none to be read."""
-    location = os.path.join(folder, "pyproject.toml")
-    if not os.path.isfile(location):
-        return ""
-    try:
-        name = value_at(load_toml(reader.read_text(location)), "project", "name")
-    except (Unreadable, ValueError, RecursionError):
-        return ""
-    return name if isinstance(name, str) else ""
 
 
 def _split_marker(text: str) -> tuple[str, str | None]:

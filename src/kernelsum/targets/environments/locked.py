@@ -1,6 +1,8 @@
 """What a run's locks say of an installed distribution, and which locked packages must be installed."""
 
+import glob
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -8,7 +10,7 @@ from kernelsum.core.findings import Cause, Finding
 from kernelsum.core.shell import Remedy
 from kernelsum.formats.json_document import value_at
 from kernelsum.formats.record import canonical_name
-from kernelsum.locks.model import Lock, LockedPackage, local_path
+from kernelsum.locks.model import Lock, LockedPackage, SourceKind, local_path
 from kernelsum.targets.environments import platforms
 from kernelsum.targets.environments.site import Distribution, Site
 
@@ -47,17 +49,29 @@ class LockedPackages:
         entries = self.entries_for(distribution)
         if not entries:
             return self._report_without_entry(distribution)
+        sources = self._sources_without_wheel(entries)
         if distribution.is_editable:
-            if any(entry.source == "folder" for entry in entries):
+            if "folder" in sources:
                 return report_built(distribution, "folder")
-            message = "is an editable install, and the lock does not have it as a folder"
+            message = "is an editable install, and the lock does not have it only as a folder"
             return _unlocked(distribution, message, _INSTALL_AGAIN)
         if any(entry.hashes for entry in entries):
             return None
-        sources = [entry.source for entry in entries if entry.source]
-        if sources and not any(entry.wheels for entry in entries):
+        if sources:
             return report_built(distribution, sources[0])
         return _unlocked(distribution, "is locked without the hash of a wheel", _PIN_OR_WAIVE)
+
+    def _sources_without_wheel(self, entries: Sequence[LockedPackage]) -> list[SourceKind]:
+        """Return what the entries of one distribution are built from, or nothing if it has a locked wheel.
+
+        An entry without a version allows any, so it counts only if no version has a wheel. Otherwise, to
+        rename a dist-info folder would be enough to escape the comparison with the wheel.
+        """
+        if any(entry.wheels for entry in entries):
+            return []
+        if any(entry.wheels for entry in self._by_name[entries[0].name]):
+            entries = [entry for entry in entries if entry.version]
+        return [entry.source for entry in entries if entry.source]
 
     def _report_without_entry(self, distribution: Distribution) -> Finding:
         """Report a distribution that the locks do not name, or name only at other versions."""
@@ -68,7 +82,8 @@ class LockedPackages:
             return _unlocked(distribution, message, _INSTALL_AGAIN, "other-version")
         if self._came_from_an_unnamed_folder(distribution):
             return report_built(distribution, "folder")
-        return _unlocked(distribution, "is installed, and is not in the lock", _INSTALL_AGAIN)
+        remedy = _remedy_for_own_project(distribution) if distribution.is_editable else _INSTALL_AGAIN
+        return _unlocked(distribution, "is installed, and is not in the lock", remedy)
 
     def _came_from_an_unnamed_folder(self, distribution: Distribution) -> bool:
         """Tell whether a distribution says that it was built from a folder that a lock gives no name."""
@@ -78,10 +93,19 @@ class LockedPackages:
         return os.path.normpath(local_path(url)) in self._unnamed_folders
 
 
-def report_built(distribution: Distribution, source: str) -> Finding:
+def _remedy_for_own_project(distribution: Distribution) -> Remedy:
+    """Return the remedy for an editable install that no lock has. Many locks leave out their own project."""
+    waiver = shlex.quote(f"unlocked:{glob.escape(distribution.info_path)}")
+    return Remedy(
+        f"If it is your own project, accept it with --allow {waiver}. Otherwise, install the environment "
+        "from the lock again."
+    )
+
+
+def report_built(distribution: Distribution, source: SourceKind) -> Finding:
     """Report a distribution of which the lock has only the source."""
     if distribution.is_editable:
-        message = "is an editable install of a folder in the lock, whose source has no digests"
+        message = "is an editable install, so the lock has no wheel to check it against"
         return _unlocked(distribution, message, _INSTALL_OR_ALLOW, "editable")
     message = f"is built from {_SOURCES[source]}, so the lock has no wheel to check it against"
     return _unlocked(distribution, message, _PIN_OR_ALLOW, "built-from-source")
