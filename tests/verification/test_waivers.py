@@ -1,3 +1,4 @@
+import sys
 from fnmatch import fnmatchcase
 
 import pytest
@@ -13,10 +14,12 @@ from tests.builders import (
     PIN,
     archive,
     compiled,
+    distribution,
     errors,
     found,
     in_hex,
     in_urlsafe,
+    install,
     listed_folder,
     only,
     put,
@@ -59,7 +62,12 @@ def as_image(folder, files):
     return {"targets": "/opt", "image": put(folder / "root", under("opt", files))}
 
 
-@pytest.mark.parametrize("store", [as_folder, as_zip, as_tar, as_image])
+def as_saved_image(folder, files):
+    put(folder, {"app.tar": archives.tar(archives.image([under("opt", files)]))})
+    return {"targets": "/opt", "image": folder / "app.tar"}
+
+
+@pytest.mark.parametrize("store", [as_folder, as_zip, as_tar, as_image, as_saved_image])
 @pytest.mark.parametrize(
     ("kind", "algorithm", "listed"),
     [
@@ -116,3 +124,39 @@ def test_an_anchored_run_waives_no_cause_that_a_file_can_choose(tmp_path, cause)
 def test_such_a_cause_can_be_waived_by_digest(tmp_path):
     put(listed_folder(tmp_path), {"relu.so": b"<html>"})
     assert errors(tmp_path, pin=PIN, allow=by_digest("html-page", "relu.so", b"<html>")) == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a name cannot hold a colon")
+@pytest.mark.parametrize("store", [as_folder, as_zip, as_tar, as_saved_image])
+@pytest.mark.parametrize(
+    "path", ["a@b.py", "ab:c.py", "a@b:c", f"app@sha256:{'a' * 64}/ops", "app@sha256:abc.bin", "a@md5:1.py"]
+)
+def test_a_path_may_hold_an_at_sign_and_a_colon(tmp_path, store, path):
+    listing = f"SHA256 ({path}) = {in_hex(LIBRARY)}\n".encode()
+    options = store(tmp_path, {path: PATCHED, "checksums.txt": listing})
+    for rule in (f"modified:{path}", by_digest("modified", path)):
+        assert found(kernelsum.verify(allow=rule, **options), "waived") == [f"modified {path}"]
+    assert found(kernelsum.verify(allow=by_digest("modified", path, CHANGED), **options)) == [
+        f"modified {path}"
+    ]
+
+
+@pytest.mark.parametrize(("data", "status"), [(PATCHED, 0), (CHANGED, 1)])
+def test_a_digest_in_a_configuration_serves_the_command_and_the_plugin(pytester, cli, data, status):
+    put(listed_folder(pytester.path / "package"), {"__init__.py": data})
+    waiver = by_digest("modified", "__init__.py")
+    pytester.makepyprojecttoml(f'[tool.kernelsum]\ntargets = "package"\npin = "{PIN}"\nallow = "{waiver}"')
+    assert cli("verify").status == status
+    assert pytester.runpytest("--kernelsum=package", "--ignore=package").ret == status
+
+
+@pytest.mark.parametrize("path", ["relu/__init__.py", "../../../bin/tool", "added.pth"])
+def test_a_digest_under_a_lock(tmp_path, path):
+    wheel = archive(put(tmp_path / "wheels", {".gitignore": "*"}), distribution())
+    install(tmp_path / "env")
+    put(next(tmp_path.glob("env/lib/*/site-packages")), {path: PATCHED})
+    put(tmp_path, {"lock": f"relu==1.0 --hash=sha256:{in_hex(wheel.read_bytes())}"})
+    options = {"env": tmp_path / "env", "lock": tmp_path / "lock", "wheels": tmp_path / "wheels"}
+    [error] = errors(**options)
+    assert errors(allow=by_digest(*error.split()), **options) == []
+    assert errors(allow=by_digest(*error.split(), CHANGED), **options) == [error]

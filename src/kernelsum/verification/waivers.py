@@ -19,7 +19,8 @@ _LITERAL_START = re.compile(r"[^*?[]*")
 _LITERAL_END = re.compile(r"[^*?\]]*\Z")
 # A literal of this length rules out nearly every path.
 _SELECTIVE_LENGTH = 8
-_DIGEST_SUFFIX = re.compile(r"@(?P<algorithm>[\w-]+):(?P<digest>[^@:]*)\Z")
+# A digest in hex or base64. If hex is followed by more of a path, as in app@sha256:HEX/a.so, it is in a name.
+_DIGEST_SUFFIX = re.compile(r"@(?P<algorithm>[\w-]+):(?![0-9a-f]{12,}/)(?P<digest>[\w\s+/=-]*)\Z")
 # These causes are told from a file's own content or size, so whoever changes the file can choose them.
 _CAUSES_THAT_A_FILE_CHOOSES: tuple[Cause, ...] = ("truncated", "html-page", "lfs-pointer", "search-path")
 
