@@ -33,7 +33,9 @@ def test_the_views_have_the_options_of_the_table():
 def test_the_views_have_the_types_of_the_table(option):
     keyword = alternatives(Options.__annotations__[option.name])
     field = alternatives(Settings.__annotations__[option.name])
-    assert (Iterable in map(get_origin, keyword)) == (tuple[str, ...] in field) == option.is_repeatable
+    assert (Iterable in map(get_origin, keyword)) == (tuple in map(get_origin, field)) == option.is_repeatable
+    if option.is_repeatable:
+        field = alternatives(get_args(field[0])[0])
     assert any("PathLike" in str(member) for member in keyword) == option.is_host_path
     for types in (keyword, field):
         assert (bool in types) == (option.kind == "flag")

@@ -1,9 +1,8 @@
-import os
-
 import pytest
 
 from kernelsum.downloads import client
 from tests.downloads.index import serving
+from tests.downloads.project import Project
 
 
 @pytest.fixture
@@ -14,11 +13,11 @@ def public_index():
 
 @pytest.fixture(autouse=True)
 def only_this_machine(monkeypatch, tmp_path, public_index):
-    """Drop the machine's own indexes, proxies and passwords, and put a local index in PyPI's place."""
-    for name in list(os.environ):
-        if name.startswith(("PIP_", "UV_")) or name.lower().endswith(("_proxy", "_ca_bundle")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    """Drop the machine's own passwords and certificates, and put a local index in PyPI's place."""
+    for name in ("PIP_NO_INDEX", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    # With no such variable at all, macOS and Windows would supply the system's proxy.
+    monkeypatch.setenv("NO_PROXY", "example.invalid")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setattr(client, "default_index", lambda: f"{public_index.url}/simple")
     monkeypatch.setattr(client, "_FIRST_PAUSE_SECONDS", 0.001)
@@ -28,3 +27,8 @@ def only_this_machine(monkeypatch, tmp_path, public_index):
 def index():
     with serving() as index:
         yield index
+
+
+@pytest.fixture
+def project(tmp_path, index):
+    return Project(tmp_path, index)

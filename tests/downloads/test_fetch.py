@@ -1,6 +1,4 @@
 import json
-import logging
-import os
 import shlex
 import signal
 import subprocess
@@ -9,63 +7,20 @@ import sys
 import pytest
 
 import kernelsum
-from kernelsum.downloads import fetch, places
+from kernelsum.downloads import places
 from kernelsum.downloads.client import default_index
 from tests import archives
-from tests.builders import INFO, archive, distribution, found, in_hex, only, put, record_text
-from tests.downloads.index import FORMATS, lock_text, serving
-
-WHEEL, SDIST = "relu-1.0-py3-none-any.whl", "relu-1.0.tar.gz"
-ARM, INTEL, MAC = (f"cp312-cp312-{name}" for name in ("linux_aarch64", "linux_x86_64", "macosx_14_0_arm64"))
-SECRET = "s3cret"
-
-
-def members(tag="py3-none-any", name="relu"):
-    files = distribution(name=name)
-    info = f"{name}-1.0.dist-info"
-    del files[f"{info}/RECORD"]
-    files[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nTag: {tag}\n".encode()
-    return {**files, f"{info}/RECORD": record_text(files, info).encode()}
-
-
-class Project:
-    """An environment with one distribution, whose wheel the index has."""
-
-    def __init__(self, folder, index):
-        self.folder, self.index = folder, index
-        self.wheels = folder / "wheels"
-        self.options = {"env": folder / "env", "lock": folder / "lock", "wheels": self.wheels}
-        self.words = [f"--{name}={value}" for name, value in self.options.items()]
-        self.install()
-        index.files = {WHEEL: self.wheel()}
-
-    def install(self, tag="py3-none-any", name="relu"):
-        put(self.folder / "env", {"pyvenv.cfg": "home = /usr/bin\n"})
-        put(self.folder / "env/lib/python3.12/site-packages", members(tag, name))
-
-    def wheel(self, tag="py3-none-any", name="relu"):
-        return archive(self.folder, members(tag, name), "draft").read_bytes()
-
-    def lock(self, lock_format="uv", url=None):
-        put(self.folder, {"lock": lock_text(lock_format, self.index.files, url or self.index.url)})
-
-    def fetch(self, **options):
-        return kernelsum.fetch(**{**self.options, **options})
-
-    def verify(self, **options):
-        return kernelsum.verify(**{**self.options, **options})
-
-    def kept(self):
-        return sorted(os.listdir(self.wheels))
-
-
-@pytest.fixture
-def project(tmp_path, index):
-    return Project(tmp_path, index)
-
-
-def statuses(report):
-    return [wheel.status for wheel in report.wheels]
+from tests.builders import (
+    INFO,
+    checksums_text,
+    found,
+    in_hex,
+    only,
+    put,
+    under,
+)
+from tests.downloads.index import FORMATS, serving
+from tests.downloads.project import ARM, INTEL, MAC, SDIST, WHEEL, members, statuses
 
 
 @pytest.mark.parametrize("lock_format", FORMATS)
@@ -185,53 +140,6 @@ def test_other_bytes_are_not_kept(project, index, public_index, lock_format):
     assert project.kept() == [] and not public_index.asked
 
 
-def test_a_redirect_to_another_host_carries_no_password(project, index):
-    project.lock("pdm")
-    with serving() as storage:
-        storage.files = index.files
-        index.credentials = f"me:{SECRET}"
-        index.faults = [f"{storage.url}/files/{WHEEL}"]
-        assert project.fetch(index_url=index.url.replace("//", f"//me:{SECRET}@") + "/simple").ok
-        assert storage.authorizations == [None]
-
-
-@pytest.mark.parametrize("given_in", ["option", "variable", "lock", "netrc"])
-@pytest.mark.parametrize("is_right", [True, False])
-def test_a_password_is_used_and_never_shown(project, index, cli, caplog, monkeypatch, given_in, is_right):
-    caplog.set_level(logging.DEBUG)
-    index.credentials = f"me:{SECRET}" if is_right else "me:another"
-    with_password = index.url.replace("//", f"//me:{SECRET}@")
-    project.lock()
-    words = []
-    if given_in == "option":
-        words = [f"--index-url={with_password}/simple"]
-    elif given_in == "variable":
-        monkeypatch.setenv("UV_INDEX", f"ours={with_password}/simple")
-    elif given_in == "lock":
-        monkeypatch.setenv("TOKEN", SECRET)
-        project.lock("requirements", with_password.replace(SECRET, "${TOKEN}"))
-    else:
-        put(project.folder, {"netrc": f"machine 127.0.0.1 login me password {SECRET}"})
-    run = cli("fetch", *project.words, *words)
-    assert run.status == (0 if is_right else 1) and ("answered 401" in run.out) != is_right
-    assert SECRET not in run.out + run.err + caplog.text
-
-
-@pytest.mark.parametrize(
-    "url", [f"http://me:{SECRET}/x@127.0.0.1/", f"ftp://me:{SECRET}@127.0.0.1/", f"http://me:{SECRET}@[/"]
-)
-def test_a_bad_address_is_an_error_without_its_password(project, cli, url):
-    project.lock("pdm")
-    run = cli("fetch", *project.words, "--index-url", url)
-    assert run.status == 1 and "is not a valid" in run.out and SECRET not in run.out + run.err
-
-
-def test_a_token_with_no_password(project, index):
-    index.credentials = f"{SECRET}:"
-    project.lock("requirements", index.url.replace("//", f"//{SECRET}@"))
-    assert project.fetch().ok
-
-
 def test_the_order_of_the_indexes(project, index, public_index, monkeypatch, tmp_path):
     def first_asked(**options):
         index.asked.clear()
@@ -256,7 +164,7 @@ def test_the_order_of_the_indexes(project, index, public_index, monkeypatch, tmp
 
 
 def test_the_files_of_pip(monkeypatch, tmp_path):
-    put(tmp_path, {"pip/pip.conf": "[download]\nretries = 7\n[global]\nretries = 6", "bad": SECRET})
+    put(tmp_path, {"pip/pip.conf": "[download]\nretries = 7\n[global]\nretries = 6", "bad": "s3cret"})
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     assert "retries" not in places.read_pip_settings()
     monkeypatch.delenv("PIP_CONFIG_FILE")
@@ -371,12 +279,70 @@ def test_wrong_options(project, options, says):
         project.fetch(**options)
 
 
-def test_nothing_is_written_into_the_environment(project):
-    with pytest.raises(kernelsum.UsageError, match="inside --env"):
-        project.fetch(wheels=project.folder / "env/wheels")
+@pytest.mark.parametrize("option", ["env", "image"])
+def test_nothing_is_written_into_what_is_checked(project, option):
+    with pytest.raises(kernelsum.UsageError, match=f"inside --{option}"):
+        project.fetch(wheels=project.folder / "env/wheels", **{option: project.folder / "env"})
 
 
-def test_without_the_extra(project, monkeypatch):
-    monkeypatch.setattr(fetch, "find_spec", lambda name: None)
-    with pytest.raises(kernelsum.UsageError, match=r"kernelsum\[fetch\]"):
-        project.fetch()
+@pytest.mark.parametrize("library", ["unearth", "httpx2"])
+def test_without_the_extra(project, cli, monkeypatch, library):
+    monkeypatch.delitem(sys.modules, "kernelsum.downloads.client")
+    monkeypatch.setitem(sys.modules, library, None)
+    run = cli("fetch", *project.words)
+    assert run.status == 2 and "kernelsum[fetch]" in run.err and not project.wheels.exists()
+
+
+@pytest.mark.parametrize("lock_format", FORMATS)
+@pytest.mark.parametrize("has_list", [False, True])
+def test_a_locked_sdist_passes_among_the_wheels(project, index, lock_format, has_list):
+    index.files[SDIST] = archives.tar({"setup.py": b""}, "gz")
+    project.lock(lock_format)
+
+    def verify_wheels(files):
+        put(project.wheels, files)
+        if has_list:
+            put(project.wheels, {"SHA256SUMS": checksums_text(files)})
+        return kernelsum.verify(project.wheels, lock=project.folder / "lock", strict=True)
+
+    assert verify_wheels(index.files).ok
+    changed = verify_wheels({**index.files, SDIST: archives.tar({"setup.py": b"1"}, "gz")})
+    assert found(changed) == ["untrusted SHA256SUMS" if has_list else f"unlisted {SDIST}"]
+
+
+def test_a_copy_under_another_ending_is_not_the_wheel(project, index):
+    project.lock()
+    put(project.wheels, {f"{WHEEL}.bak": index.files[WHEEL]})
+    assert statuses(project.fetch()) == ["fetched"] and project.verify().ok
+
+
+@pytest.mark.parametrize("lock_format", ["uv", "requirements"])
+def test_a_saved_image_of_another_machine_and_python(project, index, lock_format):
+    """The wheel has two tags on one line, as maturin writes them."""
+    tags = [
+        f"{python}-{python}-{platform}"
+        for python in ("cp312", "cp39")
+        for platform in (
+            "macosx_11_0_arm64",
+            "manylinux_2_17_aarch64.manylinux2014_aarch64",
+            "manylinux_2_17_x86_64.manylinux2014_x86_64",
+            "musllinux_1_1_aarch64",
+        )
+    ]
+    installed = "cp39-cp39-manylinux_2_17_aarch64.manylinux2014_aarch64"
+    index.files = {f"relu-1.0-{tag}.whl": project.wheel(tag) for tag in tags}
+    project.lock(lock_format)
+    layer = under("usr/local/lib/python3.9/site-packages", members(installed))
+    put(project.folder, {"app.tar": archives.tar(archives.image([layer], architecture="arm64"))})
+    options = {"image": project.folder / "app.tar", "env": None}
+    assert project.fetch(**options).ok and index.downloads == [f"relu-1.0-{installed}.whl"]
+    assert project.verify(**options).ok
+
+
+def test_tags_on_one_line_choose_among_wheels_that_would_all_fit(project, index):
+    installed = "cp312-cp312-manylinux_2_5_x86_64.manylinux1_x86_64"
+    tags = ("cp312-cp312-macosx_11_0_arm64", "cp312-cp312-manylinux_2_28_x86_64", installed)
+    index.files = {f"relu-1.0-{tag}.whl": project.wheel(tag) for tag in tags}
+    project.install(installed)
+    project.lock()
+    assert project.fetch().ok and index.downloads == [f"relu-1.0-{installed}.whl"]

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import ssl
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -19,7 +18,7 @@ from kernelsum.downloads.places import Place
 from kernelsum.errors import UsageError, describe_error
 from kernelsum.locks import entries
 from kernelsum.locks.model import LockedFile, local_path
-from kernelsum.locks.reading import Unreadable
+from kernelsum.locks.reading import Unreadable, scheme_and_host
 
 # These libraries log whole URLs, some with their passwords or tokens.
 _LOGGERS = ("unearth", "httpx2", "httpcore2")
@@ -27,7 +26,6 @@ _DEFAULT_RETRIES = "4"
 _DEFAULT_TIMEOUT_SECONDS = "15"
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30.0
-_HOST = re.compile(r"(?P<scheme>[\w+]+://)(?:.*@)?(?P<host>[^/?#]*)", re.S)
 
 _Result = TypeVar("_Result")
 
@@ -43,11 +41,10 @@ class DownloadError(Exception):
 
 
 def describe_place(url: str) -> str:
-    """Return a URL's scheme and host, or a local path. Any other part of a URL may hold a token."""
+    """Return a URL's scheme and host, or a local path, for a message."""
     if url.startswith("file:"):
         return local_path(url)
-    match = _HOST.match(url)
-    return match["scheme"] + match["host"] if match else "an address"
+    return scheme_and_host(url) or "an address"
 
 
 def default_index() -> str:
@@ -127,7 +124,7 @@ class Client:
 
     def _retry(self, url: str, attempt: Callable[[], _Result], stop: threading.Event) -> _Result:
         """Return the result of the first attempt that succeeds. A host that is down is not asked again."""
-        host = describe_place(url)
+        host = scheme_and_host(url) or url
         retries_left = self._retries
         pause = _FIRST_PAUSE_SECONDS
         while host not in self._unreachable:

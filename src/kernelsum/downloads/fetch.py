@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -41,17 +41,17 @@ def to_settings(given: GivenOptions) -> Settings:
         raise UsageError("fetch needs --lock, whose hashes say which wheels are the right ones")
     if not settings.wheels:
         raise UsageError("fetch needs --wheels, the folder to put the wheels in")
-    if settings.env and not settings.image:
-        destination = PurePath(os.path.realpath(settings.wheels[0]))
-        if destination.is_relative_to(os.path.realpath(settings.env)):
-            raise UsageError("--wheels lies inside --env, which is never written to; choose another folder")
     return settings
 
 
 def fetch(settings: Settings) -> FetchReport:
     """Put the locked wheel of each installed distribution into the first folder of `--wheels`."""
-    if find_spec("unearth") is None:
-        raise UsageError("fetch needs its extra; run `pip install 'kernelsum[fetch]'`")
+    try:
+        # The libraries may be absent, or be there in releases that are too old.
+        import_module("kernelsum.downloads.client")
+    except ImportError:
+        raise UsageError("fetch needs its extra; run `pip install 'kernelsum[fetch]'`") from None
+    _refuse_wheels_inside_target(settings)
     context = make_context(settings)
     try:
         wanted, without_wheel = _list_needs(context)
@@ -61,6 +61,14 @@ def fetch(settings: Settings) -> FetchReport:
         raise stopped.reason from None
     distinct_results = dict.fromkeys([*results, *without_wheel])
     return FetchReport(tuple(sorted(distinct_results, key=lambda wheel: canonical_name(wheel.name))))
+
+
+def _refuse_wheels_inside_target(settings: Settings) -> None:
+    """Raise UsageError if the downloads would be added to what is to be checked."""
+    target = settings.image or settings.env
+    if target and PurePath(os.path.realpath(settings.wheels[0])).is_relative_to(os.path.realpath(target)):
+        option = "--image" if settings.image else "--env"
+        raise UsageError(f"--wheels lies inside {option}, which is never written to; choose another folder")
 
 
 def _list_needs(context: Context) -> "tuple[list[Wanted], list[FetchedWheel]]":

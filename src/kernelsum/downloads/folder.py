@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,8 @@ from typing import BinaryIO
 from kernelsum.core import digests
 from kernelsum.errors import TargetError, describe_error
 from kernelsum.formats.record import canonical_name
-from kernelsum.locks.model import Hash
+from kernelsum.locks.model import Hash, is_sdist
+from kernelsum.targets.archive import is_wheel
 
 _CHUNK_BYTES = 1 << 20
 _UNSAFE_IN_A_NAME = re.compile(r"^[.-]|[^\w.+!-]", re.A)
@@ -26,8 +28,8 @@ class WheelFolders:
         self._drafts: set[str] = set()
         self._is_closed = False
         self._lock = threading.Lock()
-        # Each file's name in canonical form, and its location.
-        self._files: list[tuple[str, str]] = []
+        # The locations of the wheels and sdists, by the canonical name of their project.
+        self._by_project: dict[str, list[str]] = defaultdict(list)
         try:
             for folder in folders:
                 os.makedirs(folder, exist_ok=True)
@@ -35,14 +37,15 @@ class WheelFolders:
             raise TargetError(f"cannot make the folder {folder}: {describe_error(error)}") from None
         for folder in folders:
             for parent, _, names in os.walk(folder):
-                self._files += [(canonical_name(name), os.path.join(parent, name)) for name in sorted(names)]
+                for name in sorted(names):
+                    # A check looks at no other file, so a wheel's backup copy does not count as present.
+                    if is_wheel(name) or is_sdist(name):
+                        self._by_project[_project_of(name)].append(os.path.join(parent, name))
 
     def find(self, project: str, hashes: Set[Hash]) -> dict[str, set[Hash]]:
         """Return the locations of a project's files that have one of the hashes, with their own hashes."""
         matches = {}
-        for name, location in self._files:
-            if not name.startswith(f"{project}-") or not os.path.isfile(location):
-                continue
+        for location in filter(os.path.isfile, self._by_project.get(project, ())):
             with suppress(OSError), open(location, "rb") as file:
                 actual = _hash(iter(partial(file.read, _CHUNK_BYTES), b""), hashes)
                 if not actual.isdisjoint(hashes):
@@ -86,6 +89,13 @@ class WheelFolders:
                 raise InterruptedError("the run was stopped")
             self._drafts.add(draft)
             return open(draft, "xb")
+
+
+def _project_of(file_name: str) -> str:
+    """Return the project in the name of a wheel or an sdist. Only an sdist's project may hold a hyphen."""
+    if is_wheel(file_name):
+        return canonical_name(file_name.partition("-")[0])
+    return canonical_name(file_name.rpartition("-")[0])
 
 
 def _written_to(file: BinaryIO, chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -13,8 +13,9 @@ from kernelsum.formats.text import decode_text
 LOCK_BYTES = 32 << 20
 
 _QUOTED_CHARACTERS = 100
-# The user and password of a URL, or its query.
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+_URL = re.compile(r"(?<![\w+])[\w+]+://\S*")
+# A URL with a later @ may have a password that holds a slash, so no part of that URL is surely its host.
+_URL_WITH_PLAIN_HOST = re.compile(r"(?P<scheme>[\w+]+://)(?:[^/?#]*@)?(?P<host>[^/?#@]*)(?:[/?#][^@]*)?")
 _TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "a table"}
 
 # A TOML table or a JSON object.
@@ -66,9 +67,15 @@ def located(location: str, line: int | Callable[[], int | None] | None = None) -
         raise UsageError(f"cannot read the lock {place}: {cause}") from None
 
 
+def scheme_and_host(url: str) -> str | None:
+    """Return a URL's scheme and host, or None if they cannot be told. Any other part may hold a token."""
+    match = _URL_WITH_PLAIN_HOST.fullmatch(url)
+    return match["scheme"] + match["host"] if match else None
+
+
 def quoted(text: str) -> str:
     """Quote part of a lock for a message, without the passwords and tokens that its URLs may hold."""
-    text = _URL_SECRETS.sub("", text)
+    text = _URL.sub(lambda url: f"{scheme_and_host(url[0]) or 'URL'}/...", text)
     if len(text) > _QUOTED_CHARACTERS:
         text = f"{text[:_QUOTED_CHARACTERS]}..."
     return repr(text)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, TypedDict, get_args
 
 from kernelsum.core import limits
-from kernelsum.errors import UsageError
+from kernelsum.errors import UsageError, without_passwords
 
 StrPath = str | os.PathLike[str]
 ReportFormat = Literal["text", "json", "junit", "sarif", "github", "markdown"]
@@ -326,8 +326,9 @@ def as_string(value: object) -> str:
 def _short_repr(value: object) -> str:
     """Quote a value for a message, cut short if it is long."""
     if isinstance(value, str | bytes | bytearray):
-        value = value[:_MAX_QUOTED_CHARACTERS]
-    text = repr(value)
+        value = value[: limits.PATH_CHARACTERS]
+    # A password has to go before the cut, which could remove the @ that marks it.
+    text = without_passwords(repr(value))
     if len(text) > _MAX_QUOTED_CHARACTERS:
         return f"{text[:_MAX_QUOTED_CHARACTERS]}..."
     return text

@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice, product
 from typing import NamedTuple
 
 from kernelsum.core import limits, paths
 from kernelsum.targets.environments.site import Distribution, Site
 
-_TAG_LINE = re.compile(rb"^Tag:[ \t]*(\S+)", re.M)
+_TAG_LINE = re.compile(rb"^Tag:[ \t]*(\S{1,1000})", re.M)
+# Real wheels have a dozen tags at most. This limits the lines that are read, and the tags of each.
+_MOST_TAGS = 100
 _PYTHON_IN_SITE = re.compile(r"/(?:python|pypy)(?P<version>\d\.\d+)t?/[^/]+$")
 _VERSION_NUMBERS = re.compile(r"(?P<minor>\d+\.\d+)(?P<patch>\.\d+)?")
 # A wheel's platform tag, such as manylinux_2_28_x86_64, macosx_14_0_arm64 or win_amd64.
 _PLATFORM_TAG = re.compile(r"(?:many|musl)?(?P<system>linux|macosx|win)\d*(?:_\d+_\d+)?_?(?P<machine>\w*)")
+# The names that macOS has for a wheel with code for several machines.
+_SEVERAL_MACHINES = ("universal2", "universal", "intel")
 # No release of Python has had this many patch releases.
 _PATCH_RELEASES = 50
 
@@ -81,7 +86,7 @@ class Platform(NamedTuple):
         platform = _PLATFORM_TAG.fullmatch(platform_tag)
         if platform is None or (self.systems and platform["system"] not in self.systems):
             return False
-        return not self.machines or platform["machine"] in (*self.machines, "universal2")
+        return not self.machines or platform["machine"] in (*self.machines, *_SEVERAL_MACHINES)
 
 
 def platform_of(site: Site) -> Platform:
@@ -123,7 +128,7 @@ def _systems_and_machines(tags: Iterable[str]) -> tuple[set[str], set[str]]:
         if platform is None:
             continue
         systems.add(platform["system"])
-        if platform["machine"] not in ("", "universal2"):
+        if platform["machine"] not in ("", *_SEVERAL_MACHINES):
             machines.add(platform["machine"])
     return systems, machines
 
@@ -136,7 +141,14 @@ def installed_tags(site: Site, distributions: Iterable[Distribution]) -> dict[st
 
 
 def parse_tags(wheel_file: bytes | OSError) -> set[str]:
-    """Return the compatibility tags in a WHEEL file, or none if it could not be read."""
+    """Return the compatibility tags in a WHEEL file, or none if it could not be read.
+
+    maturin and others write several tags on one line, joined by dots as in a wheel's name.
+    """
     if isinstance(wheel_file, OSError):
         return set()
-    return {tag.decode("latin-1") for tag in _TAG_LINE.findall(wheel_file)}
+    tags: set[str] = set()
+    for line in islice(_TAG_LINE.finditer(wheel_file), _MOST_TAGS):
+        choices = [part.split(".") for part in line[1].decode("latin-1").split("-", 2)]
+        tags.update(map("-".join, islice(product(*choices), _MOST_TAGS)))
+    return tags
