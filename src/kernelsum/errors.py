@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,8 @@ class KernelsumError(Exception):
     """The root of every kernelsum error."""
 
     def __init__(self, *args: object, verify_advice: str = "") -> None:
-        super().__init__(*args)
+        # Many messages quote what they were given, and that may be an index's URL in the wrong place.
+        super().__init__(*(without_passwords(arg) if isinstance(arg, str) else arg for arg in args))
         # Advice that names an option of `verify`. Other commands meet the same errors, and lack the option.
         self._verify_advice = verify_advice
 
@@ -49,6 +51,11 @@ class IntegrityError(KernelsumError):
     def __init__(self, message: str, findings: Sequence[ReportedFinding] = ()) -> None:
         super().__init__(message)
         self.findings = tuple(findings)
+
+
+def without_passwords(text: str) -> str:
+    """Return a text without the user's name and the password of each URL in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def describe_error(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from kernelsum import __version__, output
 from kernelsum.cli import authoring, fetch, terminal, verify
-from kernelsum.errors import KernelsumError, UsageError, describe_error
+from kernelsum.errors import KernelsumError, UsageError, describe_error, without_passwords
 from kernelsum.reports.wording import printable
 
 # A shell reports this plus the signal's number for a process that a signal ended.
@@ -170,7 +170,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     if "targets" in parsed and not any(word.startswith("-") for word in unparsed):
         parsed.targets += unparsed
     elif unparsed:
-        parser.error(printable(f"unrecognized arguments: {' '.join(unparsed)}"))
+        parser.error(printable(without_passwords(f"unrecognized arguments: {' '.join(unparsed)}")))
     return parsed
 
 

@@ -260,17 +260,21 @@ def attach_wheels(target: Target, wheels: Callable[[], Sequence[str]], context: 
     """Return a target whose wheels, which `wheels` finds, are opened and checked after it."""
     if not context.policy.locks:
         return target._replace(wheels=wheels)
-    wheel_paths = set(wheels())
-    outermost = [_advisory_if_only_wheels(placed, wheel_paths) for placed in target.outermost]
+    locked_paths = set(wheels())
+    if locked_paths:
+        for placed in target.outermost:
+            present = target.tree.status(entry.path for entry in placed.files)
+            locked_paths.update(exemptions.find_locked_sdists(target.tree, present, context))
+    outermost = [_advisory_if_all_locked(placed, locked_paths) for placed in target.outermost]
     return target._replace(outermost=outermost, wheels=wheels)
 
 
-def _advisory_if_only_wheels(placed: PlacedManifest, wheel_paths: Set[str]) -> PlacedManifest:
-    """Excuse a manifest from authentication if it lists nothing but wheels that will be opened.
+def _advisory_if_all_locked(placed: PlacedManifest, locked_paths: Set[str]) -> PlacedManifest:
+    """Excuse a manifest from authentication if it lists only wheels that will be opened, and locked sdists.
 
-    A lock has no hash for a checksums file. That is safe here, since each wheel is checked against the lock.
+    A lock has no hash for a checksums file. That is safe here, since each file is checked against the lock.
     """
-    if placed.files and all(entry.path in wheel_paths for entry in placed.files):
+    if placed.files and all(entry.path in locked_paths for entry in placed.files):
         return placed._replace(is_advisory=True)
     return placed
 

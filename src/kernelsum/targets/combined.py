@@ -90,7 +90,7 @@ class _CombinedFolder:
             self._inventory,
             rules=(
                 self._leave_out_loose_wheels,
-                exemptions.FilesBesideWheels(tree, self._wheel_paths),
+                exemptions.FilesBesideWheels(tree, self._wheel_paths, context),
                 exemptions.HubBookkeeping(
                     tree, self._contents.hub_caches, self._status_by_folder, context.settings.is_anchored
                 ),

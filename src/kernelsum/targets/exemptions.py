@@ -21,7 +21,7 @@ from kernelsum.formats import record
 from kernelsum.settings import Settings
 from kernelsum.targets import conda_package
 from kernelsum.targets.manifests import PlacedManifest
-from kernelsum.targets.target import EXEMPT, PathStatus, StatusByFolder, Target
+from kernelsum.targets.target import EXEMPT, Context, PathStatus, StatusByFolder, Target
 from kernelsum.trees.base import FileStatus, Node, Tree
 from kernelsum.trees.folder import real_file_path
 
@@ -144,14 +144,30 @@ def find_empty_locks(
     return {lock: locked_paths[lock] for lock, file in tree.status(locked_paths).items() if not file.size}
 
 
+def find_locked_sdists(tree: Tree, files: Iterable[str], context: Context) -> list[str]:
+    """Return the sdists among the files whose hashes a lock gives. Those need no manifest."""
+    if not context.policy.locks:
+        return []
+    from kernelsum.locks.model import Hash, is_sdist
+
+    locked: set[Hash] = set()
+    for lock in context.policy.locks:
+        locked.update(lock.file_hashes())
+    algorithms = tuple({algorithm for algorithm, _ in locked})
+    plan = dict.fromkeys(filter(is_sdist, files), algorithms)
+    hashed = tree.measure(plan, context.engine).hashed
+    return [path for path in hashed if not locked.isdisjoint(hashed[path].digests.items())]
+
+
 class FilesBesideWheels:
-    """Exempts what build and signing tools leave in a folder of wheels: signatures and a `.gitignore`.
+    """Exempts what tools leave in a folder of wheels: signatures, a `.gitignore` and locked sdists.
 
     A signature is exempt only if the file that it signs is there. That file gets no exemption from it.
     """
 
-    def __init__(self, tree: Tree, find_wheels: Callable[[], Sequence[str]]) -> None:
+    def __init__(self, tree: Tree, find_wheels: Callable[[], Sequence[str]], context: Context) -> None:
         self._tree = tree
+        self._context = context
         self._find_wheels = find_wheels
 
     def __call__(self, nodes: Mapping[str, Node]) -> dict[str, PathStatus]:
@@ -160,6 +176,7 @@ class FilesBesideWheels:
             return {}
         files = [path for path, node in nodes.items() if node is Node.FILE and paths.parent(path) in folders]
         exempt = [path for path in files if paths.base_name(path) == ".gitignore"]
+        exempt += find_locked_sdists(self._tree, files, self._context)
         for suffix in SIGNATURE_SUFFIXES:
             signed_paths = [path.removesuffix(suffix) for path in files if path.endswith(suffix)]
             signed_nodes = self._tree.look(signed_paths)

@@ -31,7 +31,7 @@ def manifests_target(label: str, tree: Tree, outermost: Sequence[PlacedManifest]
     wheel_finder = _WheelFinder(tree, outermost)
     scope = Scope(
         EntireTree(tree, exemptions.SKIPPED_FOLDERS),
-        rules=(exemptions.FilesBesideWheels(tree, wheel_finder.find),),
+        rules=(exemptions.FilesBesideWheels(tree, wheel_finder.find, context),),
     )
     target = archive.packages_target(label, tree, outermost, scope)
     return archive.attach_wheels(target, wheel_finder.find, context)
