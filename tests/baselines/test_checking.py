@@ -269,6 +269,18 @@ def test_images(tmp_path):
     assert errors(image=two, env="/opt/venv", manifest=location) == []
 
 
+def test_an_unpacked_image_is_listed_without_a_request_for_each_path(tmp_path, monkeypatch):
+    env = tmp_path / "root/opt/venv"
+    site = install(env, {f"relu/d{number}/{name}": b"1" for number in range(60) for name in "ab"})
+    location = save(env, tmp_path / "env.sums")["manifest"]
+    for number in range(60):
+        (site / f"relu/d{number}/a").unlink()
+    asked, lstat = [], os.lstat
+    monkeypatch.setattr(os, "lstat", lambda path, **options: asked.append(path) or lstat(path, **options))
+    assert len(errors(image=tmp_path / "root", manifest=location)) == 60
+    assert [path for path in asked if "/relu/d" in str(path)] == []
+
+
 def test_a_baseline_of_records_alone(tmp_path):
     env = tmp_path / "env"
     site = put(install(env, bare=["relu/bare.py"]), {"relu/bare.py": "1"})

@@ -269,6 +269,8 @@ class _DiskIndex:
         self.folders = {""}
         # The real paths of the regular files that a listing has shown.
         self.files: set[str] = set()
+        # For each folder that was listed, the real paths of its links and special files.
+        self._irregular: dict[str, set[str]] = {}
 
     def kind(self, real: str) -> NodeOrLink | None:
         if real in self.files:
@@ -276,7 +278,11 @@ class _DiskIndex:
         if real in self.folders:
             return Node.FOLDER
         # Below anything but a known folder, the system might follow a link.
-        if paths.parent(real) not in self.folders:
+        folder = paths.parent(real)
+        if folder not in self.folders:
+            return None
+        # A folder's listing has shown all that exists in it.
+        if folder in self._irregular and real not in self._irregular[folder]:
             return None
         # On Windows, one name could hold a drive or a path of several parts.
         if os.name == "nt" and ("\\" in real or ":" in real):
@@ -302,15 +308,19 @@ class _DiskIndex:
 
     def kinds(self, folder: str) -> Iterable[tuple[str, NodeOrLink]]:
         with os.scandir(self._folder.locate(folder)) as entries:
-            listing = list(entries)
+            listing = {paths.from_native(entry.name): entry for entry in entries}
         prefix = paths.join(folder, "")
-        for entry in listing:
-            name = paths.from_native(entry.name)
+        irregular = set()
+        for name, entry in listing.items():
             # The listing tells files and folders apart without a further request, but not Windows' junctions.
             if entry.is_file(follow_symlinks=False):
                 self.files.add(prefix + name)
             elif entry.is_dir(follow_symlinks=False) and os.name != "nt":
                 self.folders.add(prefix + name)
+            else:
+                irregular.add(prefix + name)
+        self._irregular[folder] = irregular
+        for name in listing:
             kind = self.kind(prefix + name)
             if kind is None:
                 raise OSError(f"{name} vanished, or its path is too long")
