@@ -26,7 +26,7 @@ def describe_saved(saved: SavedBaseline, report: Report, *, verbose: bool) -> It
     if saved.caches_left_out:
         caches = count(saved.caches_left_out, "bytecode file")
         yield [("  omitted ", "yellow"), (f"{caches} that this run did not prove", "")]
-        yield indented("A node must check them itself, so delete them before you copy the environment.", 10)
+        yield indented("A node fails on any that it cannot check itself. Deleting them is safe.", 10)
     for signature in saved.stale_signatures:
         yield [("  stale   ", "bold red"), (f"{printable(signature)} no longer matches; sign again", "")]
     yield [("  pin     ", "dim"), (saved.pin, "bold")]

@@ -109,7 +109,7 @@ class Recorder:
             waived_caches=waived_caches,
             distributions=self._distributions({*file_digests, *listing.links}),
         )
-        unrecorded = sorted(filter(_is_worth_a_look, self._before.digests))
+        unrecorded = sorted(path for path in self._before.digests if not _is_installers_note(path))
         caches_left_out = list(filter(listing.is_cache, listing.nodes.keys() - file_digests.keys()))
         return Recording(baseline, unrecorded, len(caches_left_out))
 
@@ -124,6 +124,7 @@ class Recorder:
         return None if paths.escapes(path) else path
 
     def _note_entries(self, target: Target, placed: PlacedManifest) -> None:
+        """Remember which paths of the prefix a manifest lists, and which of those the run will hash."""
         site_real = target.tree.real("")
         for entry in placed.files:
             path = self._in_prefix(site_real, entry.path)
@@ -133,6 +134,7 @@ class Recorder:
                     self._hashed_by_run.add(path)
 
     def _take_snapshot(self) -> _Snapshot:
+        """List the prefix, and hash the files that the run does not."""
         # A folder on disk remembers its listings, so each snapshot needs a tree of its own.
         tree = self._tree.at("")
         inventory = tree.list(["", *self._sites.values()], deep=True, also=self._listed)
@@ -174,15 +176,15 @@ class Recorder:
     def _digests_from_run(self, result: TargetResult) -> dict[str, bytes]:
         """Return the digests that the run computed. A cache counts only if it had its listed digest."""
         files, listing = result.files, self._before.listing
-        found_digests = {}
+        run_digests = {}
         for site_path, digest in files.hashed.by_algorithm.get(ALGORITHM, {}).items():
             path = self._in_prefix(files.root, site_path)
             if path is None or listing.nodes.get(path) is not Node.FILE:
                 continue
             is_proven = site_path in files.listed and site_path not in files.unproven
             if is_proven or not listing.is_cache(path):
-                found_digests[path] = digest
-        return found_digests
+                run_digests[path] = digest
+        return run_digests
 
     def _judged_caches(
         self, result: TargetResult, file_digests: Mapping[str, bytes]
@@ -198,7 +200,7 @@ class Recorder:
             source = self._in_prefix(result.files.root, compared.source)
             if path is None or path not in self._before.listing.nodes:
                 continue
-            if file_digests.get(source or "") != compared.source_digest:
+            if source is None or file_digests.get(source) != compared.source_digest:
                 continue
             if compared.is_same or site_path in waived:
                 caches[path] = (compared.digest, not compared.is_same)
@@ -213,10 +215,10 @@ class Recorder:
         return set()
 
     def _empty_folders(self) -> set[str]:
-        folders = self._before.listing.empty_folders()
-        # The baseline's own folder may be made when the baseline is written.
-        own_folders = set(map(paths.parent, self._own_files))
-        return folders | (own_folders - self._before.listing.nodes.keys() - {""})
+        """Return the empty folders. The baseline's own folder is one, if it is yet to be made."""
+        listing = self._before.listing
+        own_folders = set(map(paths.parent, self._own_files)) - {""}
+        return listing.empty_folders() | (own_folders - listing.nodes.keys())
 
     def _distributions(self, recorded: Set[str]) -> list[BaselineDistribution]:
         """Divide the recorded paths between the distributions, as the manifests of the run did."""
@@ -229,7 +231,8 @@ class Recorder:
                 label = self._in_prefix(site_real, placed.label)
                 if not provenance.name or label is None or site_real not in self._sites:
                     continue
-                listed = {label, *(self._in_prefix(site_real, entry.path) or "" for entry in placed.files)}
+                entry_paths = [self._in_prefix(site_real, entry.path) for entry in placed.files]
+                listed = {label, *filter(None, entry_paths)}
                 owned = listed & recorded
                 for path in (*listed, paths.parent(label)):
                     owned.update(companions.get(path, ()))
@@ -283,9 +286,8 @@ def _locate_sites(tree: Tree, targets: Sequence[Target]) -> dict[str, str]:
         path = paths.path_from(tree.real(""), site_real)
         if paths.escapes(path):
             # The site lies behind a link that leaves the prefix. Its location still has the link's name.
-            path = paths.from_native(os.path.relpath(target.tree.location, tree.location)).replace(
-                os.sep, "/"
-            )
+            relative = os.path.relpath(target.tree.location, tree.location)
+            path = paths.from_native(relative).replace(os.sep, "/")
         sites[site_real] = "" if path == "." else path
     return sites
 
@@ -301,6 +303,7 @@ def _companions(recorded: Set[str]) -> dict[str, list[str]]:
     return companions
 
 
-def _is_worth_a_look(path: str) -> bool:
+def _is_installers_note(path: str) -> bool:
+    """Tell whether a file is an installer's own account of a package, which is not worth showing."""
     folder = paths.parent(path)
-    return not folder.endswith(record.FOLDER_SUFFIX) and folder != conda.META_FOLDER
+    return folder.endswith(record.FOLDER_SUFFIX) or folder == conda.META_FOLDER

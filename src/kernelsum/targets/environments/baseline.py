@@ -81,6 +81,7 @@ class _Comparison:
         return [path for path in prefix_paths if path in parts]
 
     def _target(self, scheme: Scheme) -> Target:
+        """Make a site's target, with a manifest for each distribution and one for the files of none."""
         unowned = {path for path in self._unowned if self._scheme_of(path) is scheme}
         outermost = [self._manifest(scheme, self._given.label, unowned, Provenance())]
         for distribution in self._distributions:
@@ -133,6 +134,7 @@ class _Comparison:
 
     @cached_property
     def _outcome(self) -> _Outcome:
+        """List the prefix or the named parts, and compare all but the files' content with the baseline."""
         baseline = self._baseline
         listed = [*self._listed, *self._wanted(baseline.empty_folders)]
         if self._parts:
@@ -142,7 +144,7 @@ class _Comparison:
         listing = prefix.describe(self._tree, inventory)
 
         # A baseline cannot list itself or its signatures.
-        added = listing.nodes.keys() - baseline.digests.keys() - listing.links.keys() - baseline.links.keys()
+        added = listing.added_to(baseline)
         copies = CopiesOfManifest(self._tree, self._given)({path: listing.nodes[path] for path in added})
         listing = listing.without(copies.keys())
 
@@ -166,6 +168,7 @@ class _Comparison:
 
     @cached_property
     def _owners_by_top_folder(self) -> dict[str, list[BaselineDistribution]]:
+        """Map each folder at the top of a site to the distributions that have files in it."""
         owners: dict[str, list[BaselineDistribution]] = {}
         for distribution in self._distributions:
             for folder in paths.folders_above(distribution.paths):

@@ -12,6 +12,7 @@ from kernelsum.core.manifest import Baseline, BaselineDistribution
 from kernelsum.errors import TargetError
 from kernelsum.formats import record
 from kernelsum.targets.environments import layout, shadows
+from kernelsum.targets.environments.distributions import suggest_name
 from kernelsum.trees.base import Inventory, Node, Tree
 
 
@@ -122,12 +123,10 @@ def _project_of(info_folder: str) -> str:
 
 def _hint(name: str, parts: Sequence[_Part]) -> str:
     """Say what to try when a name is not in the baseline."""
-    from difflib import get_close_matches
-
     known_names: set[str] = set()
     for part in parts:
         known_names.update(part.names)
-    similar = get_close_matches(record.canonical_name(name), sorted(known_names), 1)
-    if similar:
-        return f"did you mean {similar[0]}?"
-    return "check the name, or leave out --dist to check the whole environment"
+    return (
+        suggest_name(name, known_names)
+        or "check the name, or leave out --dist to check the whole environment"
+    )

@@ -1,7 +1,7 @@
 """Make the targets for `--dist`, which checks single distributions of an environment."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from kernelsum.errors import TargetError, UsageError
 from kernelsum.formats.record import canonical_name
@@ -30,15 +30,20 @@ def named_targets(
 
 def _hint(name: str, sites: Sequence[Site]) -> str:
     """Say what to try when a name is not installed."""
-    from difflib import get_close_matches
-
     installed_names: set[str] = set()
     for site in sites:
         installed_names.update(site.names)
-    similar = get_close_matches(canonical_name(name), sorted(installed_names), 1)
-    if similar:
-        return f"did you mean {similar[0]}?"
-    return "check the name, or choose the environment with --env"
+    return suggest_name(name, installed_names) or "check the name, or choose the environment with --env"
+
+
+def suggest_name(name: str, known_names: Set[str]) -> str | None:
+    """Return a question that offers the known name nearest to a mistyped one, if any is near."""
+    from difflib import get_close_matches
+
+    similar = get_close_matches(canonical_name(name), sorted(known_names), 1)
+    if not similar:
+        return None
+    return f"did you mean {similar[0]}?"
 
 
 def _target(site: Site, distributions: list[Distribution], context: Context) -> Target:

@@ -37,7 +37,7 @@ _FIND_LOADER = Remedy(
 )
 
 
-class Checked(NamedTuple):
+class CheckedSites(NamedTuple):
     """What is checked of a process's environments."""
 
     targets: Sequence[Target]
@@ -65,7 +65,7 @@ class _Verdict(NamedTuple):
     target_number: int = 0
 
 
-def add_mapped_files(checked: Checked, process: Process, root: Tree) -> list[Target]:
+def add_mapped_files(checked: CheckedSites, process: Process, root: Tree) -> list[Target]:
     """Return a process's targets with the findings on its mapped files. The first target lists the files."""
     judge = _Judge(checked, process, root)
     notes: dict[int, list[Finding]] = defaultdict(list)
@@ -83,7 +83,7 @@ def add_mapped_files(checked: Checked, process: Process, root: Tree) -> list[Tar
 class _Judge:
     """The installed files of a process's targets, and the rules that judge a mapped file against them."""
 
-    def __init__(self, checked: Checked, process: Process, root: Tree) -> None:
+    def __init__(self, checked: CheckedSites, process: Process, root: Tree) -> None:
         self._targets = checked.targets
         self._is_selection = checked.is_selection
         self._process = process
@@ -167,6 +167,7 @@ class _Judge:
         return self._proven(installed)
 
     def _proven(self, installed: _InstalledFile) -> _Verdict:
+        """Return the verdict on a mapped file that is an installed one, whether or not that is checked."""
         return _Verdict("installed" if installed.manifests else "not-selected")
 
     def _judge_unknown(self, file: CodeFile) -> _Verdict:
@@ -266,6 +267,7 @@ def _soname(disk_path: str) -> str | None:
 
 
 def _replaced(file: CodeFile, installed: _InstalledFile) -> _Verdict:
+    """Report an installed file that has changed since the process loaded it."""
     message = "was replaced or deleted since the process loaded it"
     if os.path.exists(file.disk_path):
         message += ", and the process still runs the old bytes"
@@ -278,6 +280,7 @@ def _replaced(file: CodeFile, installed: _InstalledFile) -> _Verdict:
 
 
 def _shadowed(file: CodeFile, installed: _InstalledFile) -> _Verdict:
+    """Report an installed library in whose place the process has loaded another file."""
     message = f"is shadowed in the process by {file.path}"
     if os.access(file.disk_path, os.R_OK):
         message += ", which has other bytes"

@@ -43,6 +43,10 @@ class PrefixListing(NamedTuple):
     def is_cache(self, path: str) -> bool:
         return self.nodes[path] is Node.FILE and paths.match_cache(path) is not None
 
+    def added_to(self, baseline: Baseline) -> set[str]:
+        """Return the paths, apart from links, at which a baseline has neither a file nor a link."""
+        return self.nodes.keys() - baseline.digests.keys() - self.links.keys() - baseline.links.keys()
+
     def without(self, left_out: Set[str]) -> "PrefixListing":
         """Return the listing as if some paths, none of them a link, did not exist."""
         nodes = {path: node for path, node in self.nodes.items() if path not in left_out}
@@ -87,6 +91,7 @@ def differences(listing: PrefixListing, baseline: Baseline) -> list[Finding]:
 
 
 def _link_differences(listing: PrefixListing, baseline: Baseline) -> Iterator[Finding]:
+    """Report the links that were added, changed, replaced or removed."""
     for path, actual in listing.links.items():
         expected = baseline.links.get(path)
         if expected is None and path in baseline.digests:
@@ -107,6 +112,7 @@ def _link_differences(listing: PrefixListing, baseline: Baseline) -> Iterator[Fi
 
 
 def _mode_differences(listing: PrefixListing, baseline: Baseline) -> Iterator[Finding]:
+    """Report the listed files that have gained or lost their owner's execute bit."""
     for path, is_executable in listing.is_executable.items():
         if is_executable == (path in baseline.executables) or path not in baseline.digests:
             continue
@@ -120,7 +126,7 @@ def _mode_differences(listing: PrefixListing, baseline: Baseline) -> Iterator[Fi
 
 def _additions(listing: PrefixListing, baseline: Baseline) -> Iterator[Finding]:
     """Report the files and the empty folders that the baseline does not have."""
-    for path in listing.nodes.keys() - baseline.digests.keys() - listing.links.keys() - baseline.links.keys():
+    for path in listing.added_to(baseline):
         node = listing.nodes[path]
         if node is Node.FILE and not listing.is_cache(path):
             yield _added_file(path)

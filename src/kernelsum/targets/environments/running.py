@@ -55,7 +55,7 @@ class RunningPython:
         sites: set[str] = set()
         for environment in environments:
             sites.update(scheme.site for scheme in layout.schemes_of(self.open_tree(environment)))
-        checked = mapped.Checked(targets, sites, is_selection=bool(context.settings.dist))
+        checked = mapped.CheckedSites(targets, sites, is_selection=bool(context.settings.dist))
         return mapped.add_mapped_files(checked, self._process, self._root)
 
     def require_reachable(self) -> None:
