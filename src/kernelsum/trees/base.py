@@ -138,12 +138,9 @@ class Tree(ABC):
 
     def links(self, paths: Iterable[str]) -> dict[str, str]:
         """Return the target of each of the paths that is a symbolic link."""
-        targets = {}
-        for path in paths:
-            target = self.link_text(path)
-            if target is not None:
-                targets[path] = target
-        return targets
+        candidates = [*paths]
+        targets = self.overlap.map(self.link_text, candidates)
+        return {path: target for path, target in zip(candidates, targets, strict=True) if target is not None}
 
     def at(self, folder: str, *, reach: str = "") -> "Tree":
         """Return the tree whose root is `folder`, which may be an absolute path.

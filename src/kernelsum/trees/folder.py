@@ -65,10 +65,10 @@ class FolderTree(WalkedTree, SeekableTree):
             return self._root + path
 
     def link_text(self, path: str) -> str | None:
-        disk_path = self._disk_path(path)
-        if not _is_link(disk_path):
+        try:
+            return paths.from_native(os.readlink(self._disk_path(path)))
+        except (OSError, ValueError):
             return None
-        return paths.from_native(os.readlink(disk_path))
 
     def links(self, paths: Iterable[str]) -> dict[str, str]:
         # A folder's listing has already shown which of its entries cannot be links.
