@@ -232,3 +232,8 @@ def test_many_large_manifests_do_not_add_up_unbounded(tmp_path, monkeypatch):
     )
     with pytest.raises(kernelsum.LimitError, match="MiB of manifests"):
         kernelsum.verify(archive(tmp_path, members))
+
+
+def test_a_member_under_another_member_is_a_conflict(tmp_path):
+    wheel = archive(tmp_path, distribution({"a": b"1", "a/b/c": b"2", "ab/c": b"3"}))
+    assert errors(wheel) == ["conflict a/b/c"]

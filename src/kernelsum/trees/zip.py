@@ -4,7 +4,7 @@ import re
 import stat
 from collections.abc import Iterable, Mapping, Set
 
-from kernelsum.core import findings, limits
+from kernelsum.core import findings, limits, paths
 from kernelsum.core.findings import Finding, unreadable
 from kernelsum.errors import LimitError, TargetError, describe_error
 from kernelsum.hashing.small import SMALL_BYTES
@@ -74,8 +74,20 @@ class ZipTree(SeekableTree):
             if variable_bytes > len(record.name) and self._is_wheel and not has_spare_zip64:
                 has_spare_zip64 = zip_member.has_spare_zip64(self.source.read_at, record, variable_bytes)
             self._add_member(record, name, end)
+        self._refuse_members_under_files()
         if has_spare_zip64 and self._is_wheel:
             self._faults.note(Finding("nonstandard", ".", _SPARE_ZIP64))
+
+    def _refuse_members_under_files(self) -> None:
+        """Refuse each member whose folder is itself a member, since no tool can unpack both."""
+        folders = {path.rpartition("/")[0] for path in self._members}
+        file_above = {folder: paths.nearest_enclosing(folder, self._members) for folder in folders}
+        if not any(file_above.values()):
+            return
+        for path in self._members:
+            file = file_above[paths.parent(path)]
+            if file:
+                self._faults.refuse_under_file(path, file)
 
     def _check_first_offset(self, offset: int) -> None:
         """Report any bytes that come before the first member."""
