@@ -101,17 +101,6 @@ def test_nonstandard_is_what_the_real_loader_refuses(tmp_path, change, culprit):
     assert report.ok and found(report, "warning") == ([f"nonstandard {culprit}"] if culprit else [])
 
 
-@pytest.mark.parametrize(
-    ("files", "keys", "says"),
-    [
-        ({"ops.py": b""}, {}, "lists no __init__.py or relu/__init__.py"),
-        ({"other.zip": b""}, {"build-layout": "zip"}, "lists no _relu.zip"),
-    ],
-)
-def test_a_variant_in_which_the_loader_finds_no_module(tmp_path, files, keys, says):
-    assert says in only(kernelsum.verify(kernel_variant(tmp_path, files, **keys)), "nonstandard").message
-
-
 def test_metadata_for_other_programs_is_not_held_to_the_loader(tmp_path):
     shaders = put(
         shutil.copytree(FIXTURES / "kernel/build/webgpu", tmp_path / "a"), {"metadata.json.sig": ""}

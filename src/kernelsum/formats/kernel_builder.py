@@ -109,15 +109,8 @@ def _loader_objections(document: dict[str, Any]) -> Iterator[str]:
         yield "its algorithm must be written sha256 or sha512"
     if document.get("provenance") is not None:
         yield from _provenance_objections(document["provenance"])
-
-    layout = document.get("build-layout", "files")
-    modules = ["__init__.py", f"{document['name'].replace('-', '_')}/__init__.py"]
-    if layout == "zip":
-        modules = [f"{document['id']}.zip"]
-    elif layout != "files":
+    if document.get("build-layout", "files") not in ("files", "zip"):
         yield "its build-layout must be files or zip"
-    if document["digest"]["files"].keys().isdisjoint(modules):
-        yield f"it lists no {' or '.join(modules)}"
 
 
 def _provenance_objections(provenance: Any) -> Iterator[str]:
