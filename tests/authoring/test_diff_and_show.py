@@ -40,7 +40,7 @@ def test_a_wheel_its_folder_and_its_record_are_identical(tmp_path, cli):
     assert kernelsum.diff(wheel, folder).identical
     assert cli("diff", folder / INFO / "RECORD", wheel) == (
         0,
-        "Manifests were compared, not files.\nidentical: 5 files unchanged\n",
+        "Manifests were compared, not files.\nidentical, with 5 files unchanged\n",
         "",
     )
 

@@ -223,7 +223,7 @@ def test_every_format_opens_with_the_answer(tmp_path, cli):
         "    GPU code changed for sm_90a; is the same for compute_80, sm_80. Host code is the same.",
         "1 changed",
         "  k.so",
-        "different: 0 files unchanged",
+        "different, with 0 files unchanged",
     ]
     assert cli(*command, "--format", "markdown").out.startswith(
         "**GPU code changed for sm_90a.**\n\n- `k.so`"
@@ -232,7 +232,7 @@ def test_every_format_opens_with_the_answer(tmp_path, cli):
     assert json.loads(cli(*command, "--format", "json").out)["binaries"] == expected
     assert json.loads(result.model_dump_json())["binaries"] == expected
     same = cli("diff", tmp_path / "old", tmp_path / "old", "--deep")
-    assert same == (0, "No GPU code changed.\nidentical: 1 file unchanged\n", "")
+    assert same == (0, "No GPU code changed.\nidentical, with 1 file unchanged\n", "")
 
 
 def test_many_binaries_are_summarised(tmp_path, cli):

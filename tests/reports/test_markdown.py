@@ -3,7 +3,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelsum.core.report import Diff, Move, Repair
+from kernelsum.core.diff import Diff, Move
+from kernelsum.core.report import Repair
 from kernelsum.reports import diff, render
 from kernelsum.reports.wording import plain_text, printable
 from tests.reports.made import found, manifest, parsed, report, shown

@@ -86,14 +86,14 @@ def as_text(diff: Diff, width: int, *, verbose: bool = False) -> Iterator[Line]:
     if diff.binaries is None:
         yield [(_CAVEAT, "dim")]
     hint = "" if lists_all else " (--verbose lists every path)"
-    yield [(_verdict(diff), "bold"), (f": {count(diff.unchanged, 'file')} unchanged", ""), (hint, "dim")]
+    yield [(_verdict(diff), "bold"), (f", with {count(diff.unchanged, 'file')} unchanged", ""), (hint, "dim")]
 
 
 def as_markdown(diff: Diff, verbose: bool = False) -> str:
     """Return a diff as Markdown for release notes."""
     by_kind = _group_by_kind(diff, verbose)
     lists_all = verbose or _is_short(by_kind)
-    verdict = f"**{_verdict(diff).capitalize()}**: {count(diff.unchanged, 'file')} unchanged."
+    verdict = f"**{_verdict(diff).capitalize()}**, with {count(diff.unchanged, 'file')} unchanged."
     if diff.binaries is None:
         lines = [f"{verdict} {_CAVEAT}"]
     else:

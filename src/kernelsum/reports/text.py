@@ -161,8 +161,8 @@ class TextReport:
                 yield [*heading, (" (--verbose lists all)", "dim")]
             else:
                 yield from self._group_lines(report, group, width)
-            # The remedies of errors are gathered under "To repair".
-            if with_remedies and group[0].severity == "warning":
+            # The remedies of what fails are gathered under "To repair".
+            if with_remedies and group[0].severity == "warning" and not report.strict:
                 yield from self._remedy_lines(group, width)
             yield []
 
