@@ -23,6 +23,16 @@ def test_a_redirect_to_another_host_carries_no_password(project, index):
         assert storage.authorizations == [None]
 
 
+def test_a_redirect_uses_the_password_that_netrc_has_for_its_host(project, index):
+    project.lock()
+    with serving() as storage:
+        storage.files = index.files
+        storage.credentials = f"me:{SECRET}"
+        index.faults = [f"{storage.url.replace('127.0.0.1', 'localhost')}/files/{WHEEL}"]
+        put(project.folder, {"netrc": f"machine localhost login me password {SECRET}"})
+        assert project.fetch().ok and index.authorizations == [None]
+
+
 @pytest.mark.parametrize("given_in", ["option", "variable", "lock", "netrc"])
 @pytest.mark.parametrize("is_right", [True, False])
 def test_a_password_is_used_and_never_shown(project, index, cli, caplog, monkeypatch, given_in, is_right):

@@ -12,7 +12,9 @@ from kernelsum.downloads.client import default_index
 from tests import archives
 from tests.builders import (
     INFO,
+    archive,
     checksums_text,
+    distribution,
     found,
     in_hex,
     only,
@@ -99,6 +101,17 @@ def test_a_damaged_wheel_is_replaced_and_other_folders_are_searched(project, ind
     put(tmp_path, {f"wheels/{WHEEL}": b"half", f"more/deep/{WHEEL}": index.files[WHEEL]})
     assert statuses(project.fetch(wheels=[project.wheels, tmp_path / "more"])) == ["present"]
     assert statuses(project.fetch()) == ["fetched"] and project.verify().ok
+
+
+def test_a_build_with_the_name_of_the_locked_wheel_is_not_lost(project, index):
+    project.lock()
+    patched = distribution({"relu/__init__.py": b"patched", f"{INFO}/WHEEL": b"Tag: py3-none-any"})
+    own_build = archive(put(project.wheels, {".gitignore": "*"}), patched).read_bytes()
+    report = project.fetch()
+    [kept] = project.wheels.glob(f"*/{WHEEL}")
+    assert kept.read_bytes() == own_build and f"now in {kept.parent}" in str(report)
+    assert (project.wheels / WHEEL).read_bytes() == index.files[WHEEL] and project.verify().ok
+    assert statuses(project.fetch()) == ["present"]
 
 
 def test_what_has_no_wheel_is_listed_and_dist_chooses(project, cli):

@@ -25,8 +25,12 @@ class FetchedWheel:
     status: FetchStatus
     # Where the wheel is now, if it was fetched or was present.
     path: str | None = None
-    # Why there is no wheel, as the rest of a sentence that starts with the distribution.
+    # Why there is no wheel, or what the wheel replaced, as the rest of a sentence.
     message: str = ""
+
+    def __str__(self) -> str:
+        subject = self.path or f"{self.name} {self.version or ''}".rstrip()
+        return f"{subject} {self.message}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,7 @@ class FetchReport:
         lines: list[Line] = []
         for status, style in _STYLES.items():
             for wheel in self._with_status(status):
-                text = wheel.path or " ".join(filter(None, (wheel.name, wheel.version, wheel.message)))
-                lines.append([(f"{status.replace('-', ' '):<9}", style), (wording.printable(text), "")])
+                lines.append([(f"{status.replace('-', ' '):<9}", style), (wording.printable(str(wheel)), "")])
         totals = [
             f"{wording.count(len(self._with_status('fetched')), 'wheel')} fetched",
             f"{len(self._with_status('present')):,} already there",

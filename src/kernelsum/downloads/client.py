@@ -13,6 +13,7 @@ import httpx2
 from unearth import Link, PackageFinder, collector
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
+from unearth.utils import get_netrc_auth
 
 from kernelsum.downloads.places import Place
 from kernelsum.errors import UsageError, describe_error
@@ -38,6 +39,10 @@ class DownloadError(Exception):
         # Whether it is worth trying again, and whether the place answered that it has no such thing.
         self.may_pass = may_pass
         self.is_absent = is_absent
+
+
+class _Unreachable(DownloadError):
+    """No connection could be made."""
 
 
 def describe_place(url: str) -> str:
@@ -77,6 +82,13 @@ class _AuthWithoutKeyring(MultiDomainBasicAuth):
             # A token may be a user's name with no password. unearth sends that only the second time.
             request = next(super().auth_flow(request))
         yield request
+
+
+def _add_netrc_credentials(request: httpx2.Request) -> None:
+    """Give a request that has no credentials those in .netrc. pip does so after a redirect."""
+    credentials = get_netrc_auth(str(request.url))
+    if credentials and "Authorization" not in request.headers:
+        next(httpx2.BasicAuth(*credentials).auth_flow(request))
 
 
 class Client:
@@ -140,10 +152,6 @@ class Client:
         raise self._unreachable[host]
 
 
-class _Unreachable(DownloadError):
-    """No connection could be made."""
-
-
 def _to_file(link: Link) -> LockedFile:
     """Describe a link as a lock would. The hashes only save downloads, so a damaged one is left out."""
     claimed = link.hashes or entries.fragment_values(link.url)
@@ -160,7 +168,8 @@ def _explaining_faults(url: str) -> Iterator[None]:
     try:
         yield
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        raise _Unreachable(url, f"cannot be reached ({describe_error(error)})", may_pass=True) from None
+        fault = f"cannot be reached ({describe_error(error)}; --index-url can name a mirror)"
+        raise _Unreachable(url, fault, may_pass=True) from None
     except httpx2.TimeoutException:
         raise DownloadError(url, "did not answer in time", may_pass=True) from None
     except (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.DecodingError):
@@ -198,6 +207,7 @@ def connect(
                 proxy=_proxy_url(pip_settings),
                 timeout=float(timeout or _DEFAULT_TIMEOUT_SECONDS),
                 follow_redirects=True,
+                event_hooks={"request": [_add_netrc_credentials]},
             )
         except ImportError:
             raise UsageError("a SOCKS proxy needs one more package; run `pip install socksio`") from None

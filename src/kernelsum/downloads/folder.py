@@ -13,7 +13,8 @@ from kernelsum.core import digests
 from kernelsum.errors import TargetError, describe_error
 from kernelsum.formats.record import canonical_name
 from kernelsum.locks.model import Hash, is_sdist
-from kernelsum.targets.archive import is_wheel
+from kernelsum.targets.archive import is_wheel, project_name
+from kernelsum.targets.environments.wheels import read_build
 
 _CHUNK_BYTES = 1 << 20
 _UNSAFE_IN_A_NAME = re.compile(r"^[.-]|[^\w.+!-]", re.A)
@@ -26,6 +27,8 @@ class WheelFolders:
     def __init__(self, folders: Sequence[str]) -> None:
         self._destination = folders[0]
         self._drafts: set[str] = set()
+        # The folder that each replaced wheel was moved to, by the location that the wheel had.
+        self.moved_to: dict[str, str] = {}
         self._is_closed = False
         self._lock = threading.Lock()
         # The locations of the wheels and sdists, by the canonical name of their project.
@@ -46,8 +49,8 @@ class WheelFolders:
         """Return the locations of a project's files that have one of the hashes, with their own hashes."""
         matches = {}
         for location in filter(os.path.isfile, self._by_project.get(project, ())):
-            with suppress(OSError), open(location, "rb") as file:
-                actual = _hash(iter(partial(file.read, _CHUNK_BYTES), b""), hashes)
+            with suppress(OSError):
+                actual = _hash_file(location, hashes)
                 if not actual.isdisjoint(hashes):
                     matches[location] = actual
         return matches
@@ -66,8 +69,10 @@ class WheelFolders:
                 actual = _hash(_written_to(file, chunks), hashes)
             if actual.isdisjoint(hashes):
                 return None
-            # There is no need to wait for the disk, since every later use hashes the file again.
-            os.replace(draft, location)
+            with self._lock:
+                self._set_aside(location, actual)
+                # There is no need to wait for the disk, since every later use hashes the file again.
+                os.replace(draft, location)
         except OSError as error:
             raise TargetError(f"cannot write {location}: {describe_error(error)}") from None
         finally:
@@ -83,6 +88,21 @@ class WheelFolders:
             with suppress(OSError):
                 os.unlink(draft)
 
+    def _set_aside(self, location: str, new_hashes: Set[Hash]) -> None:
+        """Move a readable wheel that is about to be replaced into a subfolder, where a check still finds it.
+
+        The wheel may be the only copy of the user's own build, which often has the locked wheel's name.
+        """
+        if not os.path.isfile(location) or read_build(location) is None:
+            return
+        # Two environments of an image may need one wheel, and both may have downloaded it.
+        if _hash_file(location, new_hashes) == new_hashes:
+            return
+        folder = os.path.join(self._destination, f"replaced-{os.urandom(4).hex()}")
+        os.mkdir(folder)
+        os.rename(location, os.path.join(folder, os.path.basename(location)))
+        self.moved_to[location] = folder
+
     def _create(self, draft: str) -> BinaryIO:
         with self._lock:
             if self._is_closed:
@@ -94,7 +114,7 @@ class WheelFolders:
 def _project_of(file_name: str) -> str:
     """Return the project in the name of a wheel or an sdist. Only an sdist's project may hold a hyphen."""
     if is_wheel(file_name):
-        return canonical_name(file_name.partition("-")[0])
+        return project_name(file_name)
     return canonical_name(file_name.rpartition("-")[0])
 
 
@@ -103,6 +123,12 @@ def _written_to(file: BinaryIO, chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         file.write(chunk)
         yield chunk
+
+
+def _hash_file(location: str, hashes: Set[Hash]) -> set[Hash]:
+    """Hash a file with each algorithm that the hashes use."""
+    with open(location, "rb") as file:
+        return _hash(iter(partial(file.read, _CHUNK_BYTES), b""), hashes)
 
 
 def _hash(chunks: Iterable[bytes], hashes: Set[Hash]) -> set[Hash]:

@@ -88,7 +88,7 @@ class Search:
         for files in self._offers():
             fetched = self._fetch_best(files)
             if fetched:
-                return self._result("fetched", fetched)
+                return self._report_fetched(fetched)
             sdists += [file for file in files if self._may_be_the_sdist(file)]
         # A check can tell that a hash without a name is an sdist's only by seeing that sdist.
         if not self._has_seen_a_wheel and len(self._unseen) <= len(sdists):
@@ -234,7 +234,14 @@ class Search:
         has_the_tags = not self._wanted.tags or build.tags == self._wanted.tags
         return has_the_tags and same_version(build.version, self._wanted.version)
 
+    def _report_fetched(self, location: str) -> FetchedWheel:
+        """Return the result for a wheel that was downloaded, which says where any wheel in its way went."""
+        folder = self._tools.folders.moved_to.get(location)
+        message = f"replaces another wheel of that name, which is now in {folder}" if folder else ""
+        return self._result("fetched", location, message)
+
     def _explain_absence(self) -> FetchedWheel:
+        """Return the result for a wheel that did not turn up. It failed if the lock may still have it."""
         tags = ", ".join(sorted(self._wanted.tags)) or "its platform"
         if self._awaits_a_file():
             problems = "; ".join(dict.fromkeys(self._problems))

@@ -53,7 +53,7 @@ class LockedPackages:
         if distribution.is_editable:
             if "folder" in sources:
                 return report_built(distribution, "folder")
-            message = "is an editable install, and the lock does not have it only as a folder"
+            message = "is an editable install, and the lock says to install it from elsewhere"
             return _unlocked(distribution, message, _INSTALL_AGAIN)
         if any(entry.hashes for entry in entries):
             return None

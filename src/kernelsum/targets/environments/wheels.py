@@ -27,6 +27,10 @@ from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
 
 _WHEEL_MEMBER = re.compile(r"[^/]+\.dist-info/WHEEL")
+_FETCH_ADVICE = (
+    "Let kernelsum download the locked wheels. If the lock has none for this platform, put the wheel that "
+    "you built in --wheels, and give its --pin."
+)
 
 # For each dist-info, its wheel or the error that says why there is none.
 Matches = dict[str, Original | Finding]
@@ -70,7 +74,7 @@ class Wheelhouse:
                 raise UsageError(f"--wheels {folder.location} is not a folder")
             for path, node in sorted(folder.list([""], deep=True).nodes.items()):
                 if node is Node.FILE and archive.is_wheel(path):
-                    project = _project_name(paths.base_name(path))
+                    project = archive.project_name(paths.base_name(path))
                     self._by_file_name[project].append(_WheelFile(folder, path))
                 elif node is Node.FILE and is_sdist(path):
                     self._sdists.append(_WheelFile(folder, path))
@@ -109,7 +113,7 @@ class Wheelhouse:
                 except (TargetError, LimitError):
                     continue
                 with closing(loaded.home):
-                    true_project = _project_name(loaded.placed.label)
+                    true_project = archive.project_name(loaded.placed.label)
                 if true_project != named_project:
                     misnamed[true_project].append(wheel)
         return misnamed
@@ -169,7 +173,7 @@ class Wheelhouse:
             return Finding("unverified", path, message, labels, remedy=download)
         kind: FindingKind = "untrusted" if self._context.policy.has_requirements else "unverified"
         message = f"has no wheel that can be used: {attempts[0].refusal}"
-        remedy = Remedy(f"Delete that wheel. {download.advice}", download.commands)
+        remedy = Remedy(f"Move that wheel out of --wheels. {download.advice}", download.commands)
         return Finding(kind, path, message, labels, remedy=remedy)
 
     def _locks_only_sdists(self, distribution: Distribution) -> bool:
@@ -198,7 +202,7 @@ class Wheelhouse:
     def _download_remedy(self, site: Site, distribution: Distribution) -> Remedy:
         settings = self._context.settings
         if settings.lock:
-            return Remedy("Let kernelsum download the locked wheels.", (_fetch_command(site, settings),))
+            return Remedy(_FETCH_ADVICE, (_fetch_command(site, settings),))
         advice = "Download the wheel that was installed, on the same platform."
         if distribution.requirement is None:
             return Remedy(advice)
@@ -294,8 +298,3 @@ def _closest_build(distribution: Distribution, builds: Sequence[Original]) -> Or
         return len(installed.intersection(entry.digest for entry in build.record.manifest.files))
 
     return max(builds, key=count_shared)
-
-
-def _project_name(file_name: str) -> str:
-    """Return the canonical name with which the name of a wheel or a dist-info starts."""
-    return canonical_name(file_name.partition("-")[0])
