@@ -106,8 +106,8 @@ def _read_wheel_record(tree: Tree, name: str, nodes: Mapping[str, Node]) -> list
         for candidate in manifests.find_candidates(nodes)
         if candidate.format == "record" and candidate.root == ""
     )
-    project = _project_name(paths.base_name(name))
-    matching = [candidate for candidate in records if _project_name(candidate.path) == project]
+    project = project_name(paths.base_name(name))
+    matching = [candidate for candidate in records if project_name(candidate.path) == project]
     preferred = matching or records
     unplaced = manifests.read_candidates(tree, preferred[:1])
     outermost = [manifests.place_under_root(placed, tree) for placed in unplaced]
@@ -117,7 +117,7 @@ def _read_wheel_record(tree: Tree, name: str, nodes: Mapping[str, Node]) -> list
     return [placed for placed in outermost if placed.manifest.has_digests]
 
 
-def _project_name(name: str) -> str:
+def project_name(name: str) -> str:
     """Return the project that the name of a wheel or of a dist-info folder starts with."""
     return record.canonical_name(name.partition("-")[0])
 
