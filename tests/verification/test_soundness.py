@@ -197,7 +197,7 @@ def mutations():
     as_array = json.dumps(["relu", "_relu", 1, "MIT", None, None, [], {"type": "cpu"}])
     yield lambda root: put(root, {"README.md": EVIL, ".gitignore": "*", "empty.txt": ""})
     yield lambda root: compiled(root / variant / "ops.py")
-    yield lambda root: put(root, {"pyvenv.cfg": "", "models--a--b/snapshots/c/ops.py": EVIL})
+    yield lambda root: put(root, {"pyvenv.cfg": "home = /a", "models--a--b/snapshots/c/ops.py": EVIL})
     yield lambda root: put(root, {f"{variant}/ops.py.lock": "", f"{variant}/metadata.json.sig": EVIL})
     yield lambda root: put(root, {f"{variant}/__pycache__/ops.{TAG}.pyc": "short"})
     yield lambda root: put(root, {f"{variant}/ops.py": EVIL})
