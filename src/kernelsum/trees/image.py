@@ -205,6 +205,11 @@ class ImageTree(ImageRoot, IndexedTree):
         # Nearly every image is the same in overlay storage, and then needs no second index.
         self._overlay = overlay if self.has_disputes else stack.index
 
+    def _mount_behind_link(self, path: str) -> str | None:
+        if self._file_behind_no_link(path):
+            return None
+        return super()._mount_behind_link(path)
+
     def _is_disputed(self, path: str, may_dangle: bool) -> bool:
         from_root = self._absolute(path)[1:]
         if self._ends_differ(from_root, follows_last=False):

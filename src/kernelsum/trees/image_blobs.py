@@ -130,7 +130,7 @@ class TarBlobs:
         # Of two members with one name, a runtime might load the one that was not checked.
         if not is_safe or not self._make_room(path):
             raise DamagedStream(f"has a member that is misplaced or is there twice ({header.name})")
-        self._index.put(path, self._read_entry(header, cursor))
+        self._index.put(paths.parent(path), paths.base_name(path), self._read_entry(header, cursor))
 
     def _make_room(self, path: str) -> bool:
         """Make the folders above a path, and tell whether the path is free for a new member."""

@@ -56,16 +56,16 @@ class FlatStack:
             if not is_folder:
                 raise DamagedStream("cannot be applied: it replaces the root folder")
             return
-        obstacle = self.index.make_folders(folder, self._current_layer)
-        if obstacle is not None:
-            raise DamagedStream(f"cannot be applied: it writes {name}, but /{obstacle} is not a folder")
-        path = paths.join(folder, base_name)
-        merges_with_folder = is_folder and path in self.index.folders
-        if self.index.get(path) and not merges_with_folder:
-            self._remove(path)
+        if folder not in self.index.folders:
+            obstacle = self.index.make_folders(folder, self._current_layer)
+            if obstacle is not None:
+                raise DamagedStream(f"cannot be applied: it writes {name}, but /{obstacle} is not a folder")
+        older = self.index.folders[folder].get(base_name)
+        if older and not (is_folder and older.kind is Node.FOLDER):
+            self._remove(paths.join(folder, base_name))
         if isinstance(member, HardLink):
             member = self._resolve_hard_link(name, member)
-        self.index.put(path, member)
+        self.index.put(folder, base_name, member)
         while folder not in self._written_folders:
             self._written_folders.add(folder)
             folder = paths.parent(folder)
@@ -130,17 +130,16 @@ class OverlayStack:
     def _unpack(self, layer: TarIndex, name: str, member: Entry | HardLink) -> None:
         """Put a member into its layer's own folder, where there are no links but that layer's."""
         folder, base_name = _locate(layer, name)
-        if not base_name or layer.make_folders(folder, NO_LAYER) is not None:
+        if not base_name:
+            return
+        if folder not in layer.folders and layer.make_folders(folder, NO_LAYER) is not None:
             return
         entry = self._find_original(layer, member) if isinstance(member, HardLink) else member
         if entry is None:
             return
-        path = paths.join(folder, base_name)
-        if path in layer.folders and entry.kind is not Node.FOLDER:
-            layer.discard(path)
         # A whiteout is stored under the name that it hides, so a later member of that name replaces it.
         layer.folders[folder].pop(_WHITEOUT_PREFIX + base_name, None)
-        layer.put(path, entry)
+        layer.put(folder, base_name, entry)
 
     def _find_original(self, layer: TarIndex, link: HardLink) -> Entry | None:
         """Return the entry that a hard link names, or None if only another layer's link leads there."""
@@ -167,19 +166,21 @@ class OverlayStack:
         for name, entry in entries.items():
             if name.startswith(_WHITEOUT_PREFIX):
                 continue
-            path = paths.join(folder, name)
             if entry.kind is Node.FOLDER:
+                path = paths.join(folder, name)
                 subfolders.append(path)
                 if path not in self.index.folders:
                     self.index.count_entry(len(path))
-            elif path in self.index.folders:
-                self.index.discard(path)
-            self.index.put(path, entry)
+            self.index.put(folder, name, entry)
         return subfolders
 
 
 def _locate(index: TarIndex, name: str) -> tuple[str, str]:
     """Return a member's real folder and its base name. No name or link can lead above the root."""
+    folder, _, base_name = name.rpartition("/")
+    # The index has only normal paths, so most names need no closer look.
+    if folder in index.folders and base_name not in ("", ".", ".."):
+        return folder, base_name
     if not paths.is_normal(name):
         name = posixpath.normpath(f"/{name}").lstrip("/")
     folder, _, base_name = name.rpartition("/")

@@ -139,7 +139,8 @@ class _Unpacker:
 
     def _place(self, path: str, entry: Entry) -> None:
         """Put an entry at its path, and record a fault if something else is there or in the way."""
-        obstacle = self._index.make_folders(paths.parent(path), NO_LAYER)
+        folder, _, name = path.rpartition("/")
+        obstacle = self._index.make_folders(folder, NO_LAYER)
         if obstacle is not None:
             is_link = isinstance(self._index.kind(obstacle), str)
             if is_link:
@@ -152,7 +153,7 @@ class _Unpacker:
         else:
             if self._index.get(path):
                 self._faults.note_duplicate(path)
-            self._index.put(path, entry)
+            self._index.put(folder, name, entry)
         if isinstance(entry.kind, str) and path:
             self._link_texts[path] = entry.kind
 

@@ -120,15 +120,17 @@ class TarIndex:
             return absent[-1]
         for folder in reversed(absent):
             self.count_entry(len(folder))
-            self.put(folder, Entry(Node.FOLDER, layer))
+            self.put(paths.parent(folder), paths.base_name(folder), Entry(Node.FOLDER, layer))
         return None
 
-    def put(self, path: str, entry: Entry) -> None:
-        """Put an entry into an existing folder. A folder that replaces a folder keeps the contents."""
-        folder, _, name = path.rpartition("/")
-        self.folders[folder][name] = entry
+    def put(self, folder: str, name: str, entry: Entry) -> None:
+        """Put an entry into an existing folder, in place of any other. Only two folders are merged."""
+        entries = self.folders[folder]
         if entry.kind is Node.FOLDER:
-            self.folders.setdefault(path, {})
+            self.folders.setdefault(paths.join(folder, name), {})
+        elif name in entries:
+            self.discard(paths.join(folder, name))
+        entries[name] = entry
 
     def remove(self, path: str) -> Iterator[tuple[str, Iterable[str]]]:
         """Remove a path and all that is under it. Yield each folder that loses names, with those names."""

@@ -202,7 +202,14 @@ class IndexedTree(RootedTree):
 
     def _file_entry(self, path: str) -> FileEntry:
         """Return the regular file that a path leads to. Raise OSError if there is none."""
-        return cast(FileEntry, self._index.get(self._real_file_path(path)))
+        return self._file_behind_no_link(path) or cast(FileEntry, self._index.get(self._real_file_path(path)))
+
+    def _file_behind_no_link(self, path: str) -> FileEntry | None:
+        """Return the file at a relative path with no link on its way. Nearly every path is of that kind."""
+        if path.startswith("/"):
+            return None
+        entry = self._index.get(self._root[1:] + path)
+        return entry if isinstance(entry, FileEntry) else None
 
     def _reread(
         self, files: Mapping[str, FileEntry], plan: Plan, limit: int, engine: Engine
