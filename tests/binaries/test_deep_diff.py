@@ -120,13 +120,19 @@ def test_a_large_library_is_never_held_in_memory(tmp_path, pack):
     assert peak < 36 << 20
 
 
-def test_a_tar_is_inflated_only_twice(tmp_path, monkeypatch):
+@pytest.fixture
+def passes(monkeypatch):
+    """A list that grows whenever a tar is inflated."""
+    started, inflate = [], tar_passes.inflate
+    monkeypatch.setattr(tar_passes, "inflate", lambda *arguments: started.append(1) or inflate(*arguments))
+    return started
+
+
+def test_a_tar_is_inflated_only_twice(tmp_path, passes):
     sides = []
     for name in ("old", "new"):
         large = tiny_library(fatbin({"sm_80": bytes(9 << 20), "sm_90": name.encode()}))
         sides.append(as_tar(tmp_path / name, {"k.so": large, "cut.so": large[:-1], "data": bytes(5 << 20)}))
-    passes, inflate = [], tar_passes.inflate
-    monkeypatch.setattr(tar_passes, "inflate", lambda *arguments: passes.append(1) or inflate(*arguments))
     result = kernelsum.diff(*sides, deep=True)
     assert (result.changed, result.unread, len(passes)) == (("cut.so", "k.so"), ("cut.so",), 4)
     assert result.binaries["k.so"].gpu == {"sm_80": "same", "sm_90": "changed"}
@@ -146,17 +152,19 @@ def test_large_files_are_paired_as_small_ones_are(tmp_path):
     assert (result.moved[0].new, result.rebuilt[0].new, result.changed) == ("2/a", "2/b", ("c",))
 
 
-def test_every_link_to_a_library_in_a_tar_is_read(tmp_path):
+@pytest.mark.parametrize(("link_type", "pass_count"), [(tarfile.SYMTYPE, 4), (tarfile.LNKTYPE, 6)])
+def test_every_link_to_a_library_in_a_tar_is_read(tmp_path, passes, link_type, pass_count):
     for name in ("old", "new"):
         data = tiny_library(fatbin({"sm_90": name.encode()}))
         with tarfile.open(tmp_path / f"{name}.tar.gz", "w:gz") as tar:
             member, link = tarfile.TarInfo("k.so.1"), tarfile.TarInfo("k.so")
             member.size = len(data)
-            link.type, link.linkname = tarfile.SYMTYPE, "k.so.1"
+            link.type, link.linkname = link_type, "k.so.1"
             tar.addfile(member, io.BytesIO(data))
             tar.addfile(link)
     result = kernelsum.diff(tmp_path / "old.tar.gz", tmp_path / "new.tar.gz", deep=True)
     assert [binary.gpu for binary in result.binaries.values()] == [{"sm_90": "changed"}] * 2
+    assert len(passes) == pass_count
 
 
 WHOLE = tiny_library(fatbin(CUDA))

@@ -235,17 +235,23 @@ def _read_code_in(side: _Side, file_paths: Sequence[str], engine: Engine) -> dic
     statuses = tree.status(file_paths)
     codes = {path: UNKNOWN_TYPE for path in file_paths if path not in statuses}
     streamed = {}
+    real_paths = {}
     for path, status in statuses.items():
         disk_path = tree.locate(path)
         if disk_path is None:
-            streamed[path] = Hashed(status.size, {})
+            # A library often has several links, and in a tar each would take a pass of its own.
+            real_paths[path] = tree.resolve(path) or path
+            streamed[real_paths[path]] = Hashed(status.size, {})
             continue
         file_code = read_on_disk(disk_path, code.read_code)
         if file_code:
             codes[path] = file_code
     files = FileSet(tree, streamed, reads_ahead=engine.jobs > 1 and isinstance(tree, ZipTree))
     files.start_from(side.previews)
-    codes.update(files.read(dict.fromkeys(streamed, code.read_code)))
+    by_real_path = files.read(dict.fromkeys(streamed, code.read_code))
+    for path, real_path in real_paths.items():
+        if real_path in by_real_path:
+            codes[path] = by_real_path[real_path]
     return codes
 
 
