@@ -131,34 +131,19 @@ class IndexedTree(RootedTree):
         return statuses
 
     def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
-        self._check_open()
-        to_reread = {}
-        for path in paths:
-            try:
-                file = self._file_entry(path)
-            except OSError as error:
-                yield path, error.with_traceback(None)
-                continue
-            if file.data is None:
-                to_reread[path] = file
-            else:
-                yield path, file.data[:limit]
+        errors, kept, to_reread = self._sort_by_source(paths)
+        yield from errors.items()
+        for path, data in kept.items():
+            yield path, data[:limit]
         for path, _, head in self._reread(to_reread, {}, limit, self._engine):
             yield path, head
 
     def stream(self, paths: Iterable[str]) -> Iterator[tuple[str, Chunks]]:
-        self._check_open()
-        to_reread = {}
-        for path in paths:
-            try:
-                file = self._file_entry(path)
-            except OSError as error:
-                yield path, _failing_chunks(error)
-                continue
-            if file.data is None:
-                to_reread[path] = file
-            else:
-                yield path, (file.data,)
+        errors, kept, to_reread = self._sort_by_source(paths)
+        for path, error in errors.items():
+            yield path, _failing_chunks(error)
+        for path, data in kept.items():
+            yield path, (data,)
         # A pass goes by each file once, so every further link to a file takes another pass.
         while to_reread:
             for aliases, cursor in self._revisit(dict(to_reread), self._engine):
@@ -199,6 +184,26 @@ class IndexedTree(RootedTree):
     def _check_open(self) -> None:
         if any(source.is_closed for source in self._sources):
             raise UsageError(f"{self._label} has been closed; open it again")
+
+    def _sort_by_source(
+        self, paths: Iterable[str]
+    ) -> tuple[dict[str, OSError], dict[str, bytes], dict[str, FileEntry]]:
+        """Return the paths that lead to no file, the files that are in memory, and those that need a pass."""
+        self._check_open()
+        errors = {}
+        kept = {}
+        to_reread = {}
+        for path in paths:
+            try:
+                file = self._file_entry(path)
+            except OSError as error:
+                errors[path] = error.with_traceback(None)
+                continue
+            if file.data is None:
+                to_reread[path] = file
+            else:
+                kept[path] = file.data
+        return errors, kept, to_reread
 
     def _file_entry(self, path: str) -> FileEntry:
         """Return the regular file that a path leads to. Raise OSError if there is none."""
