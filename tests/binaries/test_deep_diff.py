@@ -202,6 +202,13 @@ def test_a_binary_of_another_type_is_not_passed_over(tmp_path, name, is_unread):
     assert bool(deep(tmp_path, b"1", b"2", name).unread) == is_unread
 
 
+@pytest.mark.parametrize("pack", [as_wheel, as_tar])
+def test_an_archive_among_the_files_is_not_passed_over(tmp_path, cli, pack):
+    old, new = (pack(tmp_path / f"in{n}", {"k.fatbin": fatbin({"sm_80": b"%d" % n})}) for n in (1, 2))
+    assert deep(tmp_path, old.read_bytes(), new.read_bytes(), "blob").unread == ("blob",)
+    assert cli("diff", tmp_path / "old", tmp_path / "new", "--deep").out.startswith("GPU code may have")
+
+
 def test_gpu_code_among_the_constants_is_not_passed_over(tmp_path):
     old, new = (tiny_library(fatbin({"sm_80": code}), section=b".rodata") for code in (b"1", b"2"))
     assert deep(tmp_path, old, new).unread == ("k.so",)

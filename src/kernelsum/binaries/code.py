@@ -10,12 +10,12 @@ from kernelsum.binaries.elf import Elf, Section
 from kernelsum.binaries.files import BinaryFile, UnreadableBinary
 from kernelsum.binaries.memory import MemoryMap
 from kernelsum.core.diff import BinaryDiff, CodeChange, sort_architectures
+from kernelsum.trees import magic
 
 _DEVICE_SECTIONS = (".nv_fatbin", "__nv_relfatbin", ".hip_fatbin")
 _BUILD_ID = ".note.gnu.build-id"
 # Searching is slower than hashing. Data of more than this size is assumed to hold GPU code.
 _MOST_BYTES_SEARCHED = 32 << 20
-_MAGIC_BYTES = max(map(len, CONTAINER_MAGIC))
 # Some libraries keep GPU code among their constants, and hand it to the driver themselves. These are the
 # starts of a fatbin, a bundle, a compressed bundle, a cubin or AMD code object, and PTX.
 _EMBEDDED_GPU_CODE = (
@@ -45,9 +45,14 @@ UNKNOWN_TYPE = Code(is_unknown=True)
 
 
 def read_code(file: BinaryFile) -> Code:
-    """Hash the code in an ELF file, a fatbin or an offload bundle. Raise UnreadableBinary for a bad one."""
-    head = file.table(0, min(file.size, _MAGIC_BYTES))
+    """Hash the code in an ELF file, a fatbin or an offload bundle.
+
+    Raise UnreadableBinary for a bad one, and for an archive or a compressed file, which may hold any code.
+    """
+    head = file.table(0, min(file.size, magic.HEAD_BYTES))
     if not head.startswith((ELF_MAGIC, *CONTAINER_MAGIC)):
+        if magic.file_type_of(head) or magic.is_tar(head) or magic.describe_unsupported_image(head):
+            raise UnreadableBinary("it holds other files")
         return UNKNOWN_TYPE
     device = DeviceCode()
     if head.startswith(CONTAINER_MAGIC):
