@@ -4,7 +4,7 @@ The readers of archives and images are imported only when one is opened. They an
 slow to import, and a plain folder needs none of them.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
@@ -16,11 +16,10 @@ from kernelsum.trees.base import Node, Tree
 
 if TYPE_CHECKING:
     from kernelsum.trees.archive import Source
+    from kernelsum.trees.tar_passes import Preview
 
 # Tells whether a path in a tar is likely to be read later, so that the first pass should keep its bytes.
 ShouldKeep = Callable[[str], bool]
-# Is shown the path, the size and the bytes of each file of a tar in the first pass, and may read any of them.
-Preview = Callable[[str, int, Iterable[bytes]], None]
 
 # bzip2 gives no output until it has read a complete block, which may be 900 kB long.
 _BYTES_TO_INFLATE_A_HEADER = 1 << 20
@@ -53,7 +52,7 @@ def starts_like_an_archive(folder: Tree, name: str) -> bool:
 
 
 def open_archive(
-    folder: Tree, name: str, location: str, keep: ShouldKeep, engine: Engine, preview: Preview | None = None
+    folder: Tree, name: str, location: str, keep: ShouldKeep, engine: Engine, preview: "Preview | None" = None
 ) -> Tree:
     """Open the archive `name` in a folder. Messages call it `location`. Raises TargetError or LimitError."""
     from kernelsum.trees.archive import open_source
@@ -79,7 +78,7 @@ def _refuse_if_unreliable(folder: Tree, name: str, location: str) -> None:
 
 
 def _open_by_type(
-    source: "Source", name: str, keep: ShouldKeep, engine: Engine, preview: Preview | None
+    source: "Source", name: str, keep: ShouldKeep, engine: Engine, preview: "Preview | None"
 ) -> Tree:
     """Open a tar, zip or conda package. A zip's suffix decides the type; without one, the content does."""
     has_zip_suffix = name.endswith(magic.ZIP_SUFFIXES)

@@ -1,7 +1,7 @@
 """Open a tar archive or a `.conda` package as the folder that unpacking it would make."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -9,19 +9,19 @@ from kernelsum.core import limits, paths
 from kernelsum.core.digests import HASHERS, Hasher, compute, hash_chunks
 from kernelsum.errors import TargetError
 from kernelsum.hashing.engine import Engine
-from kernelsum.trees import Preview, ShouldKeep, archive
+from kernelsum.trees import archive
 from kernelsum.trees.archive import ConsistentSource, Source, changed_error
 from kernelsum.trees.base import Container, Inventory, Node, Tree
 from kernelsum.trees.compression import errors_named
 from kernelsum.trees.rooted import ResolvedPath, follow_links
 from kernelsum.trees.tar_index import NO_LAYER, Entry, FileEntry, HardLink, TarIndex, TarStream
-from kernelsum.trees.tar_passes import FirstPass, IndexedTree
+from kernelsum.trees.tar_passes import FirstPass, IndexedTree, Preview
 
 if TYPE_CHECKING:
     from kernelsum.trees.zip import ZipTree
 
 
-def open_tar(source: Source, keep: ShouldKeep, engine: Engine, preview: Preview | None) -> Tree:
+def open_tar(source: Source, keep: Callable[[str], bool], engine: Engine, preview: Preview | None) -> Tree:
     """Read a plain or compressed tar, hashing the archive and its members in the same pass."""
     unpacker = _Unpacker(keep, engine, preview)
     sha256 = HASHERS["sha256"]()
@@ -30,7 +30,7 @@ def open_tar(source: Source, keep: ShouldKeep, engine: Engine, preview: Preview 
     return unpacker.finish(source, _HashedContainer(source, sha256.digest()))
 
 
-def open_conda(source: Source, keep: ShouldKeep, engine: Engine, preview: Preview | None) -> Tree:
+def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine, preview: Preview | None) -> Tree:
     """Read a `.conda` package, which is a zip of two tars that unpack into one folder."""
     # The zip reader is slow to import, and a plain tar does not need it.
     from kernelsum.trees.zip import ZipTree
@@ -98,7 +98,7 @@ class _HashedContainer:
 class _Unpacker:
     """A record of what unpacking tars into one empty folder would leave there, and what would go wrong."""
 
-    def __init__(self, keep: ShouldKeep, engine: Engine, preview: Preview | None) -> None:
+    def __init__(self, keep: Callable[[str], bool], engine: Engine, preview: Preview | None) -> None:
         self._first_pass = FirstPass(keep, engine, limits.ARCHIVE_BYTES, preview)
         self._index = self._first_pass.index
         self._engine = engine

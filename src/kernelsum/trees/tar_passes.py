@@ -17,13 +17,15 @@ from kernelsum.errors import LimitError, UsageError
 from kernelsum.hashing.engine import Digests, Engine, Measurements
 from kernelsum.hashing.schedule import Plan
 from kernelsum.system.threads import Chunks, read_ahead
-from kernelsum.trees import Preview
 from kernelsum.trees.archive import Source, changed_error, member_path
 from kernelsum.trees.base import FileStatus, Node
 from kernelsum.trees.compression import Cursor, detect_compression, errors_named, inflate
 from kernelsum.trees.rooted import RootedTree
 from kernelsum.trees.tar_headers import Extents, read_headers, sparse_extents
 from kernelsum.trees.tar_index import NO_LAYER, Entry, FileEntry, HardLink, KeepBudget, TarIndex, TarStream
+
+# Is shown the path, the size and the bytes of each file of a tar in the first pass, and may read any of them.
+Preview = Callable[[str, int, Iterable[bytes]], None]
 
 _BYTES_WORTH_A_THREAD = 256 << 10
 # The memory that one extent of a sparse file takes. It counts against the limit on names.
