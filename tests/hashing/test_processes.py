@@ -11,8 +11,10 @@ import pytest
 
 import kernelsum
 from kernelsum.hashing import child, engine, small
-from kernelsum.hashing.children import HashingChildren
+from kernelsum.hashing.children import HashingChild, HashingChildren
 from kernelsum.hashing.small import SMALL_BYTES
+from kernelsum.system.threads import ProgressMeter
+from kernelsum.trees.folder import FolderTree
 from tests.builders import errors, found, listed_folder, put
 
 FILES = {f"k/{number}é.bin": b"%d" % number * 50 for number in range(300)}
@@ -186,3 +188,20 @@ def test_children_hash_while_the_parent_is_listing(tmp_path, monkeypatch, proces
     report = kernelsum.verify(folder, jobs=2)
     assert found(report) == ["modified k/40é.bin", "modified k/later/7.bin", "unreadable k/41é.bin"]
     assert report.files_verified == 347 and asked_while_listing == [True] and len(processes.started) == 1
+
+
+def test_the_children_of_a_head_start_are_gone_when_it_ends(tmp_path, monkeypatch, processes):
+    processes.code = f"{GREETS}{WAITS}time.sleep(600)"
+    close = HashingChild.close
+
+    def close_slowly(process):
+        time.sleep(0.05)
+        close(process)
+
+    monkeypatch.setattr(HashingChild, "close", close_slowly)
+    tree = FolderTree(str(put(tmp_path, FILES)))
+    with tree.hashing_ahead(dict.fromkeys(FILES, ("sha256",)), engine.Engine(2, ProgressMeter())):
+        tree.list([""], deep=True)
+        assert processes.asked.wait(30)
+    (process,) = processes.started
+    assert process.returncode is not None and process.stdout.closed

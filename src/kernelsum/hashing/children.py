@@ -67,6 +67,7 @@ class HashingChildren:
             self._hand_back(process)
 
     def _idle_or_new_child(self) -> HashingChild | None:
+        """Take an idle child, or start one if the limit allows that."""
         with self._lock:
             if self._idle:
                 return self._idle.pop()
@@ -80,6 +81,7 @@ class HashingChildren:
             return process
 
     def _hand_back(self, process: HashingChild) -> None:
+        """Keep a child for the next borrower, or close a child that is dead or no longer needed."""
         with self._lock:
             if process.is_ready and not self._is_dismissed:
                 self._idle.append(process)

@@ -17,6 +17,8 @@ from kernelsum.hashing.small import Window
 
 # Nearly every manifest uses this alone, so files that need anything else wait for the usual way.
 _ALGORITHMS = ("sha256",)
+# A killed child is gone at once, unless it is stuck in a file system that does not answer.
+_SECONDS_TO_CLOSE = 2
 
 
 class HeadStart:
@@ -33,6 +35,7 @@ class HeadStart:
         self._has_ended = False
         self._finished: list[tuple[Batch, list[Window]]] = []
         self._threads = []
+        # Under a cap on memory or threads, the threads that did start share the work.
         with suppress(RuntimeError):
             for _ in range(child_count):
                 thread = threading.Thread(target=self._work, daemon=True)
@@ -54,7 +57,15 @@ class HeadStart:
         for thread in self._threads:
             thread.join()
 
+    def close(self) -> None:
+        """End the head start and its children, and wait until their processes and pipes are released."""
+        self.end()
+        self.children.dismiss(including_busy=True)
+        for thread in self._threads:
+            thread.join(_SECONDS_TO_CLOSE / len(self._threads))
+
     def _work(self) -> None:
+        """Pass batches of offered files to one child, until the head start ends or the child dies."""
         most_files = BATCH_STEP
         with self.children.borrow() as child:
             while child:

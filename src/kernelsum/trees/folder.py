@@ -41,6 +41,7 @@ class FolderTree(WalkedTree, SeekableTree):
         self._root = _to_posix(self._native_root)
         self._boundary = self.real(reach) if reach else self._root
         self._listings: dict[str, FolderListing] = {}
+        # Within `hashing_ahead`, the head start and the folders whose files it has been offered.
         self._head_start: HeadStart | None = None
         self._offered_folders: set[str] = set()
         # The links and special files that the listings hold.
@@ -98,6 +99,7 @@ class FolderTree(WalkedTree, SeekableTree):
                 return
 
     def _read_if_small(self, path: str) -> bytes | None:
+        """Return the bytes of a small file, or None if the file is large or cannot be read."""
         try:
             return self.read_small(path)
         except OSError:
@@ -142,8 +144,7 @@ class FolderTree(WalkedTree, SeekableTree):
             self.overlap.jobs_elsewhere -= child_count
             self._head_start = None
             self._offered_folders.clear()
-            head_start.end()
-            head_start.children.dismiss(including_busy=True)
+            head_start.close()
 
     def measure(self, plan: Plan, engine: Engine) -> Measurements:
         head_start, self._head_start = self._head_start, None
