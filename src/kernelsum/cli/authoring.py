@@ -54,12 +54,12 @@ def add_create_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="GLOB",
-        help="refuse the update if any other path differs; may be repeated",
+        help="refuse the update if any other path differs (repeatable)",
     )
     parser.add_argument("--dry-run", action="store_true", help="say what would change, and write nothing")
     parser.add_argument("--commit", metavar="SHA", help="record the source's commit in kernel metadata")
     parser.add_argument(
-        "--output", metavar="FILE", help="write it to FILE instead; for an environment, a baseline"
+        "--output", metavar="FILE", help="write the manifest to FILE instead; an environment gets a baseline"
     )
 
 
@@ -96,9 +96,12 @@ def _describe_written(written: "Written", is_dry_run: bool) -> Iterator[Line]:
         verb = "would update" if is_dry_run else "updated"
     yield [(verb, "bold"), (f" {printable(written.location)} ({count(written.files, 'file')})", "")]
     if not written.is_new:
-        yield from ([("  changed ", "yellow"), (printable(path), "")] for path in written.changed)
-        yield from ([("  added   ", "green"), (printable(path), "")] for path in written.added)
-        yield from ([("  removed ", "red"), (printable(path), "")] for path in written.removed)
+        for path in written.changed:
+            yield [("  changed ", "yellow"), (printable(path), "")]
+        for path in written.added:
+            yield [("  added   ", "green"), (printable(path), "")]
+        for path in written.removed:
+            yield [("  removed ", "red"), (printable(path), "")]
     deletion = "would be deleted" if is_dry_run else "was deleted"
     for path in written.deleted:
         sentence = f"{printable(path)} {deletion} from the wheel, because no file that it lists is there"
@@ -163,7 +166,10 @@ def add_diff_arguments(parser: ArgumentParser) -> None:
         "--deep", action="store_true", help="compare the files themselves, and say whether GPU code changed"
     )
     parser.add_argument(
-        "--format", choices=("text", "json", "markdown"), default="text", help="JSON lists every path"
+        "--format",
+        choices=("text", "json", "markdown"),
+        default="text",
+        help="the format (default: text); JSON lists every path",
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="list every path in the text")
 

@@ -105,7 +105,7 @@ _DECLARATIONS = (
     Option(
         "image",
         TARGET_GROUP,
-        "a container image, in which all of these are looked up",
+        "a container image; TARGET, --dist and --env then lie in it",
         "PATH",
         is_host_path=True,
     ),
@@ -120,7 +120,7 @@ _DECLARATIONS = (
     Option(
         "wheels",
         TARGET_GROUP,
-        "the wheels that were installed",
+        "a folder with the wheels that were installed",
         "FOLDER",
         is_repeatable=True,
         is_host_path=True,
@@ -147,7 +147,7 @@ _DECLARATIONS = (
     Option(
         "key",
         _TRUST_GROUP,
-        "a PEM public key that signed it",
+        "the signer's PEM public key",
         "PUB",
         kind="text-or-bytes",
         is_repeatable=True,
@@ -161,11 +161,9 @@ _DECLARATIONS = (
         kind="text-or-bytes",
         is_host_path=True,
     ),
-    Option("identity", _TRUST_GROUP, "a Sigstore identity that signed it", "ID", is_repeatable=True),
+    Option("identity", _TRUST_GROUP, "the signer's Sigstore identity", "ID", is_repeatable=True),
     Option("issuer", _TRUST_GROUP, "the OIDC issuer of --identity", "URL"),
-    Option(
-        "repository", _TRUST_GROUP, "a GitHub repository that signed it", "OWNER/NAME", is_repeatable=True
-    ),
+    Option("repository", _TRUST_GROUP, "the signer's GitHub repository", "OWNER/NAME", is_repeatable=True),
     Option(
         "trusted_root", _TRUST_GROUP, "a Sigstore root other than the public one", "FILE", is_host_path=True
     ),
@@ -183,7 +181,7 @@ _DECLARATIONS = (
     Option(
         "jobs",
         _CHECK_GROUP,
-        "threads and child processes (default: the cores, 16 at most)",
+        "threads and child processes (default: the cores, 16 at most, and more while a disk is slow)",
         "N",
         kind="number",
     ),
