@@ -127,6 +127,11 @@ class Measurements(NamedTuple):
     hashed: Digests
     errors: Mapping[str, OSError]
 
+    @property
+    def sha256s(self) -> Mapping[str, bytes]:
+        """Return the sha256 digest of each file that was hashed with that algorithm."""
+        return self.hashed.by_algorithm.get("sha256", {})
+
 
 def worthwhile_children(files: FileReader, plan: Plan, engine: Engine) -> int:
     """Return how many child processes would save time on a plan."""
@@ -179,12 +184,16 @@ class _HashingRun:
         self.hashed = Digests()
         self.errors: dict[str, OSError] = {}
         if head_start:
-            for batch, windows in head_start.end():
-                # The plan may have dropped a file since, or may want another digest of it.
-                if set(map(plan.get, batch.paths)) == {batch.algorithms}:
-                    self._finished.append((batch, windows))
-            self._collect_results()
+            self._take_over(head_start, plan)
         self._schedule = Schedule(plan, sizes, self.hashed.sizes.keys(), engine.jobs)
+
+    def _take_over(self, head_start: "HeadStart", plan: Plan) -> None:
+        """End a head start, and keep each of its batches that has just the digests that the plan needs."""
+        for batch, windows in head_start.end():
+            # The plan may have dropped a file since, or may want another digest of it.
+            if set(map(plan.get, batch.paths)) == {batch.algorithms}:
+                self._finished.append((batch, windows))
+        self._collect_results()
 
     def hash_all(self) -> None:
         """Hash all that is scheduled, starting with as many threads and children as the work is worth."""

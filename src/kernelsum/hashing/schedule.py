@@ -69,9 +69,13 @@ class Schedule:
         self._open_batches = 0
 
         paths = list(filterfalse(done.__contains__, plan))
-        large_sizes = {path: sizes[path] for path in paths if sizes[path] >= SMALL_BYTES} if sizes else {}
+        if sizes:
+            large_sizes = {path: sizes[path] for path in paths if sizes[path] >= SMALL_BYTES}
+            rare_paths = []
+        else:
+            large_sizes = {}
+            rare_paths = _with_rare_endings(paths)
         self._add_large(large_sizes)
-        rare_paths = [] if sizes else _with_rare_endings(paths)
         # The small files keep their order, which is their order on disk and in memory.
         other_paths = paths
         if large_sizes or rare_paths:
@@ -115,6 +119,7 @@ class Schedule:
             self._changed.notify_all()
 
     def _add_large(self, sizes: Mapping[str, int]) -> None:
+        """Add a batch for each file to stream, and keep those batches in order of size."""
         for path in sorted(sizes, key=sizes.__getitem__):
             insort(self._large, Batch([path], self._plan[path], sizes[path], is_streamed=True), key=_BY_SIZE)
 
@@ -158,8 +163,10 @@ def _with_rare_endings(paths: list[str]) -> list[str]:
 
 def _group_by_algorithms(paths: list[str], plan: Plan) -> deque[_SmallFiles]:
     """Return a group for each combination of algorithms that the paths need."""
-    combinations = dict.fromkeys(plan.values()) if paths else {}
     groups: deque[_SmallFiles] = deque()
+    if not paths:
+        return groups
+    combinations = dict.fromkeys(plan.values())
     for algorithms in combinations:
         if len(combinations) == 1:
             group_paths = paths

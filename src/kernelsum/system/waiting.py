@@ -133,6 +133,7 @@ class Overlap:
         return answers
 
     def _map_on_threads(self, request: Callable[[_Item], _Answer], items: Sequence[_Item]) -> list[_Answer]:
+        """Return the answer for each item, in order, with as many requests in flight as are allowed."""
         pending = list(enumerate(items))
         answers: dict[int, _Answer] = {}
 

@@ -242,9 +242,7 @@ def find_wheels(tree: Tree, nodes: Mapping[str, Node], variants: Set[str] = froz
     wheels = [path for path in nodes if is_wheel(path) and nodes[path] is Node.FILE]
     if not wheels:
         return []
-    folders_above: set[str] = set()
-    for path in wheels:
-        folders_above.update(paths.ancestors(path))
+    folders_above = paths.folders_above(wheels)
     candidates = [
         candidate
         for candidate in manifests.find_candidates(nodes)

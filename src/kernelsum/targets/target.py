@@ -33,7 +33,7 @@ class Context(NamedTuple):
     settings: Settings
     policy: Policy
     engine: Engine
-    # Whether this process is the command, which goes on to import nothing that it has checked.
+    # Whether this process is the command. If not, it is a program that may go on to import what it checks.
     is_command: bool = False
 
     def open_folder(self, location: str) -> FolderTree:
@@ -41,7 +41,7 @@ class Context(NamedTuple):
         return FolderTree(location, overlap=self.new_overlap())
 
     def new_overlap(self) -> Overlap:
-        """Return the way in which one tree on disk makes its requests. Each disk is measured by itself."""
+        """Return an `Overlap` for one tree. Trees do not share one, since their disks may differ in speed."""
         return Overlap(self.settings.jobs)
 
 
@@ -206,24 +206,26 @@ class Target(NamedTuple):
     scope: Scope
     # Findings that were made while the target was classified.
     notes: Sequence[Finding] = ()
+    # Files that had to be hashed to classify the target.
+    hashed: Mapping[str, Hashed] = MappingProxyType({})
     # Returns how to get damaged packages back, where there is a better way than a new download.
     repair_steps: Callable[[Damage], Sequence[Remedy]] = _no_repair_steps
+    # Whether the packages rightly hold no file, as conda's metapackages do.
+    may_be_empty: bool = False
+
     # Returns the paths of the wheels in the tree. Each wheel becomes a target of its own.
     wheels: Callable[[], Sequence[str]] = _no_wheels
     # If this target is such a wheel, its path in the target that holds it.
     found_at: str | None = None
-    # Files that had to be hashed to classify the target.
-    hashed: Mapping[str, Hashed] = MappingProxyType({})
-    # Only an installation has a runtime.
+    # Whether the target holds nothing but other targets, and is therefore left out of the report.
+    only_holds_targets: bool = False
+
+    # Only the target of an installation has this field and those after it.
     runtime: Runtime | None = None
-    # Returns the records of all the distributions that share an installation's tree.
+    # Returns the records of all the distributions that share the tree.
     neighbours: Callable[[], Sequence[PlacedManifest]] = _no_neighbours
     # The whole prefix, if a baseline is to be saved of the installation.
     prefix_tree: Tree | None = None
-    # Whether the packages rightly hold no file, as conda's metapackages do.
-    may_be_empty: bool = False
-    # Whether the target holds nothing but other targets, and is therefore left out of the report.
-    only_holds_targets: bool = False
     # The files that a process has mapped as code. Only the first target of the process has them.
     mapped_files: Sequence[MappedFile] = ()
 

@@ -7,19 +7,19 @@ from kernelsum import bytecode
 from kernelsum.bytecode import BytecodeRequest, BytecodeResult
 from kernelsum.core import paths
 from kernelsum.core.findings import Finding
-from kernelsum.errors import LimitError, TargetError, UsageError
-from kernelsum.hashing.engine import Engine
+from kernelsum.errors import KernelsumError, LimitError, TargetError, UsageError
+from kernelsum.hashing.engine import Engine, Measurements
 from kernelsum.settings import Settings
 from kernelsum.system import threads
 from kernelsum.system.threads import CallbackFailure, ProgressMeter
 from kernelsum.targets import archive, classify
-from kernelsum.targets.target import Context, Target
+from kernelsum.targets.target import Context, Runtime, Target
 from kernelsum.trees.base import Tree
 from kernelsum.trees.folder import FolderTree
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import compare
 from kernelsum.verification.catalog import Catalog, build_catalog
-from kernelsum.verification.judge import judge, to_findings
+from kernelsum.verification.judge import Judgement, judge, to_findings
 from kernelsum.verification.measure import confirm_mismatches, measure
 from kernelsum.verification.results import InputResult, Run, TargetResult, gather, summarise_target
 from kernelsum.verification.survey import find_loader_refusals, survey
@@ -31,31 +31,19 @@ def run(
 ) -> Run:
     """Verify every input that the settings name. Raise KernelsumError if none of them could be opened.
 
+    `is_command` says that this process is the command, and not a program that uses the library.
     `adapt` may change each target of an input before the target is checked.
     """
-    waiver_rules = list(settings.allow)
-    if settings.ignore_missing:
-        waiver_rules.append("missing")
-    waivers = Waivers(waiver_rules, is_anchored=settings.is_anchored)
-    context = make_context(settings)._replace(is_command=is_command)
+    waivers = _make_waivers(settings)
+    context = make_context(settings, is_command=is_command)
     if settings.save_baseline:
         from kernelsum.verification import saving
 
         saving.require_savable(settings)
-    labels: set[str] = set()
-    try:
-        inputs = [
-            _check_input(named, context, waivers, labels, adapt) for named in classify.named_inputs(context)
-        ]
-        context.engine.meter.finish()
-    except CallbackFailure as stopped:
-        raise stopped.reason from None
-    failures = [result.failure for result in inputs if result.failure]
-    if len(failures) == len(inputs):
-        raise failures[0]
+    inputs = _InputChecker(context, waivers, adapt).check_all()
     outcome = gather(inputs, context, waivers)
     if settings.save_baseline and outcome.report.ok:
-        return outcome._replace(baseline=saving.save(inputs, settings.save_baseline))
+        return outcome.with_baseline(saving.save(inputs, settings.save_baseline))
     return outcome
 
 
@@ -74,23 +62,17 @@ def check(target: Target, context: Context, waivers: Waivers) -> TargetResult:
 
     # Find the differences, and their causes.
     judged = judge(claimed, present, measured, suspects, settings.is_anchored)
-    findings = [*claimed.findings, *judged.findings]
-    findings += to_findings([*target.notes, *judged.gaps], tree, settings.is_anchored)
-    if findings:
-        # An intact target has nothing to explain, and is spared this import.
-        from kernelsum.verification.causes import explain
-
-        findings = explain(findings, target, claimed, judged.doubtful, measured.hashed, context)
+    findings = _explained_findings(target, claimed, judged, measured, context)
     findings += find_loader_refusals(tree, claimed, present)
 
     # Check the bytecode caches of the sources that have not failed.
-    sha256s = measured.hashed.by_algorithm.get("sha256", {})
-    errors = waivers.unwaived_errors(findings, sha256s)
+    errors = waivers.unwaived_errors(findings, measured.sha256s)
     compiled = _check_bytecode(target, claimed, judged.caches, errors, context)
     findings += to_findings([*compiled.findings, *compiled.uncovered], tree, settings.is_anchored)
 
     # Apply the waivers, and keep what the report needs.
-    waived = waivers.apply([prepare_for_report(tree, finding) for finding in findings], sha256s)
+    findings = [prepare_for_report(tree, finding) for finding in findings]
+    waived = waivers.apply(findings, measured.sha256s)
     _log("%r has %d listed files and %d findings", target.label, len(claimed.listed), len(waived.findings))
     return summarise_target(target, claimed, judged, measured, compiled, waived, settings)
 
@@ -103,11 +85,11 @@ def find_targets(settings: Settings) -> Iterator[Target]:
         yield from classify.each_target_and_wheel(named.open(), context, labels)
 
 
-def make_context(settings: Settings) -> Context:
+def make_context(settings: Settings, *, is_command: bool = False) -> Context:
     """Make the trust policy and the hashing engine that the stages of a run share."""
     policy = Policy(settings)
     engine = Engine(settings.jobs or threads.default_jobs(), ProgressMeter(settings.progress))
-    return Context(settings, policy, engine)
+    return Context(settings, policy, engine, is_command)
 
 
 def prepare_for_report(tree: Tree, finding: Finding) -> Finding:
@@ -123,49 +105,92 @@ def prepare_for_report(tree: Tree, finding: Finding) -> Finding:
     return finding._replace(message=f"{finding.message}; it was {history}")
 
 
-def _check_input(
-    named: classify.NamedInput,
-    context: Context,
-    waivers: Waivers,
-    labels: set[str],
-    adapt: Callable[[Target], Target] | None,
-) -> InputResult:
-    """Check the targets of one named input. A failure to open it is returned, so it stops no other input.
+class _InputChecker:
+    """The check of a run's inputs, one after another. It gives each of their targets a label of its own."""
 
-    `labels` holds the labels of the run's earlier targets, and gains those of this input.
-    """
-    results: list[TargetResult] = []
-    # The result of the last target that was not a wheel inside another. Its wheels come right after it.
-    parent: TargetResult | None = None
-    recorder = None
-    try:
-        targets = named.open()
-        if adapt:
-            targets = [adapt(target) for target in targets]
-        if context.settings.save_baseline:
-            from kernelsum.verification.recording import Recorder
+    def __init__(self, context: Context, waivers: Waivers, adapt: Callable[[Target], Target] | None) -> None:
+        self._context = context
+        self._waivers = waivers
+        self._adapt = adapt
+        self._used_labels: set[str] = set()
 
-            recorder = Recorder(targets, context)
-            targets = [recorder.prepare(target) for target in targets]
-        for target in classify.each_target_and_wheel(targets, context, labels):
-            if parent:
-                target = parent.pass_trust_to(target)
-            result = check(target, context, waivers)
-            results.append(result)
+    def check_all(self) -> list[InputResult]:
+        """Check every named input. If none of them could be opened, raise the first failure."""
+        try:
+            inputs = [self._check_input(named) for named in classify.named_inputs(self._context)]
+            self._context.engine.meter.finish()
+        except CallbackFailure as stopped:
+            raise stopped.reason from None
+        failures = [result.failure for result in inputs if result.failure]
+        if len(failures) == len(inputs):
+            raise failures[0]
+        return inputs
+
+    def _check_input(self, named: classify.NamedInput) -> InputResult:
+        """Check the targets of one input. A failure to open the input is returned, and so stops no other."""
+        results: list[TargetResult] = []
+        recorder = None
+        try:
+            targets = named.open()
+            if self._adapt:
+                targets = [self._adapt(target) for target in targets]
+            if self._context.settings.save_baseline:
+                from kernelsum.verification.recording import Recorder
+
+                recorder = Recorder(targets, self._context)
+                targets = [recorder.prepare(target) for target in targets]
+            # The results are kept one by one, so that a later failure does not lose them.
+            for result in self._check_targets(targets):
+                results.append(result)
+        except UsageError as error:
+            raise error.for_verify() from None
+        except (TargetError, LimitError) as error:
+            failure = error.for_verify()
+            results.append(self._report_unopened(named, failure))
+            return InputResult(results, failure)
+        if recorder:
+            return InputResult(results, recording=recorder.finish(results))
+        return InputResult(results)
+
+    def _check_targets(self, targets: Sequence[Target]) -> Iterator[TargetResult]:
+        """Yield the result of each target, followed by the results of the wheels that the target holds."""
+        holder: TargetResult | None = None
+        for target in classify.each_target_and_wheel(targets, self._context, self._used_labels):
+            if holder:
+                target = holder.pass_trust_to(target)
+            result = check(target, self._context, self._waivers)
             if not target.found_at:
-                parent = result
-    except UsageError as error:
-        raise error.for_verify() from None
-    except (TargetError, LimitError) as error:
-        failure = error.for_verify()
-        label = classify.claim_label(named.label, labels)
+                holder = result
+            yield result
+
+    def _report_unopened(self, named: classify.NamedInput, failure: KernelsumError) -> TargetResult:
+        """Return a result that only says why an input could not be opened."""
+        label = classify.claim_label(named.label, self._used_labels)
         unopened = archive.unopened_target(label, FolderTree(named.label or "."), failure)
         # No waiver may turn an input that was not opened into a pass.
-        results.append(check(unopened, context, Waivers(())))
-        return InputResult(results, failure)
-    if recorder:
-        return InputResult(results, recording=recorder.finish(results))
-    return InputResult(results)
+        return check(unopened, self._context, Waivers(()))
+
+
+def _make_waivers(settings: Settings) -> Waivers:
+    """Return the waivers that `--allow` and `--ignore-missing` ask for."""
+    rules = list(settings.allow)
+    if settings.ignore_missing:
+        rules.append("missing")
+    return Waivers(rules, is_anchored=settings.is_anchored)
+
+
+def _explained_findings(
+    target: Target, claimed: Catalog, judged: Judgement, measured: Measurements, context: Context
+) -> list[Finding]:
+    """Return the findings on a target's manifests, files and gaps, each with its cause if one is known."""
+    findings = [*claimed.findings, *judged.findings]
+    findings += to_findings([*target.notes, *judged.gaps], target.tree, context.settings.is_anchored)
+    if not findings:
+        return findings
+    # An intact target has nothing to explain, and is spared this import.
+    from kernelsum.verification.causes import explain
+
+    return explain(findings, target, claimed, judged.doubtful, measured.hashed, context)
 
 
 def _check_bytecode(
@@ -183,21 +208,16 @@ def _check_bytecode(
 
 
 def _bytecode_request(target: Target, settings: Settings) -> BytecodeRequest:
-    if target.runtime:
-        root = target.runtime.prefix
-        recorded_version = target.runtime.version
-    else:
-        root = target.tree.real("")
-        recorded_version = None
-    # The store of a process or an unpacked image is its root folder. Below an archive, nothing exists.
-    off_limits = (target.tree.store + root,)
+    """Describe the options and the target's Python to the bytecode check."""
+    runtime = target.runtime or Runtime(prefix=target.tree.real(""), version=None)
     return BytecodeRequest(
-        settings.python,
-        recorded_version,
-        off_limits,
-        settings.bytecode == "skip",
-        bool(settings.save_baseline),
-        settings.checked_host_paths,
+        python=settings.python,
+        recorded_version=runtime.version,
+        # The store of a process or an unpacked image is its root folder. Below an archive, nothing exists.
+        off_limits=(target.tree.store + runtime.prefix,),
+        is_skipped=settings.bytecode == "skip",
+        wants_digests=bool(settings.save_baseline),
+        named=settings.checked_host_paths,
     )
 
 
@@ -214,6 +234,7 @@ def _assign_to_manifests(result: BytecodeResult, claimed: Catalog) -> BytecodeRe
 
 
 def _log(message: str, *values: object) -> None:
+    """Send a message to the `kernelsum` logger."""
     # Nobody can be listening before logging has been imported, and importing it would slow the command.
     logging = sys.modules.get("logging")
     if logging:

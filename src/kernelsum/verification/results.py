@@ -140,6 +140,10 @@ class Run(NamedTuple):
     files: Sequence[ListedFiles]
     baseline: SavedBaseline | None = None
 
+    def with_baseline(self, baseline: SavedBaseline) -> "Run":
+        """Return this outcome with the baseline that was saved from it."""
+        return Run(self.report, self.failures, self.files, baseline)
+
 
 def summarise_target(
     target: Target,
@@ -162,7 +166,9 @@ def summarise_target(
     wheels = set(target.wheels()) & files.listed
     # A verified wheel is not authenticated again, but a pin for it did match something.
     wheel_digests = [measured.hashed[path].digests.get("sha256", b"") for path in wheels - unproven]
-    root = settings.image if tree.store and settings.image else tree.location
+    root = tree.location
+    if tree.store and settings.image:
+        root = settings.image
     return TargetResult(
         summary=TargetSummary(target.label, root, archive=bool(tree.store)),
         manifests=[_summarise_manifest(placed, target, claimed) for placed in claimed.manifests],
@@ -201,6 +207,7 @@ def _summarise_manifest(placed: PlacedManifest, target: Target, claimed: Catalog
 
 
 def _verified_by_package(claimed: Catalog, files: ListedFiles) -> dict[str, int]:
+    """Count the verified files of each package, by the label of its outermost manifest."""
     packages = set(claimed.package_of.values())
     if len(packages) == 1:
         return {packages.pop(): files.verified_count}
@@ -301,6 +308,7 @@ def _unused_options(
 
 
 def _summarise_packages(report: Report, results: Sequence[TargetResult]) -> tuple[PackageSummary, ...]:
+    """Return each package's verdict, with the number of its files that were verified."""
     counts_by_target = {result.summary.target: result.files_verified for result in results}
     packages = []
     for verdict in package_verdicts(report):
