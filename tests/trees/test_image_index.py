@@ -185,9 +185,13 @@ def test_build_steps(created_by, step):
 @pytest.mark.parametrize("key", ["Env", "env"])
 def test_the_variables_of_the_configuration(tmp_path, key):
     root = only_image(put(tmp_path / "set", image([{"d/a": b""}], config={key: ["A=1", "B=x=y", "A=2"]})))
-    assert root.environment_variables() == root.at("d").environment_variables() == {"A": "2", "B": "x=y"}
-    assert only_image(put(tmp_path / "unset", image([{}], config=None))).environment_variables() == {}
-    assert only_image(put(tmp_path / "unpacked", {"a": b""})).environment_variables() == {}
+    assert (
+        root.image_configuration.variables
+        == root.at("d").image_configuration.variables
+        == {"A": "2", "B": "x=y"}
+    )
+    assert only_image(put(tmp_path / "unset", image([{}], config=None))).image_configuration.variables == {}
+    assert only_image(put(tmp_path / "unpacked", {"a": b""})).image_configuration.variables == {}
 
 
 def test_the_user_and_the_working_folder_of_the_configuration(tmp_path):
@@ -195,6 +199,6 @@ def test_the_user_and_the_working_folder_of_the_configuration(tmp_path):
     root = only_image(
         put(tmp_path, image([{}], config={"User": "1:2", "WorkingDir": "/app", "Labels": labels}))
     )
-    assert (root.user(), root.working_folder()) == ("1:2", "/app")
+    assert (root.image_configuration.user, root.image_configuration.working_folder) == ("1:2", "/app")
     with pytest.raises(TargetError, match="malformed"):
         only_image(put(tmp_path, image([{}], config={"Env": [], "env": ["PYTHONPATH=/x"]})))

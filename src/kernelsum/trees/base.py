@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import Enum
 from itertools import filterfalse
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from kernelsum.core import paths
@@ -64,6 +65,17 @@ class FileStatus(NamedTuple):
     is_executable: bool | None = None
 
 
+class ImageConfiguration(NamedTuple):
+    """Where and how an image's programs run. A field that the image does not give is empty."""
+
+    # As in `linux/arm64`.
+    platform: str = ""
+    variables: Mapping[str, str] = MappingProxyType({})
+    working_folder: str = ""
+    # As `USER[:GROUP]`.
+    user: str = ""
+
+
 class Container(Protocol):
     """The bytes of an archive itself. They are the same bytes that its members are read from."""
 
@@ -82,7 +94,9 @@ class Tree(ABC):
     container: Container | None = None
     # How many requests may be in flight when they prove slow. Only a tree on disk has a use for that.
     overlap: Overlap = NO_OVERLAP
-    # Whether the files are an image's, of which not every container runtime makes the same folders.
+    # This is empty unless the tree is a saved image, or a folder in one.
+    image_configuration = ImageConfiguration()
+    # Whether the tree is an image from whose layers two container runtimes would make different files.
     has_disputes = False
 
     @abstractmethod
@@ -157,22 +171,6 @@ class Tree(ABC):
     def history(self, path: str) -> str | None:
         """Return a clause that says what last wrote or removed a path, or None if the tree does not know."""
         return None
-
-    def environment_variables(self) -> Mapping[str, str]:
-        """Return the variables that an image's configuration sets. Any other tree has none."""
-        return {}
-
-    def platform(self) -> str:
-        """Return the platform that an image is for, as in `linux/arm64`. Any other tree has none."""
-        return ""
-
-    def working_folder(self) -> str:
-        """Return the folder in which an image's configuration starts programs, or "" if it names none."""
-        return ""
-
-    def user(self) -> str:
-        """Return the `USER[:GROUP]` that an image's configuration names, or "" if it names none."""
-        return ""
 
     def close(self) -> None:
         """Release the files that the tree holds open."""

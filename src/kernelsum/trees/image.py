@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 from kernelsum.core import limits, paths
@@ -14,7 +14,7 @@ from kernelsum.hashing.engine import Engine
 from kernelsum.system.waiting import Overlap
 from kernelsum.trees import magic
 from kernelsum.trees.archive import FileSource, Source
-from kernelsum.trees.base import FOLDERS, Node, Tree
+from kernelsum.trees.base import FOLDERS, ImageConfiguration, Node, Tree
 from kernelsum.trees.compression import DamagedStream, errors_named
 from kernelsum.trees.image_blobs import Blobs, FolderBlobs, NamedLayer, TarBlobs
 from kernelsum.trees.image_layers import FlatStack, Members, OverlayStack
@@ -201,6 +201,9 @@ class ImageTree(ImageRoot, IndexedTree):
         super().__init__(stack.index, location, store, sources, engine)
         self._removals = stack.removals
         self._image = image
+        self.image_configuration = ImageConfiguration(
+            image.platform, image.variables, image.working_folder, image.user
+        )
         self.has_disputes = not overlay.has_same_content(stack.index)
         # Nearly every image is the same in overlay storage, and then needs no second index.
         self._overlay = overlay if self.has_disputes else stack.index
@@ -248,18 +251,6 @@ class ImageTree(ImageRoot, IndexedTree):
                 yield paths.join(folder, path)
             else:
                 pending += [paths.join(path, name) for name in entries]
-
-    def environment_variables(self) -> Mapping[str, str]:
-        return self._image.variables
-
-    def platform(self) -> str:
-        return self._image.platform
-
-    def working_folder(self) -> str:
-        return self._image.working_folder
-
-    def user(self) -> str:
-        return self._image.user
 
     def history(self, path: str) -> str | None:
         trail = self._follow(path)

@@ -83,8 +83,9 @@ def of_this_shell(open_folder: TreeOpener) -> ImportPath:
 
 def of_image(image: Tree) -> ImportPath:
     """Return the import path that a Python has in a container of an image."""
-    user, _, _ = image.user().partition(":")
-    return from_variables(image.at, image.environment_variables(), image.working_folder() or "/", user or "0")
+    configuration = image.image_configuration
+    user, _, _ = configuration.user.partition(":")
+    return from_variables(image.at, configuration.variables, configuration.working_folder or "/", user or "0")
 
 
 def from_variables(

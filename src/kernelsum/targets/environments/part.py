@@ -1,4 +1,8 @@
-"""A record, folder or file that lies inside an installation, as the target."""
+"""A record, folder or file that lies inside an installation, as the target.
+
+Many targets come here only to learn that they are not installed. The rules for installations are slow to
+import, so they are imported once a target is known to need them.
+"""
 
 import posixpath
 from collections.abc import Sequence
@@ -6,7 +10,7 @@ from collections.abc import Sequence
 from kernelsum.core import paths
 from kernelsum.errors import TargetError
 from kernelsum.formats import conda, record
-from kernelsum.targets.environments import build, distributions, layout, scope
+from kernelsum.targets.environments import layout
 from kernelsum.targets.environments.site import Distribution, Installation, Site
 from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.targets.target import Context, Target
@@ -24,6 +28,8 @@ def installed_record_targets(root: Tree, placed: PlacedManifest, context: Contex
         root = root.at("..")
     elif not _is_installed_record(root, placed):
         return []
+
+    from kernelsum.targets.environments import distributions
 
     name = placed.manifest.provenance.name or ""
     return distributions.named_targets(Installation(root).sites, [name], root.location, context)
@@ -72,6 +78,8 @@ def _is_installation(folder: Tree) -> bool:
 
 def _part_target(site: Site, owners: Sequence[Distribution], part: str, context: Context) -> Target:
     """Make the target that checks one file or folder against the rows that its owners have for it."""
+    from kernelsum.targets.environments import build, scope
+
     selection = build.choose_manifests(site, owners, context)
     cut_owners = [_owner_of_part(owner, part) for owner in selection.distributions]
     info_paths = {owner.info_path for owner in cut_owners}

@@ -95,7 +95,7 @@ def platform_of(site: Site) -> Platform:
     for distribution_tags in installed_tags(site, site.distributions()).values():
         tags.update(distribution_tags)
     systems, machines = _systems_and_machines(tags)
-    image_system, _, image_architecture = site.tree.platform().partition("/")
+    image_system, _, image_architecture = site.tree.image_configuration.platform.partition("/")
     in_path = _PYTHON_IN_SITE.search(site.scheme.site)
     if image_system == "linux":
         systems = {"linux"}
