@@ -3,11 +3,14 @@
 import json
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 import kernelsum
 from kernelsum.reports.recognition import is_report
 from kernelsum.settings import REPORT_FORMATS
-from tests.builders import FIXTURES, PIN, PROJECT, install, listed_folder, metadata_text, put
+from tests.builders import FIXTURES, PIN, PROJECT, in_hex, install, listed_folder, metadata_text, put
+from tests.processes import library, needs_proc, serving
 
 SUMMARY = "OK: 8 files verified, 3.8 kB hashed, 0.00 s\n"
 
@@ -74,6 +77,41 @@ def test_a_report_is_known_only_when_it_is_whole_and_alone(tmp_path, cli, runs, 
             assert is_report(text.replace("\n", "\r\n").encode("utf-16"))
             for added_to in (f"# Notes\nIt said:\n\n{text}", f"{text}\nMy notes\n", text + text):
                 assert not is_report(added_to.encode()), added_to
+
+
+def assert_replaces_its_own_reports(cli, location, *words):
+    for name in REPORT_FORMATS:
+        assert cli("verify", *words, "--format", name, "--output", location).status in (0, 1)
+        assert is_report(location.read_bytes()), location.read_text()
+
+
+def test_the_reports_of_a_baseline_are_known(tmp_path, cli):
+    site, baseline = install(tmp_path / "env"), tmp_path / "env.sums"
+    start = (cli, tmp_path / "report", "--env", tmp_path / "env")
+    put(site, {"stray.py": ""})
+    assert_replaces_its_own_reports(*start, "--save-baseline", baseline, "--allow", "unlisted:stray.py")
+    node = (*start, "--manifest", baseline, "--pin", in_hex(baseline.read_bytes()))
+    assert_replaces_its_own_reports(*node)
+    put(site, {"relu/relu.so": "damaged", "new.py": ""})
+    assert_replaces_its_own_reports(*node, "--allow", f"unlisted:new.py@{in_hex(b'')}")
+
+
+def test_the_report_of_a_signed_folder_is_known(tmp_path, cli):
+    root, key = listed_folder(tmp_path / "t"), Ed25519PrivateKey.generate()
+    public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    put(tmp_path, {"ci.pub": public, "list.sig": key.sign((root / "checksums.txt").read_bytes())})
+    signer = ("--key", tmp_path / "ci.pub", "--signature", tmp_path / "list.sig")
+    assert_replaces_its_own_reports(cli, tmp_path / "report", root, *signer)
+    printed = cli("verify", root, *signer).out
+    assert "Authenticated by" in printed and is_report(printed.encode())
+
+
+@needs_proc
+def test_the_report_of_a_process_is_known(tmp_path, cli):
+    site = install(tmp_path / "env", {"libk.so": library()})
+    put(tmp_path, {"hook.so": library(2)})
+    with serving(site / "libk.so", tmp_path / "hook.so") as pid:
+        assert_replaces_its_own_reports(cli, tmp_path / "report", "--pid", pid, "--strict")
 
 
 def test_an_empty_file_and_a_stored_report_are_replaced(tmp_path, cli):
