@@ -11,7 +11,7 @@ from kernelsum.core.findings import Finding
 from kernelsum.core.shell import Remedy, command, removal
 from kernelsum.targets.target import Runtime, Target, listed_paths_scope
 from kernelsum.trees.folder import FolderTree
-from kernelsum.verification.safeguards import Safeguards
+from kernelsum.verification.safeguards import Safeguards, warn_of_startup_code
 from tests import archives
 from tests.builders import (
     INFO,
@@ -146,11 +146,50 @@ def test_whoever_asks_nothing_else_is_removed_and_no_reported_pip_is_run(tmp_pat
 )
 def test_what_counts_as_startup_code(tmp_path, path, is_run):
     put(tmp_path, {"hook.pth": "folder\nimport os; __import__('hook')\n"})
-    remedy = Remedy("Reinstall.", (command("uv", "pip", "install"),))
     finding = Finding("modified", path, "differs")
-    assert bool(safeguards(tmp_path, False, finding).apply(remedy).commands) != is_run
+    assert bool(warn_of_startup_code([(str(tmp_path), [finding])])) == is_run
     for harmless in (finding._replace(kind="missing"), finding._replace(is_waived=True)):
-        assert safeguards(tmp_path, False, harmless).apply(remedy) == remedy
+        assert warn_of_startup_code([(str(tmp_path), [harmless])]) is None
+
+
+@pytest.mark.parametrize("planted", ["new.pth", "hook.py"])
+@pytest.mark.parametrize("other", ["env/lib64", "home/.local/lib"])
+def test_startup_code_in_one_site_holds_back_the_installer_of_another(tmp_path, other, planted):
+    site = install(tmp_path / "env", {"relu.py": b"1", "hook.pth": b"import hook\n"})
+    put(site, {"relu.py": "2"})
+    other_site = put(tmp_path / other / "python3.12/site-packages", distribution({"gelu.py": b"1"}, "gelu"))
+    targets = [tmp_path / "env"] if other.startswith("env") else [tmp_path / "env", other_site]
+    assert commands_of(kernelsum.verify(targets))
+    put(other_site, {planted: "import os"})
+    for order in (targets, targets[::-1]):
+        report = kernelsum.verify(order)
+        assert has_no_command(report) and str(other_site / planted) in only(report, "modified").remedy
+    assert commands_of(kernelsum.verify(targets, allow=f"unlisted:{planted}"))
+
+
+@pytest.mark.parametrize("copy", ["hook.py", "hook/__init__.py"])
+def test_a_copy_that_shadows_startup_code_holds_back_the_installer(tmp_path, monkeypatch, copy):
+    site = install(tmp_path / "env", {"relu.py": b"1", "hook.py": b"1", "hook.pth": b"import hook\n"})
+    assert commands_of(kernelsum.verify(env=put(site, {"relu.py": "2"})))
+    monkeypatch.setenv("PYTHONPATH", str(put(tmp_path / "first", {copy: ""})))
+    assert has_no_command(kernelsum.verify(env=site))
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+@pytest.mark.parametrize("is_complete", [False, True])
+def test_an_installation_that_fails_its_baseline_is_not_used(tmp_path, is_complete, is_pinned):
+    env, baseline = tmp_path / "env", tmp_path / "env.sums"
+    site = install(env)
+    if is_complete:
+        kernelsum.verify(env=env, save_baseline=baseline)
+    else:
+        record = site / INFO / "RECORD"
+        baseline.write_text(checksums_text({record.relative_to(env).as_posix(): record.read_bytes()}))
+    pins = [in_hex(baseline.read_bytes())] if is_pinned else None
+    put(site, {"relu/relu.so": "", "~elu/old.so": ""})
+    install(env, {"gelu.py": b"1"}, "gelu")
+    report = kernelsum.verify(env=env, manifest=baseline, pin=pins)
+    assert has_no_command(report) and "Uninstall" not in str(report)
 
 
 @pytest.mark.parametrize(("damaged", "has_command"), [("z", False), ("plugin", False), ("torch", True)])
@@ -222,6 +261,13 @@ def test_a_list_of_absolute_paths_is_pointed_to_the_check_by_name(tmp_path, cli)
     assert cli(*shlex.split(line)[1:]).status == 0
     anchored = kernelsum.verify(tmp_path, pin=in_hex(checksums_text(listed).encode()))
     assert not commands_of(anchored) and "with the same pin" in " ".join(str(anchored).split())
+
+
+@pytest.mark.parametrize("record", [b"", b"\xff\x00junk"])
+def test_a_wheel_with_a_damaged_record_needs_one_step(tmp_path, record):
+    report = kernelsum.verify(archive(tmp_path, {**distribution(), f"{INFO}/RECORD": record}))
+    (step,) = report.repairs
+    assert "the archive again" in step.advice and "show as unlisted" in step.advice
 
 
 def test_an_archive_that_leaves_its_folder_is_not_to_be_unpacked(tmp_path):

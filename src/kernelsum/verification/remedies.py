@@ -1,8 +1,10 @@
 """Say what to do about each finding, and gather the fewest steps that lead to a pass."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from kernelsum.core import paths, shell
 from kernelsum.core.findings import Finding, FindingKind, fails
@@ -23,6 +25,8 @@ _ALTERATION: tuple[FindingKind, ...] = (
     "bytecode",
     "unlisted",
 )
+# The kinds of finding that a damaged manifest gets, or causes.
+_OF_A_BAD_MANIFEST: tuple[FindingKind, ...] = ("malformed", "unreadable", "unlisted")
 _NEW_COPY = "Download or build the package again."
 _ADVICE: dict[FindingKind, str] = {
     "malformed": "Fetch the raw manifest again, or report the fault to its publisher.",
@@ -41,6 +45,10 @@ _DELETE_LEFTOVER = "Delete what pip left behind."
 _KEEP_UNLISTED = (
     "Keep the unlisted files until the damaged or absent manifest is mended, as it may list them."
 )
+_NEW_ARCHIVE = Remedy(
+    "Download or build the archive again, and tell its publisher if the fault stays. Files that its damaged "
+    "manifest may list show as unlisted until then."
+)
 _REBUILD = Remedy(
     "Rebuild the environment from its lock or image, in a new folder. Run nothing in this one: its Python "
     "and its records cannot be trusted either."
@@ -50,12 +58,40 @@ _CHECK_BY_NAME = "The list holds the paths of the machine that wrote it, so chec
 _MAX_WORDS_IN_A_FINDING = 40
 
 
+class Prescription(NamedTuple):
+    """A target's findings with their remedies, and the steps that would mend the failing ones."""
+
+    findings: Sequence[ReportedFinding]
+    steps: Sequence[Remedy]
+    # If the target is an installation on this machine, the folder of its site and the findings there.
+    site: tuple[str, Sequence[Finding]] | None = None
+    # The positions of the findings whose remedy runs an installer.
+    needing_installer: Set[int] = frozenset()
+
+    def without_installers(self, warning: Remedy) -> "Prescription":
+        """Return this prescription with a warning in the place of each remedy that runs an installer."""
+        from kernelsum.verification.safeguards import starts_python
+
+        if not self.needing_installer:
+            return self
+        findings = list(self.findings)
+        for position in self.needing_installer:
+            findings[position] = replace(findings[position], remedy=warning.advice)
+        steps = [warning if starts_python(step) else step for step in self.steps]
+        return Prescription(findings, steps, self.site)
+
+
 def prescribe(
     findings: Sequence[Finding], target: Target, claimed: Catalog, settings: Settings
-) -> tuple[list[ReportedFinding], list[Remedy]]:
-    """Return the findings with their remedies, and the steps that would mend the failing ones."""
+) -> Prescription:
+    """Choose a remedy for each of a target's findings."""
+    folder = target.tree.locate("") if target.runtime else None
+    site = (folder, findings) if folder else None
     if not findings:
-        return [], []
+        return Prescription([], [], site)
+    # A run without findings need not import this.
+    from kernelsum.verification.safeguards import starts_python
+
     adviser = _Adviser(findings, target, claimed, settings)
     failing = [finding for finding in findings if fails(finding, settings.strict)]
 
@@ -64,25 +100,38 @@ def prescribe(
     restoring_steps = adviser.restore(damage)
     restored_by: dict[Finding, list[Remedy]] = defaultdict(list)
     for step in restoring_steps:
-        short_step = _shortened(step)
         for package in step.packages:
             for finding in damage.by_package[package]:
-                restored_by[finding].append(short_step)
+                restored_by[finding].append(step)
 
     reported = []
     steps = []
-    for finding in findings:
+    needing_installer = set()
+    for position, finding in enumerate(findings):
         remedies = restored_by.get(finding, [])
         if not remedies and fails(finding, settings.strict):
             remedies = [adviser.mend(finding)]
             steps += remedies
         elif not remedies and finding.remedy:
             remedies = [adviser.mend(finding)]
+        if site and any(map(starts_python, remedies)):
+            needing_installer.add(position)
+        if finding in restored_by:
+            remedies = list(map(_shortened, remedies))
         reported.append(to_reported(finding, target.label, remedies))
     if adviser.must_rebuild and any(finding.kind in _ALTERATION and not finding.cause for finding in failing):
         steps.append(_REBUILD)
     # Restoring comes last, so that it also restores whatever was removed.
-    return reported, steps + restoring_steps
+    return Prescription(reported, steps + restoring_steps, site, needing_installer)
+
+
+def warning_against_installers(prescriptions: Sequence[Prescription]) -> Remedy | None:
+    """Return what to say in place of a run's installer commands, or None if they are safe to run."""
+    if not any(prescription.needing_installer for prescription in prescriptions):
+        return None
+    from kernelsum.verification.safeguards import warn_of_startup_code
+
+    return warn_of_startup_code([prescription.site for prescription in prescriptions if prescription.site])
 
 
 def for_unused_pin(findings: Iterable[ReportedFinding]) -> Remedy:
@@ -147,6 +196,8 @@ class _Adviser:
             return self._removal(finding.path, advice, is_folder=False)
         if finding.cause == "leftover" and not self._is_target_folder:
             return self._removal(finding.path, _DELETE_LEFTOVER, is_folder=True)
+        if self._has_unusable_manifest and self._holds_its_manifests and finding.kind in _OF_A_BAD_MANIFEST:
+            return _NEW_ARCHIVE
         if finding.kind == "unlisted" and self._has_unusable_manifest and self._target.runtime:
             return Remedy(f"{_KEEP_UNLISTED} If the installer writes no RECORD, as in Bazel, give --wheels.")
         if finding.kind == "unlisted" and self._has_unusable_manifest:
@@ -156,6 +207,12 @@ class _Adviser:
         if finding.kind == "unsafe-path":
             return self._check_by_name(finding) or Remedy(advice)
         return Remedy(advice)
+
+    @property
+    def _holds_its_manifests(self) -> bool:
+        """Tell whether the target is an archive with its manifests inside, where none can be mended alone."""
+        is_archive = bool(self._target.tree.container) and self._target.runtime is None
+        return is_archive and not self._settings.manifest
 
     @property
     def _is_target_folder(self) -> bool:

@@ -1,7 +1,8 @@
 """Keep the commands that could do harm out of a remedy, whichever part of kernelsum wrote it.
 
 The target under test chooses the paths in a command, and a command that starts an installation's Python
-runs code from that installation. Every remedy of a report passes through `Safeguards.apply`.
+runs code from that installation. Every remedy of a report passes through `Safeguards.apply`. Start-up code
+concerns a whole run, so `warn_of_startup_code` is asked once all targets are checked.
 """
 
 import os
@@ -24,23 +25,20 @@ class Safeguards:
     """The rules for the commands that may be printed for one target."""
 
     def __init__(self, target: Target, findings: Sequence[Finding], is_anchored: bool) -> None:
-        # An anchored run asks whether an installation was tampered with. If so, nothing in it can be used.
-        self.distrusts_installation = is_anchored and target.runtime is not None
-        self._startup_code: Sequence[str] = ()
+        # An anchor or a baseline asks whether an installation was tampered with. If so, it cannot be used.
+        has_baseline = any(placed.manifest.format == "checksums" for placed in target.outermost)
+        self.distrusts_installation = target.runtime is not None and (is_anchored or has_baseline)
         self._is_pip_reported = False
-        if findings and target.runtime and not is_anchored and target.tree.locate(""):
+        if target.runtime and not self.distrusts_installation:
             # The rules for environments are slow to import, and most runs never get here.
             from kernelsum.targets.environments import startup
 
-            self._startup_code = startup.find_startup_code(target.tree, findings)
             self._is_pip_reported = startup.concerns_pip(findings)
 
     def apply(self, remedy: Remedy) -> Remedy:
         """Return a remedy as it is if all its commands are safe, and otherwise in words alone."""
         if self.distrusts_installation:
             return _without_use_of_installation(remedy)
-        if self._startup_code and any(map(_may_start_python, remedy.commands)):
-            return remedy.in_words(self._startup_advice())
         if not all(map(self._is_safe, remedy.commands)):
             return remedy.in_words()
         return remedy
@@ -54,16 +52,32 @@ class Safeguards:
         # The pip on PATH is the installation's own once that is activated.
         return not (self._is_pip_reported and command.words[0] == "pip")
 
-    def _startup_advice(self) -> str:
-        names = ", ".join(self._startup_code[:_MAX_PATHS_NAMED])
-        if len(self._startup_code) > _MAX_PATHS_NAMED:
-            names += f" and {len(self._startup_code) - _MAX_PATHS_NAMED:,} more"
-        # The target chose the names, and backticks in a remedy mark a command.
-        names = names.replace("`", "'")
-        return (
-            f"Run no installer here yet: it would start this Python, and with it {names}. Move that out of "
-            "the environment, or waive it if you trust it, and verify again to get the commands."
-        )
+
+def starts_python(remedy: Remedy) -> bool:
+    """Tell whether a remedy for an installation has a command that may start a Python, as installers do."""
+    return any(map(_may_start_python, remedy.commands))
+
+
+def warn_of_startup_code(sites: Sequence[tuple[str, Sequence[Finding]]]) -> Remedy | None:
+    """Return the words that replace every installer's command, if a run has reported start-up code.
+
+    `sites` gives the folder and the findings of each site. Which sites an installer's Python reads cannot be
+    known without starting it, so start-up code in any of them counts.
+    """
+    from kernelsum.targets.environments import startup
+
+    locations = startup.find_startup_code(sites)
+    if not locations:
+        return None
+    names = ", ".join(locations[:_MAX_PATHS_NAMED])
+    if len(locations) > _MAX_PATHS_NAMED:
+        names += f" and {len(locations) - _MAX_PATHS_NAMED:,} more"
+    # The target chose the names, and backticks in a remedy mark a command.
+    names = names.replace("`", "'")
+    return Remedy(
+        f"Run no installer yet: it would start Python, which may run {names}. Move that away, or waive it "
+        "if you trust it, and verify again to get the commands."
+    )
 
 
 def _without_use_of_installation(remedy: Remedy) -> Remedy:

@@ -4,14 +4,16 @@ Every installer starts the environment's Python, if only to ask for its version.
 while one of these files is in doubt.
 """
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence, Set
 
 from kernelsum import formats
 from kernelsum.core import limits, paths
 from kernelsum.core.findings import Finding
 from kernelsum.targets.environments import layout
 from kernelsum.trees.base import Tree
+from kernelsum.trees.folder import FolderTree
 
 # Python reads the files with these endings at the top of site-packages, and imports what they name.
 _HOOK_SUFFIXES = (".pth", ".start")
@@ -23,18 +25,28 @@ _INTERPRETER_NAME = re.compile(
 )
 
 
-def find_startup_code(tree: Tree, findings: Iterable[Finding]) -> list[str]:
-    """Return the reported paths that Python would run as it starts. `tree` has its root at site-packages."""
-    modules = _HOOK_MODULES | _names_in_hooks(tree)
-    startup_paths = set()
-    for finding in _on_present_files(findings):
-        path = finding.path
-        is_hook = "/" not in path and path.endswith(_HOOK_SUFFIXES)
-        # A warning on the interpreter only says that no record lists it, which is usual.
-        is_damaged_interpreter = finding.severity == "error" and is_part_of_interpreter(path)
-        if is_hook or is_damaged_interpreter or _top_module(path) in modules:
-            startup_paths.add(path)
-    return sorted(startup_paths)
+def find_startup_code(sites: Sequence[tuple[str, Sequence[Finding]]]) -> list[str]:
+    """Return the reported files that Python would run as it starts, given each site's folder and findings.
+
+    One Python reads several sites, so a hook in one site may name a module in another.
+    """
+    modules = set(_HOOK_MODULES)
+    for folder, _ in sites:
+        modules.update(_names_in_hooks(FolderTree(folder)))
+    locations = set()
+    for folder, findings in sites:
+        for finding in _on_present_files(findings):
+            if _runs_at_startup(finding, modules):
+                locations.add(os.path.normpath(os.path.join(folder, finding.path)))
+    return sorted(locations)
+
+
+def _runs_at_startup(finding: Finding, hook_modules: Set[str]) -> bool:
+    path = finding.path
+    is_hook = "/" not in path and path.endswith(_HOOK_SUFFIXES)
+    # A warning on the interpreter only says that no record lists it, which is usual.
+    is_damaged_interpreter = finding.severity == "error" and is_part_of_interpreter(path)
+    return is_hook or is_damaged_interpreter or _top_module(path) in hook_modules
 
 
 def concerns_pip(findings: Iterable[Finding]) -> bool:
@@ -71,7 +83,11 @@ def _names_in_hooks(tree: Tree) -> set[str]:
 
 
 def _top_module(path: str) -> str:
-    """Return the name of the top-level module or package that a path of site-packages belongs to."""
+    """Return the name of the top-level module or package that a finding's path belongs to."""
     source = paths.source_of_cache(path) or path
+    if paths.is_absolute(source):
+        # A copy that shadows an installed module is reported by the file that Python would import.
+        is_package = paths.base_name(source).startswith("__init__.")
+        source = paths.base_name(paths.parent(source) if is_package else source)
     top_name = source.partition("/")[0]
     return top_name.partition(".")[0]
