@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -72,8 +72,7 @@ class TargetResult(NamedTuple):
 
     summary: TargetSummary
     manifests: Sequence[ManifestSummary]
-    findings: Sequence[ReportedFinding]
-    repairs: Sequence[Remedy]
+    prescription: remedies.Prescription
     files: ListedFiles
     # By the label of each outermost manifest.
     files_verified: Mapping[str, int]
@@ -87,6 +86,14 @@ class TargetResult(NamedTuple):
     # Filled only if a baseline is to be saved.
     compared_caches: Mapping[str, ComparedCache]
     mapped_files: Sequence[MappedFile]
+
+    @property
+    def findings(self) -> Sequence[ReportedFinding]:
+        return self.prescription.findings
+
+    def without_installers(self, warning: Remedy) -> "TargetResult":
+        """Return this result with a warning in the place of each remedy that runs an installer."""
+        return self._replace(prescription=self.prescription.without_installers(warning))
 
     def pass_trust_to(self, wheel: Target) -> Target:
         """Return a wheel that was found in this target, with any trust that it has from being listed."""
@@ -156,10 +163,10 @@ def summarise_target(
 ) -> TargetResult:
     """Add the remedies to a target's findings, and keep what the report needs from its stages."""
     tree = target.tree
-    findings, repairs = remedies.prescribe(waived.findings, target, claimed, settings)
+    prescription = remedies.prescribe(waived.findings, target, claimed, settings)
     # A file whose error was waived is still not verified.
     unproven = set(judged.unproven)
-    for finding in findings:
+    for finding in prescription.findings:
         if finding.severity != "warning" and finding.path in claimed.listed:
             unproven.add(finding.path)
     files = ListedFiles(tree.store, tree.real(""), claimed.listed.keys(), unproven, measured.hashed)
@@ -172,8 +179,7 @@ def summarise_target(
     return TargetResult(
         summary=TargetSummary(target.label, root, archive=bool(tree.store)),
         manifests=[_summarise_manifest(placed, target, claimed) for placed in claimed.manifests],
-        findings=findings,
-        repairs=repairs,
+        prescription=prescription,
         files=files,
         files_verified=_verified_by_package(claimed, files),
         may_be_empty=target.may_be_empty,
@@ -243,15 +249,15 @@ def gather(inputs: Sequence[InputResult], context: Context, waivers: Waivers) ->
     strict = context.settings.strict
     results: list[TargetResult] = []
     findings: list[ReportedFinding] = []
-    for input_result in inputs:
-        results += input_result.targets
-        findings += _input_findings(input_result.targets)
+    for input_results in _with_safe_remedies(inputs):
+        results += input_results
+        findings += _input_findings(input_results)
     manifests: list[ManifestSummary] = []
     steps: list[Remedy] = []
     mapped_files: list[MappedFile] = []
     for result in results:
         manifests += result.manifests
-        steps += result.repairs
+        steps += result.prescription.steps
         mapped_files += result.mapped_files
     for finding in _unused_options(results, findings, context, waivers):
         findings.append(to_reported(finding))
@@ -277,6 +283,19 @@ def gather(inputs: Sequence[InputResult], context: Context, waivers: Waivers) ->
     report = replace(report, packages=_summarise_packages(report, results))
     failures = [input_result.failure for input_result in inputs if input_result.failure]
     return Run(report, failures, files)
+
+
+def _with_safe_remedies(inputs: Sequence[InputResult]) -> Iterator[Sequence[TargetResult]]:
+    """Yield the results of each input. Start-up code in any target holds back the installers of them all."""
+    prescriptions = []
+    for input_result in inputs:
+        prescriptions += [result.prescription for result in input_result.targets]
+    warning = remedies.warning_against_installers(prescriptions)
+    for input_result in inputs:
+        if warning:
+            yield [result.without_installers(warning) for result in input_result.targets]
+        else:
+            yield input_result.targets
 
 
 def _input_findings(results: Sequence[TargetResult]) -> list[ReportedFinding]:

@@ -193,9 +193,7 @@ def use_baseline(site: Site, selection: Selection, baseline: PlacedManifest) -> 
     placed = manifests.place_entries(baseline, site.tree, site.scheme.from_prefix)
     listed = {entry.path for entry in placed.files}
     message = "belongs to a distribution that is not in the baseline"
-    remedy = Remedy(
-        "Uninstall the distribution, or write a new baseline from an environment that was checked."
-    )
+    remedy = Remedy("Rebuild the environment without it, or write a new baseline from one that was checked.")
     notes = list(selection.notes)
     for distribution in selection.distributions:
         if distribution.record and distribution.record.label not in listed:

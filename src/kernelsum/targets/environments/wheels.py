@@ -27,6 +27,10 @@ from kernelsum.trees.base import FOLDERS, Node, Tree
 from kernelsum.trees.folder import FolderTree
 
 _WHEEL_MEMBER = re.compile(r"[^/]+\.dist-info/WHEEL")
+# A process in a container has its environment at a path that means another folder here, or none.
+_FETCH_FOR_IMAGE = (
+    "Download the locked wheels with `kernelsum fetch`, and give it the process's image with --image."
+)
 _FETCH_ADVICE = (
     "Let kernelsum download the locked wheels. If the lock has none for this platform, put the wheel that "
     "you built in --wheels, and give its --pin."
@@ -201,6 +205,8 @@ class Wheelhouse:
 
     def _download_remedy(self, site: Site, distribution: Distribution) -> Remedy:
         settings = self._context.settings
+        if settings.lock and settings.pid and site.tree.locate("") is None:
+            return Remedy(_FETCH_FOR_IMAGE)
         if settings.lock:
             return Remedy(_FETCH_ADVICE, (_fetch_command(site, settings),))
         advice = "Download the wheel that was installed, on the same platform."
