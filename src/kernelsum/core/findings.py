@@ -56,12 +56,8 @@ _WARNING_KINDS = frozenset(get_args(WarningKind))
 
 # How much of a file's start `recognise_lookalike` needs.
 LOOKALIKE_HEAD_BYTES = 1024
-_LFS_POINTER = re.compile(
-    rb"version https://git-lfs\.github\.com/spec/v1\s.*?oid sha256:(?P<sha256>[0-9a-f]{64})", re.S
-)
-_HTML_PAGE = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype\s+html|html|head|body)\b", re.I
-)
+_LFS_POINTER = rb"(?s)version https://git-lfs\.github\.com/spec/v1\s.*?oid sha256:(?P<sha256>[0-9a-f]{64})"
+_HTML_PAGE = rb"(?i)(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype\s+html|html|head|body)\b"
 
 
 class Finding(NamedTuple):
@@ -154,7 +150,7 @@ def recognise_lookalike(data: bytes, sha256: bytes | None = None) -> Lookalike |
     `sha256` is the digest that the file should have had. It shows whether a pointer leads to the right bytes.
     """
     head = data[:LOOKALIKE_HEAD_BYTES]
-    pointer = _LFS_POINTER.match(head)
+    pointer = re.match(_LFS_POINTER, head)
     if pointer:
         if sha256 is None or pointer["sha256"].decode() == sha256.hex():
             return Lookalike(
@@ -167,7 +163,7 @@ def recognise_lookalike(data: bytes, sha256: bytes | None = None) -> Lookalike |
             fault="is a Git LFS pointer to other bytes than those listed",
             remedy="Check out the right revision, since pulling will not help.",
         )
-    if _HTML_PAGE.match(head):
+    if re.match(_HTML_PAGE, head):
         return Lookalike(
             cause="html-page",
             fault="is an HTML page, such as an error or login page",

@@ -24,9 +24,7 @@ _BYTECODE_CACHE = re.compile(
     re.S | re.A,
 )
 # numba's .nbi and .nbc files, and a .pyc file that has an import hook's name for its optimisation level.
-_TOOL_CACHE = re.compile(
-    r"(?:.*/)?__pycache__/[^/]+\.(?:nb[ic]|opt-(?P<hook>[A-Za-z]{1,40})\w*\.pyc)", re.S | re.A
-)
+_TOOL_CACHE = r"(?sa)(?:.*/)?__pycache__/[^/]+\.(?:nb[ic]|opt-(?P<hook>[A-Za-z]{1,40})\w*\.pyc)"
 
 
 def from_native(name: str) -> str:
@@ -168,7 +166,7 @@ def tool_of_cache(path: str) -> str | None:
     """
     if CACHE_FOLDER not in path:
         return None
-    cache = _TOOL_CACHE.fullmatch(path)
+    cache = re.fullmatch(_TOOL_CACHE, path)
     if cache is None:
         return None
     return cache["hook"] or "numba"

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-_NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+", re.A)
+_NEEDS_NO_QUOTES = r"(?a)[\w@%+=:,./-]+"
 # What a Windows shell would act on even inside double quotes.
 _UNSAFE_ON_WINDOWS = r'["%$`!]|[^\S ]'
 # A backtick would end the command in a remedy's sentence. Reports escape "::" and "##", since they start
@@ -134,7 +134,7 @@ def command_lines(commands: Iterable[Command]) -> tuple[str, ...]:
 
 def quote(word: str) -> str:
     """Quote one argument, so that it survives both a report and the shell."""
-    if _NEEDS_NO_QUOTES.fullmatch(word):
+    if re.fullmatch(_NEEDS_NO_QUOTES, word):
         return word
     if os.name == "nt":
         return '"' + re.sub(_UNSAFE_ON_WINDOWS, "?", word) + '"'
@@ -153,7 +153,7 @@ def _quote_as_bytes(word: str) -> str:
     pieces = []
     for byte in encoded:
         character = chr(byte)
-        if _NEEDS_NO_QUOTES.match(character) and character != ":":
+        if re.match(_NEEDS_NO_QUOTES, character) and character != ":":
             pieces.append(character)
         else:
             pieces.append(f"\\x{byte:02x}")

@@ -115,6 +115,7 @@ def _conflicts(path: str, claims: Sequence[Claim]) -> list[Finding]:
 
 
 def _missing(path: str, claims: Sequence[Claim], node: Node | None) -> Finding:
+    """Report a missing file. Quote the first entry that has a digest, if there is one."""
     entry = next((claim.entry for claim in claims if claim.entry.digest), claims[0].entry)
     expected = entry.spell(entry.digest)
     if node is Node.BROKEN_LINK:
@@ -142,6 +143,7 @@ def _modified(path: str, differing: Sequence[Claim], actual: Hashed) -> Finding:
 
 
 def _why_unverified(claims: Sequence[Claim]) -> str:
+    """Say why none of the claims on a file can prove its content."""
     for claim in claims:
         entry = claim.entry
         if entry.digest:
