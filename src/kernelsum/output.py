@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from kernelsum import reports
 from kernelsum.errors import TargetError, UsageError, describe_error
 from kernelsum.settings import CONFIG_FILE_NAME, Settings
-from kernelsum.system.files import replace_files
 from kernelsum.trees.folder import real_file_path
 from kernelsum.verification.results import Run
 
@@ -32,6 +31,9 @@ def save_report(run: Run, settings: Settings) -> None:
     location = settings.output
     if location is None:
         return
+    # Most runs write no file, and are spared this import.
+    from kernelsum.system.files import replace_files
+
     _refuse_listed_file(location, run)
     data = reports.render(settings.format, run.report).encode()
     try:

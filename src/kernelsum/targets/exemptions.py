@@ -32,11 +32,10 @@ if TYPE_CHECKING:
 # Nothing is skipped in an archive, since all that it holds gets installed.
 SKIPPED_FOLDERS = frozenset((".git", ".cache/huggingface"))
 
-_DOCUMENT = re.compile(r"(?:README|LICENSE|NOTICE)(?:\.txt|\.rst)?|.*\.md|\.gitattributes|\.gitignore", re.S)
-_PYTHON_CODE = re.compile(r"\.(?:py[cwd]?|pth)$|\.(?:cpython|abi3|pypy)[^/]*\.so$|/__init__\.[^/]*$")
+_DOCUMENT = r"(?s)(?:README|LICENSE|NOTICE)(?:\.txt|\.rst)?|.*\.md|\.gitattributes|\.gitignore"
+_PYTHON_CODE = r"\.(?:py[cwd]?|pth)$|\.(?:cpython|abi3|pypy)[^/]*\.so$|/__init__\.[^/]*$"
 # The names of files that change what is loaded even if they are empty.
-_STEERS_LOADING = re.compile(
-    r"""
+_STEERS_LOADING = r"""(?xis)
     # A module, library, header or kernel hides another of its name that comes later on a search path.
     .* \. (?: py[cwd]? | so (?:\.[\d.]+)? | dll | dylib | h | hpp | cuh | cubin | fatbin | hsaco )
     # So does a program on Windows. Elsewhere, the execute bit shows one.
@@ -45,12 +44,10 @@ _STEERS_LOADING = re.compile(
     | .* \._pth | pyvenv\.cfg | pybuilddir\.txt | Setup\.local | python\d+t? (?:_d)? \.zip
     # Loaders take a folder for a kernel, or a distribution for installed, by these.
     | metadata\.json | .* \.egg-(?: info | link )
-    """,
-    re.VERBOSE | re.IGNORECASE | re.DOTALL,
-)
+    """
 # A ref that is longer than this is no commit id.
 _HUB_REF_BYTES = 128
-_HUB_COMMIT = re.compile(rb"[0-9a-f]{1,64}\r?\n?")
+_HUB_COMMIT = rb"[0-9a-f]{1,64}\r?\n?"
 _HARMLESS_LINK = PathStatus(
     "uncovered", "is a link to a verified folder that holds no Python", allowed_reason="link-to-verified"
 )
@@ -224,7 +221,7 @@ class HubBookkeeping:
             elif match:
                 answers[path] = EXEMPT
         for path, data in self._tree.read(refs, _HUB_REF_BYTES):
-            if isinstance(data, bytes) and _HUB_COMMIT.fullmatch(data):
+            if isinstance(data, bytes) and re.fullmatch(_HUB_COMMIT, data):
                 answers[path] = EXEMPT
             else:
                 answers[path] = self._misleading("is a ref that holds no commit id")
@@ -342,7 +339,7 @@ def harmless_links(
     for path in files:
         is_verified = path in listed and path not in unproven
         is_accounted_for = is_verified or path in links.harmless_files
-        if not is_accounted_for or _PYTHON_CODE.search(path):
+        if not is_accounted_for or re.search(_PYTHON_CODE, path):
             unsafe_files.append(path)
     safe_folders = paths.folders_above(files) - paths.folders_above(unsafe_files)
     harmless = {link for link, folder in links.destinations.items() if folder in safe_folders}
@@ -364,11 +361,11 @@ def may_be_absent(path: str) -> bool:
 def _is_inert_empty_file(gap: Finding, file: FileStatus | None) -> bool:
     if file is None or file.size or file.is_executable:
         return False
-    return _STEERS_LOADING.fullmatch(paths.base_name(gap.path)) is None
+    return re.fullmatch(_STEERS_LOADING, paths.base_name(gap.path)) is None
 
 
 def _is_document(gap: Finding, file: FileStatus | None) -> bool:
-    return file is not None and _DOCUMENT.fullmatch(paths.base_name(gap.path)) is not None
+    return file is not None and re.fullmatch(_DOCUMENT, paths.base_name(gap.path)) is not None
 
 
 def _is_harmless_link(gap: Finding, file: FileStatus | None) -> bool:

@@ -15,12 +15,12 @@ from kernelsum.hashing.schedule import Plan
 
 # Every name that a waiver may give. The kinds are in order of precedence.
 _RANKS = {name: rank for rank, name in enumerate((*KINDS, *CAUSES))}
-_LITERAL_START = re.compile(r"[^*?[]*")
-_LITERAL_END = re.compile(r"[^*?\]]*\Z")
+_LITERAL_START = r"[^*?[]*"
+_LITERAL_END = r"[^*?\]]*\Z"
 # A literal of this length rules out nearly every path.
 _SELECTIVE_LENGTH = 8
 # A digest in hex or base64. If hex is followed by more of a path, as in app@sha256:HEX/a.so, it is in a name.
-_DIGEST_SUFFIX = re.compile(r"@(?P<algorithm>[\w-]+):(?![0-9a-f]{12,}/)(?P<digest>[\w\s+/=-]*)\Z")
+_DIGEST_SUFFIX = r"@(?P<algorithm>[\w-]+):(?![0-9a-f]{12,}/)(?P<digest>[\w\s+/=-]*)\Z"
 # These causes are told from a file's own content or size, so whoever changes the file can choose them.
 _CAUSES_THAT_A_FILE_CHOOSES: tuple[Cause, ...] = ("truncated", "html-page", "lfs-pointer", "search-path")
 
@@ -162,8 +162,8 @@ class _GlobIndex:
 
     def _choose_literal(self, glob: str) -> tuple[_WaiversByLiteral, str]:
         """Choose the longer literal end of a glob, or its longest literal if both ends say little."""
-        start = _LITERAL_START.findall(glob)[0]
-        end = _LITERAL_END.findall(glob)[0]
+        start = re.findall(_LITERAL_START, glob)[0]
+        end = re.findall(_LITERAL_END, glob)[0]
         before_brackets = glob.partition("[")[0]
         inner = max(re.split(r"[*?]", before_brackets), key=len)
         if max(len(start), len(end)) < min(len(inner), _SELECTIVE_LENGTH):
@@ -212,7 +212,7 @@ def _parse(rule: str) -> _Waiver:
 
 def _split_digest(rule: str) -> tuple[str, bytes | None]:
     """Split a rule into what comes before `@sha256:`, and the digest if there is one."""
-    suffix = _DIGEST_SUFFIX.search(rule)
+    suffix = re.search(_DIGEST_SUFFIX, rule)
     if suffix is None:
         return rule, None
     algorithm = digests.normalise_algorithm(suffix["algorithm"])

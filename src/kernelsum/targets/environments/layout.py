@@ -30,7 +30,7 @@ _SITE_BELOW_PREFIX = re.compile(
 # pip --target writes rows for the home scheme, then moves everything into the one folder.
 _HOME_SCHEME = "../../"
 # Debian installs into /usr/local, but puts a distribution's headers with Python's own, in /usr/include.
-_DEBIAN_LOCAL_SITE = re.compile(r"(?P<base>.*)/local/lib/(?P<python>python[\d.]+)/dist-packages")
+_DEBIAN_LOCAL_SITE = r"(?P<base>.*)/local/lib/(?P<python>python[\d.]+)/dist-packages"
 _PRINT_SITE = "import sysconfig; print(sysconfig.get_path('purelib'))"
 _SECONDS_TO_ANSWER = 30
 
@@ -68,7 +68,7 @@ class Scheme:
     @property
     def is_debian_local(self) -> bool:
         """Tell whether this is the site that pip fills for Debian's own Python, in /usr/local."""
-        return _DEBIAN_LOCAL_SITE.fullmatch(self.site) is not None
+        return re.fullmatch(_DEBIAN_LOCAL_SITE, self.site) is not None
 
     @cached_property
     def configuration_text(self) -> str | None:
@@ -130,7 +130,7 @@ class Scheme:
 
     def _from_debian_headers(self, real: str) -> str | None:
         """Convert a real path in the folder where Debian's pip puts headers. Return None for any other."""
-        debian = _DEBIAN_LOCAL_SITE.fullmatch(self.site)
+        debian = re.fullmatch(_DEBIAN_LOCAL_SITE, self.site)
         if debian is None:
             return None
         real = posixpath.normpath(real)
