@@ -234,7 +234,7 @@ def test_a_preloaded_hook(tmp_path, site, name):
 def test_code_that_is_not_on_disk(tmp_path, site):
     code = f"""{LOAD}
 import mmap, os
-descriptor = os.memfd_create("hook")
+descriptor = ctypes.CDLL(None).memfd_create(b"hook", 0)
 os.write(descriptor, {library(3)!r})
 ctypes.CDLL(f"/proc/self/fd/{{descriptor}}")
 compiled = [mmap.mmap(-1, 4096, flags, prot=7) for flags in (mmap.MAP_SHARED, mmap.MAP_PRIVATE)]"""
