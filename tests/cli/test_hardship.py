@@ -34,6 +34,8 @@ NOBODY = 65534
 def capped(limit, value, *words, **streams):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
     variables = {name: text for name, text in os.environ.items() if not name.startswith("COVERAGE")}
+    # Under a cap on file size, Python would leave truncated bytecode caches that break later imports.
+    variables["PYTHONDONTWRITEBYTECODE"] = "1"
 
     def cap():
         resource.setrlimit(limit, (value, value))
