@@ -143,7 +143,7 @@ def test_colour_on_a_terminal_only(cli):
 
 
 def test_a_progress_bar_on_long_work():
-    at_once = "cli.terminal._SECONDS_BEFORE_A_BAR = 0"
+    at_once = "from kernelsum.cli import terminal; terminal._SECONDS_BEFORE_A_BAR = 0"
     assert "hashing" in on_a_terminal("verify", FIXTURES / "cubins", code=at_once)
     assert "hashing" not in on_a_terminal("verify", FIXTURES / "cubins", code=at_once.replace("0", "600"))
 
