@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 
 import kernelsum
-from kernelsum.cli import _SUBCOMMANDS
+from kernelsum.cli.commands import _SUBCOMMANDS
 from kernelsum.core.findings import CAUSES, KINDS
 from kernelsum.core.manifest import SIGNATURE_SUFFIXES
 from kernelsum.core.report import MappedStatus, PackageStatus
