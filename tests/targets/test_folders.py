@@ -1,5 +1,6 @@
 """Folders, kernel repositories and Hub caches as targets."""
 
+import hashlib
 import os
 import shutil
 
@@ -92,6 +93,16 @@ def test_unlisted_metadata_that_is_not_json(tmp_path):
 def test_an_added_marker_does_not_switch_the_check_off(tmp_path, marker):
     put(kernel_variant(tmp_path), {marker: "", "relu.so": b"new"})
     assert errors(tmp_path) == ["modified relu.so", f"unlisted {marker}"]
+
+
+@pytest.mark.parametrize("prefix", ["", "tools/"])
+@pytest.mark.parametrize("marker", [{"pyvenv.cfg": "home = /usr/bin"}, {"conda-meta/history": "1"}])
+def test_an_added_marker_exempts_nothing_in_a_pinned_repository(tmp_path, prefix, marker):
+    variant = kernel_variant(tmp_path / "build/torch-cuda")
+    pin = hashlib.sha256((variant / "metadata.json").read_bytes()).hexdigest()
+    assert kernelsum.verify(tmp_path, pin=pin).ok
+    put(tmp_path / prefix, {**marker, "bin/activate_this.py": "import os"})
+    assert f"unlisted {prefix}bin/activate_this.py" in found(kernelsum.verify(tmp_path, pin=pin))
 
 
 def test_what_needs_no_listing(tmp_path):

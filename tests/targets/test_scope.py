@@ -50,7 +50,9 @@ def test_one_folder_holds_every_kind(tmp_path):
 def test_a_venv_made_in_a_repository_checks_both(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     put(kernel_variant(tmp_path / "build/cuda"), {"../../README.md": "1"})
-    assert kernelsum.verify(tmp_path, pin=VARIANT_PIN).ok
+    assert kernelsum.verify(tmp_path).ok
+    # A pin cannot tell this empty environment from a planted one.
+    assert "unlisted bin/activate" in found(kernelsum.verify(tmp_path, pin=VARIANT_PIN))
     assert errors(put(tmp_path, {"build/cuda/relu.so": "1"})) == ["modified build/cuda/relu.so"]
 
 

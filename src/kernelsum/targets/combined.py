@@ -38,7 +38,7 @@ def targets(tree: Tree, context: Context) -> list[Target]:
         installed = part.installed_part_targets(tree.location, tree, "", context)
         if installed:
             return installed
-    parts = _CombinedFolder(tree).targets(context)
+    parts = _CombinedFolder(tree, context.settings.is_anchored).targets(context)
     if any(target.outermost or target.notes or target.wheels() for target in parts):
         return parts
     installed = part.installed_part_targets(tree.location, tree, "", context)
@@ -56,9 +56,9 @@ def targets(tree: Tree, context: Context) -> list[Target]:
 class _CombinedFolder:
     """A folder's parts, and the division of its files among them."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, is_anchored: bool) -> None:
         self._tree = tree
-        self._contents = contents = discovery.find_contents(tree)
+        self._contents = contents = discovery.find_contents(tree, is_anchored=is_anchored)
         repositories = _find_repositories(contents)
         self._unfetched = contents.hub_caches.unfetched_variants(contents.inventory.nodes, contents.packages)
         self._outermost = [placed for placed in contents.packages if placed.root not in self._unfetched]

@@ -53,11 +53,11 @@ class FolderContents(NamedTuple):
         return [self.installations[folder] for folder in folders if folder in self.installations]
 
 
-def find_contents(tree: Tree) -> FolderContents:
+def find_contents(tree: Tree, *, is_anchored: bool = False) -> FolderContents:
     """Search a whole tree, and follow the links that may lead to kernels."""
     entered = ["", *hub.BUILD_FOLDERS]
     for _ in range(_ROUNDS_OF_LINKS):
-        contents = _search(tree, entered)
+        contents = _search(tree, entered, is_anchored)
         new_links = _links_to_follow(tree, contents).difference(entered)
         if not new_links:
             break
@@ -78,7 +78,7 @@ def _links_to_follow(tree: Tree, contents: FolderContents) -> set[str]:
     return to_follow
 
 
-def _search(tree: Tree, entered: Sequence[str]) -> FolderContents:
+def _search(tree: Tree, entered: Sequence[str], is_anchored: bool) -> FolderContents:
     """List the given folders, and find their packages and installations from the top down."""
     inventory = tree.list(entered, deep=True, skip=exemptions.SKIPPED_FOLDERS)
     nodes = inventory.nodes
@@ -95,7 +95,7 @@ def _search(tree: Tree, entered: Sequence[str]) -> FolderContents:
     manifest_bytes = 0
     for depth in sorted(depths):
         # At one folder, site-packages comes before a manifest, which one of its distributions may own.
-        _add_installations(tree, contents, sites, depth)
+        _add_installations(tree, contents, sites, depth, is_anchored)
         candidates = [
             candidate for candidate in candidates_by_depth[depth] if _is_outermost(candidate, contents)
         ]
@@ -104,19 +104,26 @@ def _search(tree: Tree, entered: Sequence[str]) -> FolderContents:
         contents.packages.extend(packages)
         contents.covered_roots.update(placed.root for placed in packages if placed.manifest.has_digests)
         # A prefix comes after a manifest. Otherwise, adding a pyvenv.cfg to a package would loosen its check.
-        _add_installations(tree, contents, prefixes, depth)
+        _add_installations(tree, contents, prefixes, depth, is_anchored)
     contents.packages.sort(key=lambda placed: placed.label)
     return contents
 
 
-def _add_installations(tree: Tree, contents: FolderContents, markers: Mapping[str, str], depth: int) -> None:
+def _add_installations(
+    tree: Tree, contents: FolderContents, markers: Mapping[str, str], depth: int, is_anchored: bool
+) -> None:
     """Add the installations at one depth to `contents`, unless something found earlier owns their marker.
 
     `markers` maps each folder to the path that makes the folder look like an installation.
     """
     for folder, marker in markers.items():
-        if paths.depth(folder) == depth and contents.is_unowned(marker):
-            contents.installations[folder] = Installation(tree, folder)
+        if paths.depth(folder) != depth or not contents.is_unowned(marker):
+            continue
+        installation = Installation(tree, folder)
+        # With nothing in it to authenticate, a planted pyvenv.cfg would win an environment's exemptions.
+        if is_anchored and not any(site.distributions() for site in installation.sites):
+            continue
+        contents.installations[folder] = installation
 
 
 def _is_outermost(candidate: Candidate, contents: FolderContents) -> bool:
