@@ -130,7 +130,8 @@ def installed(rounds):
     verify = ["verify", "--env", inputs.environment(), "--allow", "missing:*/cute-dsl/*"]
     race("`--dist numpy`", kernelsum(*verify, "--dist", "numpy", says="OK:"), {}, rounds)
     wheels = inputs.locked_wheels()
-    locked = ["--lock", wheels / "requirements.txt", "--wheels", wheels]
+    # The environment was renamed after it was made, so its launchers name a Python that is not there.
+    locked = ["--lock", wheels / "requirements.txt", "--wheels", wheels, "--allow", "unverified:*/bin/*"]
     for bytecode, count in (("skip", rounds), ("check", min(rounds, 3))):
         plain = [*verify, "--bytecode", bytecode]
         peers = {"the same without": kernelsum(*plain, says="OK:")}
