@@ -14,7 +14,9 @@ from kernelsum.hashing import child, engine, small
 from kernelsum.hashing.children import HashingChild, HashingChildren
 from kernelsum.hashing.small import SMALL_BYTES
 from kernelsum.system.threads import ProgressMeter
+from kernelsum.system.waiting import Overlap
 from kernelsum.trees.folder import FolderTree
+from kernelsum.trees.rooted import UnpackedTree
 from tests.builders import errors, found, listed_folder, put
 
 FILES = {f"k/{number}é.bin": b"%d" % number * 50 for number in range(300)}
@@ -188,6 +190,26 @@ def test_children_hash_while_the_parent_is_listing(tmp_path, monkeypatch, proces
     report = kernelsum.verify(folder, jobs=2)
     assert found(report) == ["modified k/40é.bin", "modified k/later/7.bin", "unreadable k/41é.bin"]
     assert report.files_verified == 347 and asked_while_listing == [True] and len(processes.started) == 1
+
+
+def test_a_head_start_under_another_root_follows_no_link_to_the_host(tmp_path, processes):
+    on_host = put(tmp_path, {"host/file.bin": "the host's"}) / "host"
+    inside = {f"opt/{path}": data for path, data in FILES.items()}
+    root = put(tmp_path / "root", inside | {f"{str(on_host)[1:]}/file.bin": "the root's"})
+    (root / "opt/a.bin").symlink_to(on_host / "file.bin")
+    (root / "opt/b").symlink_to(on_host)
+    expected = FILES | dict.fromkeys(["a.bin", "b/file.bin"], b"the root's")
+    plan = dict.fromkeys(expected, ("sha256",))
+    hashing = engine.Engine(2, ProgressMeter())
+
+    tree = UnpackedTree(str(root), Overlap(2)).at("/opt")
+    with tree.hashing_ahead(plan, hashing):
+        tree.list(["", "b"], deep=True)
+        assert processes.asked.wait(30)
+        measured = tree.measure(plan, hashing)
+    assert measured.sha256s == {path: hashlib.sha256(data).digest() for path, data in expected.items()}
+    requests = b"".join(call.args[0] for call in processes.started[0].stdin.write.call_args_list)
+    assert b"k/" in requests and b"a.bin" not in requests and b"file.bin" not in requests
 
 
 def test_the_children_of_a_head_start_are_gone_when_it_ends(tmp_path, monkeypatch, processes):

@@ -146,6 +146,12 @@ class FolderTree(WalkedTree, SeekableTree):
             self._offered_folders.clear()
             head_start.close()
 
+    def offer_files(self, folder: str, regular_files: Iterable[str]) -> None:
+        """Within `hashing_ahead`, let the hashing of a folder's files begin. Each folder counts once."""
+        if self._head_start and folder not in self._offered_folders:
+            self._offered_folders.add(folder)
+            self._head_start.offer(regular_files)
+
     def measure(self, plan: Plan, engine: Engine) -> Measurements:
         head_start, self._head_start = self._head_start, None
         return hash_files(self, plan, engine, head_start)
@@ -160,9 +166,7 @@ class FolderTree(WalkedTree, SeekableTree):
         if folder not in self._listings:
             self._listings[folder] = self._scan(folder)
         listing = self._listings[folder]
-        if self._head_start and folder not in self._offered_folders:
-            self._offered_folders.add(folder)
-            self._head_start.offer(path for path, node in listing.nodes.items() if node is Node.FILE)
+        self.offer_files(folder, (path for path, node in listing.nodes.items() if node is Node.FILE))
         return listing
 
     def _scan(self, folder: str) -> FolderListing:

@@ -10,7 +10,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, Protocol
 
 from kernelsum.core import paths
@@ -211,17 +211,35 @@ class UnpackedTree(RootedTree, SeekableTree):
         self.overlap = overlap
         self._folder = FolderTree(store, overlap=overlap, is_resolved=True)
         self._disk_index = _DiskIndex(self._folder)
+        # The views of this tree share these, so they are kept by the view's real root.
+        self._plain_folders: dict[str, FolderTree] = {}
         super().__init__(self._disk_index, location, store)
 
+    def _plain_folder(self) -> FolderTree:
+        """Return this view as a plain folder, which hashes faster. It may get only paths with no link."""
+        if self._root not in self._plain_folders:
+            location = self._folder.locate(self._root[1:])
+            self._plain_folders[self._root] = FolderTree(location, overlap=self.overlap, is_resolved=True)
+        return self._plain_folders[self._root]
+
+    def hashing_ahead(self, listed: Plan, engine: Engine) -> AbstractContextManager[None]:
+        return self._plain_folder().hashing_ahead(listed, engine)
+
+    def _list_folder(self, folder: str) -> FolderListing:
+        listing = super()._list_folder(folder)
+        real_folder = self._root[1:]
+        direct = (path for path in listing.nodes if real_folder + path in self._disk_index.files)
+        self._plain_folder().offer_files(folder, direct)
+        return listing
+
     def measure(self, plan: Plan, engine: Engine) -> Measurements:
-        # Nearly all paths have no link on their way. A plain folder hashes those, in its faster ways.
+        # Nearly all paths have no link on their way.
         real_folder = self._root[1:]
         known_files = self._disk_index.files
         direct = {path: algorithms for path, algorithms in plan.items() if real_folder + path in known_files}
         if not direct:
             return super().measure(plan, engine)
-        folder = FolderTree(self._folder.locate(real_folder), overlap=self.overlap, is_resolved=True)
-        measured = folder.measure(direct, engine)
+        measured = self._plain_folder().measure(direct, engine)
         if len(direct) == len(plan):
             return measured
         indirect = {path: algorithms for path, algorithms in plan.items() if path not in direct}
@@ -307,21 +325,25 @@ class _DiskIndex:
         return Node.FOLDER
 
     def kinds(self, folder: str) -> Iterable[tuple[str, NodeOrLink]]:
-        with os.scandir(self._folder.locate(folder)) as entries:
-            listing = {paths.from_native(entry.name): entry for entry in entries}
+        kinds: dict[str, NodeOrLink] = {}
+        irregular_names = []
         prefix = paths.join(folder, "")
-        irregular = set()
-        for name, entry in listing.items():
-            # The listing tells files and folders apart without a further request, but not Windows' junctions.
-            if entry.is_file(follow_symlinks=False):
-                self.files.add(prefix + name)
-            elif entry.is_dir(follow_symlinks=False) and os.name != "nt":
-                self.folders.add(prefix + name)
-            else:
-                irregular.add(prefix + name)
-        self._irregular[folder] = irregular
-        for name in listing:
+        # The listing tells files and folders apart without a further request, but not Windows' junctions.
+        with os.scandir(self._folder.locate(folder)) as entries:
+            for entry in entries:
+                name = paths.from_native(entry.name)
+                if entry.is_file(follow_symlinks=False):
+                    self.files.add(prefix + name)
+                    kinds[name] = Node.FILE
+                elif entry.is_dir(follow_symlinks=False) and os.name != "nt":
+                    self.folders.add(prefix + name)
+                    kinds[name] = Node.FOLDER
+                else:
+                    irregular_names.append(name)
+        self._irregular[folder] = {prefix + name for name in irregular_names}
+        for name in irregular_names:
             kind = self.kind(prefix + name)
             if kind is None:
                 raise OSError(f"{name} vanished, or its path is too long")
-            yield name, kind
+            kinds[name] = kind
+        return kinds.items()
