@@ -6,20 +6,15 @@ import hashlib
 import io
 import json
 import lzma
-import sys
 import tarfile
 import zipfile
+from compression import zstd
 
 from kernelsum.hashing.engine import Engine
 from kernelsum.system.threads import ProgressMeter
 from kernelsum.trees import open_archive, open_images
 from kernelsum.trees.base import Node
 from kernelsum.trees.folder import FolderTree
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 PACKERS = {
     "": bytes,

@@ -74,7 +74,7 @@ class OrdinaryUser:
         shutil.copytree(Path(elftools.__file__).parent, folder / "tool/elftools")
 
     def _can_run(self, python):
-        command = [python, "-c", "import ctypes, sys; assert sys.version_info >= (3, 10)"]
+        command = [python, "-c", "import ctypes, sys; assert sys.version_info >= (3, 14)"]
         try:
             return subprocess.run(command, user=self.user, cwd="/", capture_output=True).returncode == 0
         except OSError:

@@ -1,12 +1,10 @@
 """The library's functions. They run the same code as the command, and return the public models."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import Unpack
 
 from kernelsum import model, output
 from kernelsum.authoring import convert
@@ -33,9 +31,6 @@ from kernelsum.targets.manifests import PlacedManifest
 from kernelsum.trees.folder import FolderTree
 from kernelsum.trust.policy import Policy
 from kernelsum.verification import pipeline
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def verify(targets: StrPath | Iterable[StrPath] = (), **options: Unpack[Options]) -> Report:

@@ -1,14 +1,10 @@
 """The errors that kernelsum raises, grouped by what the caller can do about them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
-
     # `core` imports this module, so this import must never run. tests/test_architecture.py allows it.
     from kernelsum.core.report import ReportedFinding
 

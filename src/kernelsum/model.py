@@ -63,7 +63,7 @@ class FileDigest:
     size: Annotated[int, Field(ge=0)] | None = None
 
     @model_validator(mode="after")
-    def _check_length(self) -> "FileDigest":
+    def _check_length(self) -> FileDigest:
         if self.digest is not None and len(self.digest) != digests.SIZES.get(self.algorithm or ""):
             raise ValueError(f"{len(self.digest)} bytes are not a {self.algorithm} digest")
         return self

@@ -22,7 +22,7 @@ class WouldDestroyError(UsageError):
     """The file that `--output` names is of value, and is left as it is."""
 
     @classmethod
-    def because_it_is(cls, location: str, description: str) -> "WouldDestroyError":
+    def because_it_is(cls, location: str, description: str) -> WouldDestroyError:
         return cls(f"--output {location} is {description}, and would be lost; name another file")
 
 

@@ -1,11 +1,9 @@
 """Load the files of a package, one at a time or as a private copy, each verified as it is read."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self, Unpack
 
 from kernelsum.core import paths
 from kernelsum.core.digests import Hashed, hash_chunks
@@ -24,8 +22,6 @@ from kernelsum.verification.catalog import build_catalog
 
 if TYPE_CHECKING:
     from pathlib import Path
-
-    from typing_extensions import Self, Unpack
 
     from kernelsum.verification.private_copy import TemporaryCopy
 

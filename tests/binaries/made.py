@@ -5,16 +5,12 @@ import struct
 import subprocess
 import sys
 import zlib
+from compression import zstd
 
 import pytest
 
 from kernelsum.binaries.files import SeekableFile
 from kernelsum.trees.archive import MemorySource
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _KINDS = {"compute": 1, "sm": 2}
 _SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}

@@ -42,7 +42,7 @@ def test_a_system_without_control_groups(tmp_path):
 
 @pytest.mark.parametrize(("cores", "limit", "jobs"), [(64, 4, 4), (2, 4, 2), (8, None, 8), (64, None, 16)])
 def test_default_jobs(monkeypatch, cores, limit, jobs):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: cores)
     monkeypatch.setattr(threads, "cpu_quota", lambda: limit)
     monkeypatch.setattr(threads, "_cached_cpu_quota", threads._cached_cpu_quota.__wrapped__)
     assert threads.default_jobs() == jobs

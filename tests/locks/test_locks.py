@@ -129,4 +129,4 @@ def test_versions():
 def test_the_import_is_light():
     code = "import sys; old = {*sys.modules}; import kernelsum.locks; print(*{*sys.modules} - old)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"packaging", "tomllib", "tomli"} & set(loaded.split())
+    assert not {"packaging", "tomllib"} & set(loaded.split())

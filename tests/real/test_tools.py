@@ -10,7 +10,7 @@ import pytest
 
 import kernelsum
 from benchmarks import inputs
-from tests.builders import FIXTURES, PROJECT, errors, listed_folder, put
+from tests.builders import FIXTURES, PROJECT, errors, kernel_variant, listed_folder, put
 from tests.real.tools import conda_forge, require, run, tool
 
 pytestmark = pytest.mark.download
@@ -45,6 +45,21 @@ def test_an_environment_made_by_micromamba(tmp_path):
     put(numpy, {"version.py": "changed = True", "added.py": ""})
     expected = ["missing numpy/matlib.py", "modified numpy/version.py", "unlisted numpy/added.py"]
     assert [errors(env=env, **way) for way in ways] == [expected, expected]
+
+
+@pytest.mark.parametrize("version", ["3.9", "3.11"])
+def test_the_bytecode_of_a_python_that_is_too_old_to_run_kernelsum(tmp_path, version):
+    python = conda_forge(tmp_path / "python", f"python={version}") / "bin/python"
+    variant = kernel_variant(tmp_path / "variant", {"m.py": b"X = 1\n"})
+    run(python, "-m", "compileall", variant)
+    report = kernelsum.verify(variant, python=python, strict=True)
+    assert (report.ok, report.bytecode_checked) == (True, 1)
+
+    (cache,) = variant.glob("__pycache__/*.pyc")
+    forged = put(tmp_path / "forged", {"m.py": "X = 2\n"})
+    run(python, "-m", "compileall", forged)
+    cache.write_bytes(cache.read_bytes()[:16] + (forged / "__pycache__" / cache.name).read_bytes()[16:])
+    assert errors(variant, python=python) == [f"bytecode __pycache__/{cache.name}"]
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

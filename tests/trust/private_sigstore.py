@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import struct
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -16,7 +16,7 @@ GITHUB = "https://token.actions.githubusercontent.com"
 REPOSITORY = "example/kernels"
 IN_TOTO = "application/vnd.in-toto+json"
 
-_NOW = datetime(2025, 1, 1, tzinfo=timezone.utc)
+_NOW = datetime(2025, 1, 1, tzinfo=UTC)
 _SECONDS = int(_NOW.timestamp())
 _VALID = {"start": "2020-01-01T00:00:00Z"}
 _CA_NAME = x509.Name.from_rfc4514_string("CN=test-ca,O=test")

@@ -53,9 +53,8 @@ FORGERIES = {
     "other line numbers": SOURCE.replace("def outer", "\ndef outer"),
     "a second file name": with_function(lambda code: code.replace(co_filename="other.py")),
     "a smaller stack": with_function(lambda code: code.replace(co_stacksize=code.co_stacksize + 1)),
+    "another qualified name": with_function(lambda code: code.replace(co_qualname="other")),
 }
-if sys.version_info >= (3, 11):
-    FORGERIES["another qualified name"] = with_function(lambda code: code.replace(co_qualname="other"))
 
 
 @pytest.mark.parametrize("name", FORGERIES)

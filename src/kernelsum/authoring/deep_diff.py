@@ -4,7 +4,7 @@ import dataclasses
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import closing
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from kernelsum import trees
 from kernelsum.authoring.differences import Release, compare_releases
@@ -32,8 +32,6 @@ _BINARY_SUFFIXES = (
     *(".so", ".dll", ".pyd", ".dylib", ".a", ".o"),
     *(".cubin", ".fatbin", ".ptx", ".ltoir", ".hsaco", ".co", ".hipfb", ".spv", ".metallib"),
 )
-
-_Task = TypeVar("_Task")
 
 
 class _Side:
@@ -255,7 +253,7 @@ def _read_code_in(side: _Side, file_paths: Sequence[str], engine: Engine) -> dic
     return codes
 
 
-def _in_threads(work: Callable[[_Task], None], tasks: Sequence[_Task], engine: Engine) -> None:
+def _in_threads[Task](work: Callable[[Task], None], tasks: Sequence[Task], engine: Engine) -> None:
     pending = list(tasks)
 
     def work_on_pending(stop: threading.Event) -> None:

@@ -41,10 +41,10 @@ class Draft(NamedTuple):
         is_at_top_of_wheel = self.placed.listed_by is not None and not self.placed.root
         return is_at_top_of_wheel or not self.placed.manifest.rules.describes_a_release
 
-    def with_files(self, files: Set[str]) -> "Draft":
+    def with_files(self, files: Set[str]) -> Draft:
         return Draft(self.placed, self.is_new, frozenset(files), self.deleted)
 
-    def with_deleted(self, manifests: Set[str]) -> "Draft":
+    def with_deleted(self, manifests: Set[str]) -> Draft:
         return Draft(self.placed, self.is_new, self.files, frozenset(manifests))
 
 

@@ -48,7 +48,7 @@ class Written(NamedTuple):
     # For a baseline, the digest to give to `--pin`.
     pin: str | None = None
 
-    def with_stale_signatures(self, signatures: Sequence[str]) -> "Written":
+    def with_stale_signatures(self, signatures: Sequence[str]) -> Written:
         """Return the description with more signatures that no longer match."""
         return self._replace(stale_signatures=[*self.stale_signatures, *signatures])
 

@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
-from typing import TypeVar
 
 from kernelsum.core.digests import HASHERS, Hashed
 from kernelsum.system.threads import Chunks, read_ahead
@@ -22,8 +21,6 @@ _WINDOW_BYTES = 4 << 20
 # The tables of one file that are held in memory. PyTorch's largest library has about 8 MB.
 _MOST_TABLE_BYTES = 48 << 20
 _MOST_PASSES = 6
-
-_Result = TypeVar("_Result")
 
 
 class UnreadableBinary(Exception):
@@ -87,7 +84,7 @@ class _StreamedFile(BinaryFile):
         self.expected = expected
         self._start_pass(())
 
-    def read_in_one_pass(self, reader: Callable[[BinaryFile], _Result], stream: Chunks) -> _Result:
+    def read_in_one_pass[Result](self, reader: Callable[[BinaryFile], Result], stream: Chunks) -> Result:
         """Run a reader on one stream of the file's bytes.
 
         The digests are checked however the reader ends, since the tables that it read are kept.
@@ -178,7 +175,7 @@ class FileSet:
             if path in previews.files and not file.expected:
                 self._files[path] = previews.files[path]
 
-    def read(self, readers: Mapping[str, Callable[[BinaryFile], _Result]]) -> dict[str, _Result]:
+    def read[Result](self, readers: Mapping[str, Callable[[BinaryFile], Result]]) -> dict[str, Result]:
         """Run each file's reader. Leave out a file that does not parse, cannot be read or has changed."""
         results = {}
         pending = set(readers)
@@ -202,10 +199,10 @@ class FileSet:
         return results
 
 
-def read_on_disk(disk_path: str, reader: Callable[[BinaryFile], _Result]) -> _Result | None:
+def read_on_disk[Result](disk_path: str, reader: Callable[[BinaryFile], Result]) -> Result | None:
     """Run a reader on a file on disk, which needs no passes. Return None if the file cannot be read."""
     with closing(FileSource(disk_path, disk_path)) as source:
         try:
             return reader(SeekableFile(source))
-        except (UnreadableBinary, OSError):
+        except UnreadableBinary, OSError:
             return None

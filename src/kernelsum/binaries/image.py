@@ -31,7 +31,7 @@ class Part(NamedTuple):
     def addresses(self) -> range:
         return range(self.address, self.address + self.size)
 
-    def with_digest(self, digest: bytes, *, is_padding: bool) -> "Part":
+    def with_digest(self, digest: bytes, *, is_padding: bool) -> Part:
         return Part(self.address, self.size, self.section, is_padding, self.is_spare, digest)
 
     def is_held_at(self, address: int, memory: MemoryMap) -> bool:

@@ -42,7 +42,7 @@ class Span(NamedTuple):
     def is_executable(self) -> bool:
         return bool(self.rights & P_FLAGS.PF_X)
 
-    def within(self, start: int, end: int) -> "Span":
+    def within(self, start: int, end: int) -> Span:
         """Return the part of the span between two addresses. Its size is not positive if there is none."""
         return Span(max(self.start, start), min(self.end, end), self.rights, self.source, self.shift)
 

@@ -30,7 +30,7 @@ class Cache(NamedTuple):
     pytest: str
     is_outside: bool = False
 
-    def outside_at(self, location: str) -> "Cache":
+    def outside_at(self, location: str) -> Cache:
         """Return this cache as it lies under a cache prefix, outside the tree."""
         return self._replace(path=location, is_outside=True)
 

@@ -165,7 +165,7 @@ def _trusted_import_folders(off_limits: Iterable[str]) -> list[str]:
 def _file_identity(path: str | Path) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_dev, status.st_ino
 

@@ -19,9 +19,7 @@ _HEADER = struct.Struct("<H2xIII")
 _FIRST_MAGIC_WITH_FLAGS = 3392
 
 
-def read_pairs(
-    tree: Tree, caches: Sequence[Cache], room: int = _WAITING_BYTES
-) -> Generator[Pair | Verdict, None, None]:
+def read_pairs(tree: Tree, caches: Sequence[Cache], room: int = _WAITING_BYTES) -> Generator[Pair | Verdict]:
     """Yield for each cache a pair that an interpreter must judge, or its verdict if none is needed.
 
     `room` is the number of bytes that may wait in memory. With less room, the tree may be read more often.

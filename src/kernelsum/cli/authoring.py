@@ -86,7 +86,7 @@ def run_create(arguments: Namespace) -> int:
     return terminal.EXIT_OK
 
 
-def _describe_written(written: "Written", is_dry_run: bool) -> Iterator[Line]:
+def _describe_written(written: Written, is_dry_run: bool) -> Iterator[Line]:
     """Yield the lines that say what `create` did to one manifest, or would do."""
     if not written.is_saved:
         verb = "unchanged"

@@ -116,7 +116,7 @@ class _DelayedBar:
         display, task = self._bar
         display.update(task, description=stage, completed=done, total=total, refresh=True)
 
-    def _open(self) -> "tuple[rich.progress.Progress, rich.progress.TaskID]":
+    def _open(self) -> tuple[rich.progress.Progress, rich.progress.TaskID]:
         import rich.progress
         from rich.console import Console
 

@@ -47,7 +47,7 @@ class FileDigest(NamedTuple):
             return None
         return SPELLERS[self.spelling](digest)
 
-    def with_path(self, path: str) -> "FileDigest":
+    def with_path(self, path: str) -> FileDigest:
         """Return the same entry under another path."""
         return FileDigest(path, *self[1:])
 
@@ -121,7 +121,7 @@ class Baseline(NamedTuple):
         listed = {*self.digests, *self.links}
         return listed.difference(*(distribution.paths for distribution in self.distributions))
 
-    def without_distributions(self) -> "Baseline":
+    def without_distributions(self) -> Baseline:
         """Return the baseline with all of its files and links belonging to no distribution."""
         return self._replace(distributions=())
 
@@ -158,11 +158,11 @@ class Manifest(NamedTuple):
     def has_digests(self) -> bool:
         return any(entry.algorithm for entry in self.files)
 
-    def with_problem(self, problem: str) -> "Manifest":
+    def with_problem(self, problem: str) -> Manifest:
         """Return the manifest marked as malformed for this reason alone."""
         return self._replace(problem=problem)
 
-    def with_added_oddity(self, oddity: str) -> "Manifest":
+    def with_added_oddity(self, oddity: str) -> Manifest:
         """Return the manifest with one more remark on what is nonstandard in it."""
         if self.oddity:
             oddity = f"{self.oddity}; {oddity}"

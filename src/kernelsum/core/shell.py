@@ -38,11 +38,11 @@ class Remedy(NamedTuple):
     # If the remedy restores whole packages, the labels of their outermost manifests.
     packages: tuple[str, ...] = ()
 
-    def for_packages(self, labels: Iterable[str]) -> "Remedy":
+    def for_packages(self, labels: Iterable[str]) -> Remedy:
         """Return this remedy as the one that restores the given packages."""
         return Remedy(self.advice, self.commands, tuple(labels))
 
-    def in_words(self, advice: str | None = None) -> "Remedy":
+    def in_words(self, advice: str | None = None) -> Remedy:
         """Return this remedy without its commands, and with other advice if that is given."""
         return Remedy(advice or self.advice, (), self.packages)
 

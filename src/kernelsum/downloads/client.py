@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 from unearth import Link, PackageFinder, collector
@@ -27,8 +27,6 @@ _DEFAULT_RETRIES = "4"
 _DEFAULT_TIMEOUT_SECONDS = "15"
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30.0
-
-_Result = TypeVar("_Result")
 
 
 class DownloadError(Exception):
@@ -76,7 +74,7 @@ class _Session(PyPIClient):
 class _AuthWithoutKeyring(MultiDomainBasicAuth):
     """Credentials from URLs and .netrc only. The `keyring` on PATH may belong to the checked environment."""
 
-    def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
+    def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response]:
         request = next(super().auth_flow(request))
         if "Authorization" not in request.headers:
             # A token may be a user's name with no password. unearth sends that only the second time.
@@ -107,9 +105,9 @@ class Client:
             self._listings[url] = self._retry(url, partial(self._read_listing, url, place), stop)
         return self._listings[url]
 
-    def download(
-        self, url: str, receive: Callable[[Iterable[bytes]], _Result], stop: threading.Event
-    ) -> _Result:
+    def download[Result](
+        self, url: str, receive: Callable[[Iterable[bytes]], Result], stop: threading.Event
+    ) -> Result:
         """Pass a file's content to `receive`, anew for each attempt. Raise DownloadError."""
         return self._retry(url, lambda: receive(self._stream(url, stop)), stop)
 
@@ -134,7 +132,7 @@ class Client:
                     raise DownloadError(url, "was left, since the run was stopped")
                 yield chunk
 
-    def _retry(self, url: str, attempt: Callable[[], _Result], stop: threading.Event) -> _Result:
+    def _retry[Result](self, url: str, attempt: Callable[[], Result], stop: threading.Event) -> Result:
         """Return the result of the first attempt that succeeds. A host that is down is not asked again."""
         host = scheme_and_host(url) or url
         retries_left = self._retries
@@ -172,15 +170,15 @@ def _explaining_faults(url: str) -> Iterator[None]:
         raise _Unreachable(url, fault, may_pass=True) from None
     except httpx2.TimeoutException:
         raise DownloadError(url, "did not answer in time", may_pass=True) from None
-    except (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.DecodingError):
+    except httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.DecodingError:
         raise DownloadError(url, "cut off its answer before the end", may_pass=True) from None
     except httpx2.TooManyRedirects:
         raise DownloadError(url, "redirects in a loop") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL):
+    except httpx2.HTTPError, httpx2.InvalidURL:
         raise DownloadError(url, "is not a valid http, https or file URL") from None
     except OSError as error:
         raise DownloadError(url, f"cannot be read ({describe_error(error)})") from None
-    except (collector.LinkCollectError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except collector.LinkCollectError, ValueError, LookupError, TypeError, AttributeError, RecursionError:
         # unearth does not check the shape of a page before it uses it.
         raise DownloadError(url, "is not a valid address of a package index or a file") from None
 
@@ -211,7 +209,7 @@ def connect(
             )
         except ImportError:
             raise UsageError("a SOCKS proxy needs one more package; run `pip install socksio`") from None
-        except (ValueError, httpx2.InvalidURL):
+        except ValueError, httpx2.InvalidURL:
             raise UsageError(
                 "the proxy, or pip's setting for timeout, retries or trusted-host, is not valid"
             ) from None

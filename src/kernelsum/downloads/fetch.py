@@ -71,7 +71,7 @@ def _refuse_wheels_inside_target(settings: Settings) -> None:
         raise UsageError(f"--wheels lies inside {option}, which is never written to; choose another folder")
 
 
-def _list_needs(context: Context) -> "tuple[list[Wanted], list[FetchedWheel]]":
+def _list_needs(context: Context) -> tuple[list[Wanted], list[FetchedWheel]]:
     """Return the distributions to find a wheel for, and the results for those that the locks have none of."""
     from kernelsum.downloads.search import Wanted
 
@@ -133,7 +133,7 @@ def _sites(context: Context) -> Iterator[Site]:
             yield from select.sites_of(image, context)
 
 
-def _fetch_all(wanted: "Sequence[Wanted]", context: Context) -> list[FetchedWheel]:
+def _fetch_all(wanted: Sequence[Wanted], context: Context) -> list[FetchedWheel]:
     from kernelsum.downloads import client
     from kernelsum.downloads.search import Search, Tools
 

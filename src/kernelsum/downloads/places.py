@@ -115,7 +115,7 @@ def read_pip_settings() -> dict[str, str]:
             parser.read_string(decode_text(Path(location).read_bytes()))
         except OSError:
             continue
-        except (configparser.Error, UnicodeDecodeError):
+        except configparser.Error, UnicodeDecodeError:
             # The error would quote the line, which may hold a password.
             raise UsageError(f"pip's configuration {location} is not a valid INI file") from None
     settings = {}

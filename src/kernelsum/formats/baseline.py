@@ -139,7 +139,7 @@ def _read_values(keyword: str, text: str) -> list[str]:
         is_complete = len(values) == _VALUE_COUNTS[keyword]
         # This raises for a value that is no string, or holds a character that no file name can.
         encode_text("".join(values))
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         is_complete = False
     if not is_complete:
         raise ValueError(f"is not a whole {keyword} comment")

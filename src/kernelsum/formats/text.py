@@ -2,10 +2,9 @@
 
 import json
 import re
-import sys
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from kernelsum.core import limits
 
@@ -17,8 +16,6 @@ _LINES_PER_ENTRY = 4
 # tomllib needs memory by the square of the number of parts in a dotted key. Real keys have fewer than ten.
 _MOST_KEY_PARTS = 32
 _KEY_PART = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
-
-_Line = TypeVar("_Line")
 
 
 def decode_text(data: bytes) -> str:
@@ -36,10 +33,7 @@ def encode_text(text: str) -> bytes:
 
 def load_toml(text: str) -> dict[str, Any]:
     """Parse TOML. Raise ValueError or RecursionError if it is not valid, or would exhaust the memory."""
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+    import tomllib
 
     long_key = re.search(f"{_KEY_PART}(?:{_KEY_PART}){{{_MOST_KEY_PARTS - 1}}}", text)
     if long_key:
@@ -80,7 +74,7 @@ def _check_line_count(text: str, terminator: str) -> None:
     limits.check_entries(sum(1 for _ in islice(filled_lines, limits.ENTRIES + 1)))
 
 
-def batches(lines: Iterator[_Line]) -> Iterator[list[_Line]]:
+def batches[Line](lines: Iterator[Line]) -> Iterator[list[Line]]:
     """Group lines into batches for `Builder.add_tidy`."""
     while True:
         batch = list(islice(lines, _LINES_IN_A_BATCH))

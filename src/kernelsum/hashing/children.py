@@ -36,7 +36,7 @@ class HashingChild(ChildProcess):
         try:
             child.send(self._questions, (prefix, paths, algorithms, use_lanes))
             return cast(list[Window], child.receive(self._answers))
-        except (OSError, EOFError, ValueError):
+        except OSError, EOFError, ValueError:
             self.is_ready = False
             return None
 
@@ -75,7 +75,7 @@ class HashingChildren:
                 return None
             try:
                 process = HashingChild(self._arguments)
-            except (OSError, RuntimeError):
+            except OSError, RuntimeError:
                 return None
             self._started.append(process)
             return process

@@ -87,7 +87,7 @@ class Digests(Mapping[str, Hashed]):
         if not digests:
             self._undigested.update(paths)
 
-    def amended(self, updates: Mapping[str, Hashed], without: Sequence[str] = ()) -> "Digests":
+    def amended(self, updates: Mapping[str, Hashed], without: Sequence[str] = ()) -> Digests:
         """Return a copy that has the files in `updates` added or replaced, and those in `without` removed."""
         copy = Digests()
         copy.sizes = self.sizes.copy()
@@ -141,7 +141,7 @@ def worthwhile_children(files: FileReader, plan: Plan, engine: Engine) -> int:
 
 
 def hash_files(
-    files: FileReader, plan: Plan, engine: Engine, head_start: "HeadStart | None" = None
+    files: FileReader, plan: Plan, engine: Engine, head_start: HeadStart | None = None
 ) -> Measurements:
     """Hash the regular files that a plan names. An error is recorded for its file and stops no other."""
     use_lanes = engine.lanes and can_use_lanes(len(plan))
@@ -167,7 +167,7 @@ class _HashingRun:
         engine: Engine,
         plan: Plan,
         sizes: Mapping[str, int],
-        head_start: "HeadStart | None",
+        head_start: HeadStart | None,
     ) -> None:
         self._files = files
         self._head_start = head_start
@@ -187,7 +187,7 @@ class _HashingRun:
             self._take_over(head_start, plan)
         self._schedule = Schedule(plan, sizes, self.hashed.sizes.keys(), engine.jobs)
 
-    def _take_over(self, head_start: "HeadStart", plan: Plan) -> None:
+    def _take_over(self, head_start: HeadStart, plan: Plan) -> None:
         """End a head start, and keep each of its batches that has just the digests that the plan needs."""
         for batch, windows in head_start.end():
             # The plan may have dropped a file since, or may want another digest of it.
@@ -231,7 +231,7 @@ class _HashingRun:
         else:
             self._hash_batches(None, stop)
 
-    def _hash_batches(self, child: "HashingChild | None", stop: threading.Event) -> None:
+    def _hash_batches(self, child: HashingChild | None, stop: threading.Event) -> None:
         """Hash batches until none is left. Small files go to this thread's child process, if it has one."""
         is_slow = self._is_waiting or self._files.overlap.has_waited
         most_files = 1 if is_slow else BATCH_STEP
@@ -263,7 +263,7 @@ class _HashingRun:
             wanted = min(len(self._threads) * _GROWTH_FACTOR, len(self._threads) + len(self._schedule))
             self._threads.grow_to(min(wanted, overlap.most_threads()))
 
-    def _hash_small_files(self, batch: Batch, child: "HashingChild | None", stop: threading.Event) -> float:
+    def _hash_small_files(self, batch: Batch, child: HashingChild | None, stop: threading.Event) -> float:
         """Hash a batch of small files, queue the results, and return how many seconds that took."""
         started = time.perf_counter()
         windows = None

@@ -83,7 +83,7 @@ def read_project(folder: str, reader: LockReader) -> LockedPackage | None:
         if is_no_package or not isinstance(name, str):
             return None
         return make_package(name, "", [], source="folder")
-    except (Unreadable, ValueError, RecursionError):
+    except Unreadable, ValueError, RecursionError:
         return None
 
 

@@ -36,7 +36,7 @@ def surely_holds(marker: str, possible: PossibleValues) -> bool:
         normal_marker = str(Marker(marker))
         decided_marker = _COMPARISON.sub(partial(_decide, possible), normal_marker)
         return Marker(decided_marker).evaluate()
-    except (ValueError, SyntaxError, RecursionError):
+    except ValueError, SyntaxError, RecursionError:
         return False
 
 
@@ -49,7 +49,7 @@ def _decide(possible: PossibleValues, comparison: re.Match[str]) -> str:
     marker = Marker(comparison[0])
     try:
         holds = all(marker.evaluate({variable: value}, context="lock_file") for value in values)
-    except (ValueError, AssertionError):
+    except ValueError, AssertionError:
         # packaging refuses some comparisons that it parses, such as a set of groups with `==`.
         return _FALSE
     return _TRUE if holds else _FALSE

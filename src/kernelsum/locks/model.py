@@ -76,7 +76,7 @@ class LockedPackage(NamedTuple):
         public_version = version.partition("+")[0]
         return same_version(self.version, version) or same_version(self.version, public_version)
 
-    def as_constraint(self) -> "LockedPackage":
+    def as_constraint(self) -> LockedPackage:
         """Return the entry as a constraint, which applies to a package but does not ask for it."""
         return self._replace(is_required=False)
 
@@ -90,7 +90,7 @@ class Indexes(NamedTuple):
     trusted_hosts: tuple[str, ...] = ()
     no_index: bool = False
 
-    def followed_by(self, later: "Indexes") -> "Indexes":
+    def followed_by(self, later: Indexes) -> Indexes:
         """Add options that were given later. The main index is replaced, and the other places add up."""
         return Indexes(
             later.index_url or self.index_url,
@@ -119,13 +119,13 @@ class Lock(NamedTuple):
             hashes.update(package.hashes, package.sdist_hashes)
         return hashes
 
-    def with_package(self, package: LockedPackage) -> "Lock":
+    def with_package(self, package: LockedPackage) -> Lock:
         """Return the lock with one more entry, unless the lock has an entry of that name."""
         if any(entry.name == package.name for entry in self.packages):
             return self
         return self._replace(packages=(*self.packages, package))
 
-    def without_repeats(self) -> "Lock":
+    def without_repeats(self) -> Lock:
         """Return the lock with each entry once. A package is often written again for each group or extra."""
         return self._replace(packages=tuple(dict.fromkeys(self.packages)))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from kernelsum.core import findings
 from kernelsum.errors import UsageError, describe_error
@@ -20,8 +20,6 @@ _TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "a table"
 
 # A TOML table or a JSON object.
 Table = dict[str, Any]
-
-_Value = TypeVar("_Value")
 
 
 class Unreadable(Exception):
@@ -81,7 +79,7 @@ def quoted(text: str) -> str:
     return repr(text)
 
 
-def field(table: Table, key: str, expected_type: type[_Value]) -> _Value:
+def field[Value](table: Table, key: str, expected_type: type[Value]) -> Value:
     """Return the value of a key, or an empty value if it is absent. Raise Unreadable for another type."""
     value = table.get(key)
     if value is None:
@@ -91,7 +89,7 @@ def field(table: Table, key: str, expected_type: type[_Value]) -> _Value:
     return value
 
 
-def list_field(table: Table, key: str, item_type: type[_Value]) -> list[_Value]:
+def list_field[Value](table: Table, key: str, item_type: type[Value]) -> list[Value]:
     """Return the list at a key. Raise Unreadable if it has an item of another type."""
     values = field(table, key, list)
     if not all(isinstance(value, item_type) for value in values):

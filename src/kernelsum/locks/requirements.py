@@ -227,7 +227,7 @@ def _parse_requirement(
             # The marker is only checked here. It is evaluated later, for the platform of the target.
             Marker(marker)
         source = _parse_source(wanted)
-    except (ValueError, SyntaxError, RecursionError):
+    except ValueError, SyntaxError, RecursionError:
         _refuse_variables(text)
         raise Unreadable(f"{quoted(text)} is not a requirement, a URL or a path") from None
     hashes += entries.fragment_hashes(source.location)

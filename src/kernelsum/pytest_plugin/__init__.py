@@ -4,8 +4,6 @@ pytest loads this module on every start, so it only registers options, and impor
 It has no assertions for pytest to rewrite: PYTEST_DONT_REWRITE
 """
 
-from __future__ import annotations
-
 from types import ModuleType
 
 import pytest

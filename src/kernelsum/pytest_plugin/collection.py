@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -30,8 +30,6 @@ from kernelsum.verification import pipeline
 _NAME = "kernelsum"
 # The key under which an xdist worker is told of the shared folder.
 _SHARED_FOLDER_KEY = "kernelsum_folder"
-
-_Result = TypeVar("_Result")
 
 
 class PackageKey(NamedTuple):
@@ -175,7 +173,7 @@ class SharedFolderPlugin:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _compute_once_for_all_workers(config: pytest.Config, compute: Callable[[], _Result]) -> _Result:
+def _compute_once_for_all_workers[Result](config: pytest.Config, compute: Callable[[], Result]) -> Result:
     """Return the result of `compute`. Of the workers that share a folder, only the first one calls it."""
     worker_input = getattr(config, "workerinput", {})
     folder = worker_input.get(_SHARED_FOLDER_KEY)
@@ -186,7 +184,7 @@ def _compute_once_for_all_workers(config: pytest.Config, compute: Callable[[], _
         if not os.path.exists(location):
             files.replace_files({location: pickle.dumps(compute())})
     with open(location, "rb") as file:
-        result: _Result = pickle.load(file)
+        result: Result = pickle.load(file)
     return result
 
 

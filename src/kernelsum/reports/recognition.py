@@ -44,7 +44,7 @@ def is_report(data: bytes) -> bool:
 def _is_json_report(text: str) -> bool:
     try:
         document = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return document.keys() >= _JSON_KEYS or _is_sarif_report(document)
 
@@ -60,7 +60,7 @@ def _is_sarif_report(document: Any) -> bool:
 def _is_junit_report(text: str) -> bool:
     try:
         root = ElementTree.fromstring(text)
-    except (ElementTree.ParseError, ValueError):
+    except ElementTree.ParseError, ValueError:
         return False
     return root.tag == "testsuites" and root.get("name") == "kernelsum"
 

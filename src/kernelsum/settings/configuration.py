@@ -31,7 +31,7 @@ class GivenOptions(NamedTuple):
         """Tell whether a path, a distribution, an environment, an image or a process is named."""
         return bool(self.targets) or any(self.options.get(name) for name in ("dist", "env", "image", "pid"))
 
-    def laid_over(self, stored: "GivenOptions") -> "GivenOptions":
+    def laid_over(self, stored: GivenOptions) -> GivenOptions:
         """Lay these options over those of a configuration. Waivers add up; any other option replaces."""
         options = dict(stored.options)
         if self.names_a_target:

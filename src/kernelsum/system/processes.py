@@ -100,14 +100,14 @@ class Process:
             if not stat.S_ISREG(status.st_mode):
                 return False
             return identity == (status.st_dev, status.st_ino) or identity in _mapped_identities(disk_path)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
 
     @contextmanager
     def _explained_errors(self) -> Iterator[None]:
         try:
             yield
-        except (FileNotFoundError, ProcessLookupError):
+        except FileNotFoundError, ProcessLookupError:
             raise TargetError(
                 f"no process {self.pid} runs a program here; it has ended, or has another number outside "
                 "its container"

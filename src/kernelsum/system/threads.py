@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import TypeVar
 
 from kernelsum.system.quota import cpu_quota
 
@@ -13,7 +12,6 @@ Chunk = bytes | bytearray
 Chunks = Iterable[Chunk]
 # A callback that takes a stage's name, how much of the stage is done, and its total.
 Progress = Callable[[str, int, int], object]
-_Task = TypeVar("_Task")
 
 _MAX_DEFAULT_JOBS = 16
 _CHUNKS_AHEAD = 4
@@ -85,17 +83,11 @@ class ProgressMeter:
 
 def default_jobs() -> int:
     """Return the number of jobs to run: one for each core that this process may use, up to a limit."""
-    cores = _usable_cores()
+    cores = os.process_cpu_count() or 1
     quota = _cached_cpu_quota()
     if quota is not None:
         cores = min(cores, quota)
     return min(cores, _MAX_DEFAULT_JOBS)
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @cache
@@ -172,7 +164,7 @@ def _wait_for(worker: threading.Thread, tick: Callable[[], object] | None) -> No
         worker.join(_SECONDS_BETWEEN_TICKS)
 
 
-def drain(pending: list[_Task], stop: threading.Event) -> Iterator[_Task]:
+def drain[Task](pending: list[Task], stop: threading.Event) -> Iterator[Task]:
     """Take tasks from the end of a list that other threads share, until it is empty or `stop` is set."""
     while not stop.is_set():
         try:

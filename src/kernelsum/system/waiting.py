@@ -11,12 +11,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from kernelsum.system import threads
-
-_Item = TypeVar("_Item")
-_Answer = TypeVar("_Answer")
 
 _MOST_DEFAULT_THREADS = 64
 # What one more thread is taken to need of the process's limits. The memory is mostly address space.
@@ -118,7 +115,7 @@ class Overlap:
                     most = min(most, limit // per_thread)
         return max(most, 1)
 
-    def map(self, request: Callable[[_Item], _Answer], items: Sequence[_Item]) -> list[_Answer]:
+    def map[Item, Answer](self, request: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
         """Return the answer for each item, in order. Once requests prove slow, threads make the rest."""
         # A request that makes requests of its own gets no threads for them: there are enough already.
         if len(items) < 2 or not self.may_overlap or self._is_overlapping:
@@ -132,10 +129,12 @@ class Overlap:
                 return answers + self._map_on_threads(request, items[len(answers) :])
         return answers
 
-    def _map_on_threads(self, request: Callable[[_Item], _Answer], items: Sequence[_Item]) -> list[_Answer]:
+    def _map_on_threads[Item, Answer](
+        self, request: Callable[[Item], Answer], items: Sequence[Item]
+    ) -> list[Answer]:
         """Return the answer for each item, in order, with as many requests in flight as are allowed."""
         pending = list(enumerate(items))
-        answers: dict[int, _Answer] = {}
+        answers: dict[int, Answer] = {}
 
         def work(stop: threading.Event) -> None:
             for index, item in threads.drain(pending, stop):

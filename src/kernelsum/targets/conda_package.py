@@ -42,7 +42,7 @@ def holds_instructions(tree: Tree, path: str) -> bool:
         return name in _INSTRUCTIONS
     try:
         document = load_json(tree.head(path, limits.SIGNATURE_BYTES))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return True
     return any(value_at(document, key) for key in _INDEX_INSTRUCTIONS)
 

@@ -190,7 +190,7 @@ class HubBookkeeping:
     """
 
     def __init__(
-        self, tree: Tree, caches: "HubCaches", status_by_folder: StatusByFolder, is_anchored: bool
+        self, tree: Tree, caches: HubCaches, status_by_folder: StatusByFolder, is_anchored: bool
     ) -> None:
         self._tree = tree
         self._caches = caches

@@ -57,7 +57,7 @@ def targets(file: NamedPath, context: Context) -> list[Target]:
         return _targets_of_any_file(file, context)
     try:
         return _manifest_targets(file, named.read(file), context)
-    except (NotAManifestError, LimitError):
+    except NotAManifestError, LimitError:
         owners = _owning_distributions(file, context)
         if not owners:
             trees.refuse_unsupported_image(file.folder, file.name, file.location)
@@ -71,7 +71,7 @@ def _targets_of_any_file(file: NamedPath, context: Context) -> list[Target]:
         placed = named.read(file)
         if placed.manifest.has_digests or placed.manifest.lacks_digest:
             return _manifest_targets(file, placed, context)
-    except (NotAManifestError, LimitError):
+    except NotAManifestError, LimitError:
         # The file is something else, such as a large binary.
         pass
     if context.settings.wheels:

@@ -59,11 +59,11 @@ class PlacedManifest(NamedTuple):
             signatures += [self.root + suffix for suffix in suffixes]
         return [self.path, *signatures]
 
-    def with_entries(self, files: Sequence[FileDigest], unsafe: Sequence[str]) -> "PlacedManifest":
+    def with_entries(self, files: Sequence[FileDigest], unsafe: Sequence[str]) -> PlacedManifest:
         """Return the manifest with these entries in the tree, and these paths that have no place there."""
         return self._replace(files=files, unsafe=unsafe)
 
-    def detach(self, label: str, trust: Trust | None) -> "PlacedManifest":
+    def detach(self, label: str, trust: Trust | None) -> PlacedManifest:
         """Return the manifest with no tie to its tree. It can no longer be authenticated, so give `trust`."""
         return self._replace(label=label, path=None, root="", files=(), unsafe=(), subjects=(), trust=trust)
 

@@ -145,7 +145,7 @@ class Scope(NamedTuple):
         decided = apply_rules(self.rules, nodes)
         return {path: decided.get(path, UNLISTED) for path in nodes}
 
-    def with_first_rule(self, rule: Rule) -> "Scope":
+    def with_first_rule(self, rule: Rule) -> Scope:
         """Return this scope with one more rule, which takes precedence over all the others."""
         return Scope(self.inventory, (rule, *self.rules), self.follows_nested)
 
@@ -229,6 +229,6 @@ class Target(NamedTuple):
     # The files that a process has mapped as code. Only the first target of the process has them.
     mapped_files: Sequence[MappedFile] = ()
 
-    def with_notes(self, notes: Iterable[Finding]) -> "Target":
+    def with_notes(self, notes: Iterable[Finding]) -> Target:
         """Return this target with more notes after its own."""
         return self._replace(notes=[*self.notes, *notes])

@@ -52,7 +52,7 @@ def starts_like_an_archive(folder: Tree, name: str) -> bool:
 
 
 def open_archive(
-    folder: Tree, name: str, location: str, keep: ShouldKeep, engine: Engine, preview: "Preview | None" = None
+    folder: Tree, name: str, location: str, keep: ShouldKeep, engine: Engine, preview: Preview | None = None
 ) -> Tree:
     """Open the archive `name` in a folder. Messages call it `location`. Raises TargetError or LimitError."""
     from kernelsum.trees.archive import open_source
@@ -78,7 +78,7 @@ def _refuse_if_unreliable(folder: Tree, name: str, location: str) -> None:
 
 
 def _open_by_type(
-    source: "Source", name: str, keep: ShouldKeep, engine: Engine, preview: "Preview | None"
+    source: Source, name: str, keep: ShouldKeep, engine: Engine, preview: Preview | None
 ) -> Tree:
     """Open a tar, zip or conda package. A zip's suffix decides the type; without one, the content does."""
     has_zip_suffix = name.endswith(magic.ZIP_SUFFIXES)

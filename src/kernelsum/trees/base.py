@@ -156,7 +156,7 @@ class Tree(ABC):
         targets = self.overlap.map(self.link_text, candidates)
         return {path: target for path, target in zip(candidates, targets, strict=True) if target is not None}
 
-    def at(self, folder: str, *, reach: str = "") -> "Tree":
+    def at(self, folder: str, *, reach: str = "") -> Tree:
         """Return the tree whose root is `folder`, which may be an absolute path.
 
         `reach` is a folder relative to the new root. `resolve` treats a link that leaves that folder as

@@ -3,7 +3,6 @@
 Each compression library is imported when it is first needed.
 """
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Protocol, cast
@@ -167,7 +166,7 @@ def inflated_head(data: bytes) -> bytes:
     try:
         form = detect_compression(stored)
         return Cursor(inflate(stored, form)).read(magic.HEAD_BYTES)
-    except (DamagedStream, LimitError):
+    except DamagedStream, LimitError:
         return b""
 
 
@@ -191,10 +190,7 @@ def new_decompressor(form: str) -> tuple[Decompressor, type[Exception]]:
 
         container = lzma.FORMAT_XZ if form == "xz" else lzma.FORMAT_ALONE
         return lzma.LZMADecompressor(container, _LZMA_MEMORY), lzma.LZMAError
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
+    from compression import zstd
 
     window_log = limits.WINDOW_BYTES.bit_length() - 1
     options = {zstd.DecompressionParameter.window_log_max.value: window_log}

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
+from itertools import batched
 from typing import TYPE_CHECKING
 
 from kernelsum.core import paths
@@ -68,7 +68,7 @@ class FolderTree(WalkedTree, SeekableTree):
     def link_text(self, path: str) -> str | None:
         try:
             return paths.from_native(os.readlink(self._disk_path(path)))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
 
     def links(self, paths: Iterable[str]) -> dict[str, str]:
@@ -87,16 +87,12 @@ class FolderTree(WalkedTree, SeekableTree):
         return small.read_chunks(self._disk_path(path))
 
     def read(self, paths: Iterable[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
-        remaining = iter(paths)
-        while True:
-            group = list(islice(remaining, _FILES_READ_TOGETHER))
+        for group in batched(paths, _FILES_READ_TOGETHER, strict=False):
             for path, data in zip(group, self.overlap.map(self._read_if_small, group), strict=True):
                 if data is None:
                     yield from super().read([path], limit)
                 else:
                     yield path, data[:limit]
-            if len(group) < _FILES_READ_TOGETHER:
-                return
 
     def _read_if_small(self, path: str) -> bytes | None:
         """Return the bytes of a small file, or None if the file is large or cannot be read."""
@@ -108,7 +104,7 @@ class FolderTree(WalkedTree, SeekableTree):
     def size(self, path: str) -> int:
         try:
             return os.stat(self._disk_path(path)).st_size
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return 0
 
     def status(self, paths: Iterable[str]) -> Mapping[str, FileStatus]:
@@ -119,7 +115,7 @@ class FolderTree(WalkedTree, SeekableTree):
     def _status_of(self, path: str) -> FileStatus | None:
         try:
             status = os.stat(self._disk_path(path))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         if not stat.S_ISREG(status.st_mode):
             return None
@@ -182,7 +178,7 @@ class FolderTree(WalkedTree, SeekableTree):
                 path = prefix + (entry.name if is_utf8 else paths.from_native(entry.name))
                 if entry.is_file(follow_symlinks=False):
                     nodes[path] = file_node
-                elif entry.is_dir(follow_symlinks=False) and not _is_junction(entry):
+                elif entry.is_dir(follow_symlinks=False) and not entry.is_junction():
                     nodes[path] = Node.FOLDER
                     subfolders.append(path)
                 else:
@@ -230,15 +226,10 @@ def _to_posix(disk_path: str) -> str:
     return paths.from_native(disk_path).replace(os.sep, "/")
 
 
-def _is_junction(entry: os.DirEntry[str]) -> bool:
-    """Tell whether an entry that looks like a folder is a Windows junction."""
-    return os.name == "nt" and _is_link(entry.path)
-
-
 def _is_link(disk_path: str) -> bool:
     """Tell whether a path is a symbolic link or a Windows junction. `os.path.islink` misses junctions."""
     try:
         os.readlink(disk_path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True

@@ -59,7 +59,7 @@ class Image(NamedTuple):
     working_folder: str
     user: str
 
-    def with_tag(self, tag: str) -> "Image":
+    def with_tag(self, tag: str) -> Image:
         return self._replace(tag=tag)
 
 
@@ -83,7 +83,7 @@ def is_layout(tree: Tree) -> bool:
         return False
 
 
-def find_images(blobs: "Blobs") -> list[Image]:
+def find_images(blobs: Blobs) -> list[Image]:
     """Return each image whose layers are all present, once. Raise DamagedStream if there is none."""
     if blobs.has("version") and blobs.head("version", len(_SKOPEO_VERSION)) == _SKOPEO_VERSION:
         raise DamagedStream(
@@ -111,7 +111,7 @@ def find_images(blobs: "Blobs") -> list[Image]:
 class _LayoutReader:
     """A walk through a layout's documents, from its indexes to the layers of each image."""
 
-    def __init__(self, blobs: "Blobs") -> None:
+    def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._seen_manifests: set[str] = set()
         self._document_count = 0

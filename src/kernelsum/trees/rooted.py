@@ -307,7 +307,7 @@ class _DiskIndex:
             return None
         try:
             mode = os.lstat(self._folder.locate(real)).st_mode
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
         except OSError as error:
             if error.errno != errno.ENAMETOOLONG:

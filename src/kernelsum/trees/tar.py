@@ -52,7 +52,7 @@ def open_conda(source: Source, keep: Callable[[str], bool], engine: Engine, prev
     return unpacker.finish(package.source, package.source)
 
 
-def _conda_member_names(package: "ZipTree") -> list[str]:
+def _conda_member_names(package: ZipTree) -> list[str]:
     """Return the sorted names in a zip. Raise TargetError unless it is a sound conda package."""
     inventory = package.list([""], deep=True)
     refusal = f"{package.location} does not open as a conda package"
@@ -67,7 +67,7 @@ def _conda_member_names(package: "ZipTree") -> list[str]:
     return sorted(inventory.nodes)
 
 
-def _zip_member_chunks(package: "ZipTree", name: str, _offset: int) -> Iterable[bytes]:
+def _zip_member_chunks(package: ZipTree, name: str, _offset: int) -> Iterable[bytes]:
     return cast(Iterable[bytes], package.chunks(name))
 
 

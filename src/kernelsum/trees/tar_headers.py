@@ -150,7 +150,7 @@ def _read_header(archive: tarfile.TarFile, file: _BoundedFile) -> tarfile.TarInf
         # TarFile.next would take a damaged header for the end, and would keep every member in memory.
         header = _CheckedHeader.fromtarfile(archive)
         _check_member(header, archive, file.header_types)
-    except (tarfile.TarError, ValueError, IndexError, OverflowError):
+    except tarfile.TarError, ValueError, IndexError, OverflowError:
         # `git archive` of an empty tree writes a global header and nothing else.
         if file.header_types == [tarfile.XGLTYPE] and file.last_read == _END_MARKER:
             return None

@@ -45,7 +45,7 @@ class Entry:
     # The number of the layer that wrote the entry.
     layer: int
 
-    def has_same_content(self, other: "Entry") -> bool:
+    def has_same_content(self, other: Entry) -> bool:
         """Tell whether two entries are alike, whichever layers wrote them."""
         return self.kind == other.kind
 
@@ -150,7 +150,7 @@ class TarIndex:
             # `remove` does its work as it is iterated.
             list(self.remove(path))
 
-    def has_same_content(self, other: "TarIndex") -> bool:
+    def has_same_content(self, other: TarIndex) -> bool:
         """Tell whether another index has the same folders, links and files at the same paths."""
         if self.folders.keys() != other.folders.keys():
             return False

@@ -57,7 +57,7 @@ class FirstPass:
         stored_hashers: Sequence[Hasher] = (),
         inflated_hashers: Sequence[Hasher] = (),
         layer: int = NO_LAYER,
-    ) -> Generator[tuple[str, Entry | HardLink], None, None]:
+    ) -> Generator[tuple[str, Entry | HardLink]]:
         """Yield each member with its name in the tar. The caller decides where it goes in the index.
 
         The hashers are fed all of the stream's bytes, before and after decompression respectively.
@@ -324,7 +324,7 @@ def _read_ahead_if_large(chunks: Iterable[bytes], stream: TarStream, engine: Eng
 
 def _observe(
     chunks: Iterable[bytes], hashers: Sequence[Hasher], on_bytes: Callable[[int], None] | None = None
-) -> Generator[bytes, None, None]:
+) -> Generator[bytes]:
     """Pass chunks through, feeding each to the hashers and its length to `on_bytes`."""
     for chunk in chunks:
         for hasher in hashers:

@@ -296,5 +296,5 @@ def unicode_paths(name: bytes, extra: bytes) -> Iterator[str]:
             path = data[5:]
             if version == 1 and name_crc == crc32(name) and path:
                 yield path.decode()
-        except (struct.error, UnicodeDecodeError):
+        except struct.error, UnicodeDecodeError:
             raise OSError("its Unicode path field is damaged") from None

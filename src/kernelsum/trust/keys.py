@@ -88,7 +88,7 @@ def _verifies(verify: Callable[..., None], *arguments: Any) -> bool:
     """Call a key's `verify` method, and tell whether it accepted the signature."""
     try:
         verify(*arguments)
-    except (InvalidSignature, ValueError):
+    except InvalidSignature, ValueError:
         return False
     return True
 
@@ -122,7 +122,7 @@ def _parse_key(data: bytes, name: str) -> PublicKey:
     try:
         # An editor may have saved the key as UTF-16, or with a byte order mark.
         key = serialization.load_pem_public_key(encode_text(decode_text(data)))
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         raise UsageError(f"{name} {_why_not_a_public_key(data)}") from None
     if not isinstance(key, PublicKey):
         raise UsageError(f"{name} is of an unsupported type; use ECDSA, RSA or Ed25519")

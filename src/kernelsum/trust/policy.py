@@ -103,7 +103,7 @@ class _DigestRequirement:
     They make one requirement, so that pins can add the wheels that were built in-house to a lock.
     """
 
-    def __init__(self, pins: Iterable[str], locks: "Sequence[Lock]") -> None:
+    def __init__(self, pins: Iterable[str], locks: Sequence[Lock]) -> None:
         self.pins = tuple(dict.fromkeys(map(_parse_pin, pins)))
         self._signer_by_digest: dict[tuple[str, bytes], str] = {}
         for lock in locks:
@@ -148,7 +148,7 @@ class _CommitRequirement:
             raise Refusal(f"was built from {provenance.commit} with uncommitted changes")
 
 
-def _read_locks(settings: Settings) -> "Sequence[Lock]":
+def _read_locks(settings: Settings) -> Sequence[Lock]:
     if not settings.lock:
         return ()
     from kernelsum.locks import read_lock

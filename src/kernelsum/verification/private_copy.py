@@ -3,8 +3,6 @@
 The digests therefore describe the copy, whatever happens to the tree meanwhile.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import shutil

@@ -68,7 +68,7 @@ class Prescription(NamedTuple):
     # The positions of the findings whose remedy runs an installer.
     needing_installer: Set[int] = frozenset()
 
-    def without_installers(self, warning: Remedy) -> "Prescription":
+    def without_installers(self, warning: Remedy) -> Prescription:
         """Return this prescription with a warning in the place of each remedy that runs an installer."""
         from kernelsum.verification.safeguards import starts_python
 

@@ -91,7 +91,7 @@ class TargetResult(NamedTuple):
     def findings(self) -> Sequence[ReportedFinding]:
         return self.prescription.findings
 
-    def without_installers(self, warning: Remedy) -> "TargetResult":
+    def without_installers(self, warning: Remedy) -> TargetResult:
         """Return this result with a warning in the place of each remedy that runs an installer."""
         return self._replace(prescription=self.prescription.without_installers(warning))
 
@@ -147,7 +147,7 @@ class Run(NamedTuple):
     files: Sequence[ListedFiles]
     baseline: SavedBaseline | None = None
 
-    def with_baseline(self, baseline: SavedBaseline) -> "Run":
+    def with_baseline(self, baseline: SavedBaseline) -> Run:
         """Return this outcome with the baseline that was saved from it."""
         return Run(self.report, self.failures, self.files, baseline)
 

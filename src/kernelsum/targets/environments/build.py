@@ -134,7 +134,7 @@ def choose_manifests(site: Site, distributions: Sequence[Distribution], context:
     return Selection(selection.distributions, [*conflicts, *selection.notes])
 
 
-def _mark_editables(distributions: Sequence[Distribution], matches: "dict[str, Original | Finding]") -> None:
+def _mark_editables(distributions: Sequence[Distribution], matches: dict[str, Original | Finding]) -> None:
     """Give the cause `editable` to the error of each editable install that has no wheel."""
     for distribution in distributions:
         match = matches[distribution.info_path]
@@ -145,7 +145,7 @@ def _mark_editables(distributions: Sequence[Distribution], matches: "dict[str, O
 
 
 def use_originals(
-    site: Site, distributions: Sequence[Distribution], matches: "Mapping[str, Original | Finding]"
+    site: Site, distributions: Sequence[Distribution], matches: Mapping[str, Original | Finding]
 ) -> Selection:
     """Check each distribution against its wheel. If it has none, report that and use its record.
 

@@ -211,7 +211,7 @@ class _ShadowSearch:
                 yield from self._search_folder(folder, is_before_site)
             return
 
-    def _search_folder(self, folder: "_Folder", is_before_site: bool) -> Iterator[Finding]:
+    def _search_folder(self, folder: _Folder, is_before_site: bool) -> Iterator[Finding]:
         """Yield the findings for a folder. Only the rows that start with one of its names can matter."""
         names = {path.partition(".")[0] for path in folder.children("")}
         # A backport is meant to lose to the standard library.
@@ -236,7 +236,7 @@ class _ShadowSearch:
 
     def _find_copies(
         self,
-        folder: "_Folder",
+        folder: _Folder,
         modules: shadows.Modules,
         rows: Mapping[str, FileDigest],
         is_before_site: bool,
@@ -260,7 +260,7 @@ class _ShadowSearch:
             elif is_before_site or is_namespace:
                 yield module, path
 
-    def _is_own_file(self, folder: "_Folder", path: str, provider: str, placed: PlacedManifest) -> bool:
+    def _is_own_file(self, folder: _Folder, path: str, provider: str, placed: PlacedManifest) -> bool:
         """Tell whether a file is a link to the installed module, or the distribution's script or source."""
         # A distribution's own scripts lie beside the running script, and so on its path.
         scripts = [row.path for row in placed.files if row.path.startswith("../") and row.path.endswith(path)]

@@ -151,7 +151,7 @@ class ShebangJudge:
         # For each name beside `python` that has been read, whether it has the same bytes.
         self._copies: dict[str, bool] = {}
 
-    def is_only_a_path(self, shebang: "Shebang") -> bool:
+    def is_only_a_path(self, shebang: Shebang) -> bool:
         """Tell whether a shebang does no more than name an interpreter.
 
         pip writes any path as it is, even one that the shell would act on. Such text passes only where it
@@ -172,7 +172,7 @@ class ShebangJudge:
             return False
         return self._node_at(program) in (None, *FOLDERS)
 
-    def doubt_about(self, script: str, shebang: "Shebang") -> str | None:
+    def doubt_about(self, script: str, shebang: Shebang) -> str | None:
         """Say why a script with the right content could still run something else, or return None."""
         if self._tree.link_text(script) is not None:
             return "is a link, so Python would import modules from the folder that it leads to"
@@ -188,7 +188,7 @@ class ShebangJudge:
         """Tell whether this is a virtual or conda environment. Any Python may use another kind of site."""
         return layout.is_prefix(self._tree, self._scheme.to_prefix)
 
-    def _names_own_python(self, shebang: "Shebang") -> bool:
+    def _names_own_python(self, shebang: Shebang) -> bool:
         scheme = self._scheme
         if shebang.is_beside_script:
             is_in_place = self._tree.real(scheme.scripts) == scheme.real_of(scheme.scripts)

@@ -260,6 +260,6 @@ def _environment_of_interpreter(python: str) -> str:
     command = [python, "-I", "-S", "-B", "-c", _PRINT_SITE]
     try:
         answer = subprocess.run(command, capture_output=True, check=True, timeout=_SECONDS_TO_ANSWER)
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         raise UsageError(f"--python {python} did not say where its packages are; give --env") from None
     return os.fsdecode(answer.stdout).strip()

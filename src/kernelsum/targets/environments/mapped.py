@@ -142,7 +142,7 @@ class _Judge:
         """
         try:
             return os.path.samefile(file.disk_path, self._disk_path(installed))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
 
     def _was_linked_from_cache(self, file: CodeFile, installed: _InstalledFile) -> bool:
@@ -219,7 +219,7 @@ class _Judge:
             if len({os.stat(disk_path).st_size for disk_path in disk_paths}) > 1:
                 return False
             first, second = (digests.hash_chunks(read_chunks(path), ("sha256",)) for path in disk_paths)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
         return first == second
 

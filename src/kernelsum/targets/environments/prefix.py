@@ -47,7 +47,7 @@ class PrefixListing(NamedTuple):
         """Return the paths, apart from links, at which a baseline has neither a file nor a link."""
         return self.nodes.keys() - baseline.digests.keys() - self.links.keys() - baseline.links.keys()
 
-    def without(self, left_out: Set[str]) -> "PrefixListing":
+    def without(self, left_out: Set[str]) -> PrefixListing:
         """Return the listing as if some paths, none of them a link, did not exist."""
         nodes = {path: node for path, node in self.nodes.items() if path not in left_out}
         is_executable = {path: value for path, value in self.is_executable.items() if path not in left_out}

@@ -20,7 +20,7 @@ _FOREIGN_CODE = PathStatus(
 )
 
 
-def make_scope(extent: "Extent", conda_links: exemptions.CondaLinks) -> Scope:
+def make_scope(extent: Extent, conda_links: exemptions.CondaLinks) -> Scope:
     """Return the scope of a target in an environment.
 
     The first rule that answers for a path decides, so the order is a matter of security.

@@ -82,11 +82,11 @@ class Distribution(NamedTuple):
 
         return locks.same_version(version, self.version or "")
 
-    def checked_against(self, wheel_record: PlacedManifest) -> "Distribution":
+    def checked_against(self, wheel_record: PlacedManifest) -> Distribution:
         """Return a copy whose files are checked against a wheel's RECORD, and not the installer's."""
         return self._replace(wheel_record=wheel_record)
 
-    def without_authentication(self) -> "Distribution":
+    def without_authentication(self) -> Distribution:
         """Return a copy whose record needs no pin, lock or signature.
 
         The caller must see to it that another manifest vouches for the record, or that an error is reported.

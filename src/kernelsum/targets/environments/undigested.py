@@ -47,7 +47,7 @@ class UndigestedRows:
         owners = self.owners
         return {path: owners[path] for path in nodes if path in owners}
 
-    def launchers_among(self, nodes: Mapping[str, Node]) -> "dict[str, EntryPoint]":
+    def launchers_among(self, nodes: Mapping[str, Node]) -> dict[str, EntryPoint]:
         """Return the entry point of each such row that its distribution declares as a launcher."""
         scripts = {
             path: owner.info_path

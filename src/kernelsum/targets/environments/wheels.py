@@ -114,7 +114,7 @@ class Wheelhouse:
             for wheel in wheels:
                 try:
                     loaded = self._open(wheel)
-                except (TargetError, LimitError):
+                except TargetError, LimitError:
                     continue
                 with closing(loaded.home):
                     true_project = archive.project_name(loaded.placed.label)

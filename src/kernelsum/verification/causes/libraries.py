@@ -7,7 +7,6 @@ that was measured, and whenever the original is read, it must have the digest th
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
-from typing import TypeVar
 
 from kernelsum.binaries import code, elf, memory, search_path, stripping
 from kernelsum.binaries.code import Code
@@ -35,8 +34,6 @@ _MISALIGNED = Explanation(
 )
 _DIFFERS = "is not the wheel's library"
 
-_Result = TypeVar("_Result")
-
 
 class _Original:
     """A library in its open wheel. It is read only as far as is needed, since each reading inflates it."""
@@ -51,7 +48,7 @@ class _Original:
         # A cause would waive the claims of other manifests too, so the original must satisfy those as well.
         self._may_give_a_cause = all(compare.agrees(entry, expected) for entry in claims)
 
-    def read(self, reader: Callable[[BinaryFile], _Result]) -> _Result | None:
+    def read[Result](self, reader: Callable[[BinaryFile], Result]) -> Result | None:
         """Run a reader on the library. Return None if it does not parse, or is not what its RECORD lists."""
         return self._files.read({self._path: reader}).get(self._path)
 
@@ -104,7 +101,7 @@ def _open_originals(target: Target, mismatches: Mismatches, open_wheels: ExitSta
         try:
             source = open_wheels.enter_context(closing(FileSource(record.label, record.label)))
             wheel = ZipTree(source, record.label)
-        except (TargetError, LimitError):
+        except TargetError, LimitError:
             continue
         for path, member in members.items():
             originals[path] = _Original(wheel, member, mismatches[path])
