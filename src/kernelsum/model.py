@@ -179,7 +179,7 @@ class Report(_Model, report.Report, frozen=True):
         return self.ok
 
     def __str__(self) -> str:
-        return wording.plain_text(text.TextReport().report(self)).rstrip()
+        return wording.plain_text(text.TextReport(self).lines()).rstrip()
 
 
 class Move(_Model, plain_diff.Move, frozen=True):

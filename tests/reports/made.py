@@ -26,7 +26,7 @@ def report(manifests=(), findings=(), *, strict=False, targets=None, repairs=())
 
 
 def text(made, width=80, verbose=False):
-    return plain_text(TextReport(width, verbose=verbose).report(made))
+    return plain_text(TextReport(made, width, verbose=verbose).lines())
 
 
 def parsed(markdown):

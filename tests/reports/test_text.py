@@ -109,7 +109,7 @@ def test_one_package_has_its_own_and_shared_findings_and_each_remedy_once():
             found("unlisted", "known", severity="waived", remedy="Not this."),
         ],
     )
-    out = plain_text(TextReport().package(made, package_verdicts(made)[0]))
+    out = plain_text(TextReport(made).package(package_verdicts(made)[0]))
     assert "own" in out and "stray" in out and "foreign" not in out
     assert out.endswith("To repair\n  Reinstall it.\n  Delete it.\n\n")
 

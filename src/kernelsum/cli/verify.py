@@ -103,7 +103,7 @@ def _print_report(report: Report, settings: Settings, seconds: float, *, verbose
     if settings.format == "text" or settings.output:
         from kernelsum.reports.text import TextReport
 
-        terminal.show(TextReport(terminal.width(), verbose=verbose).report(report, seconds))
+        terminal.show(TextReport(report, terminal.width(), verbose=verbose).lines(seconds))
     else:
         terminal.write(reports.render(settings.format, report))
 

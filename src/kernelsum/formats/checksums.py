@@ -149,7 +149,7 @@ def _signed_lines(lines: Iterator[str], builder: Builder) -> Iterator[str]:
         yield ""
 
 
-def _add_tidy_lines(builder: Builder, lines: list[str], list_name: str) -> bool:
+def _add_tidy_lines(builder: Builder, lines: Sequence[str], list_name: str) -> bool:
     """Add the lines in bulk if all are just as sha256sum writes them, and tell whether they were added.
 
     Such a line has 64 hex digits, then two spaces or a space and a star, and then the name.

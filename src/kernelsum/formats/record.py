@@ -153,7 +153,7 @@ def _split_quoted_row(lines: list[str]) -> tuple[list[str], int]:
     return fields, reader.line_num - 1
 
 
-def _batch_rows(rows: Iterator[_Row]) -> Iterator[list[_Row]]:
+def _batch_rows(rows: Iterator[_Row]) -> Iterator[Sequence[_Row]]:
     """Batch rows with a size apart from rows without one.
 
     Every RECORD has rows without a size, and they must not keep their neighbours from the bulk path.
@@ -167,7 +167,7 @@ def _has_empty_size(row: _Row) -> bool:
     return len(fields) == 3 and not fields[2]
 
 
-def _add_tidy_rows(builder: Builder, batch: list[_Row], record_path: str) -> bool:
+def _add_tidy_rows(builder: Builder, batch: Sequence[_Row], record_path: str) -> bool:
     """Add the rows in bulk if all are as wheel builders write them, and tell whether they were added.
 
     Such a row is `NAME,sha256=DIGEST,SIZE`.

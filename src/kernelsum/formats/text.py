@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import batched, islice
 from typing import Any
 
 from kernelsum.core import limits
@@ -74,10 +74,6 @@ def _check_line_count(text: str, terminator: str) -> None:
     limits.check_entries(sum(1 for _ in islice(filled_lines, limits.ENTRIES + 1)))
 
 
-def batches[Line](lines: Iterator[Line]) -> Iterator[list[Line]]:
+def batches[Line](lines: Iterator[Line]) -> Iterator[Sequence[Line]]:
     """Group lines into batches for `Builder.add_tidy`."""
-    while True:
-        batch = list(islice(lines, _LINES_IN_A_BATCH))
-        if not batch:
-            return
-        yield batch
+    return batched(lines, _LINES_IN_A_BATCH, strict=False)

@@ -40,9 +40,9 @@ class PackageKey(NamedTuple):
 
 
 class _VerifiedPackages(NamedTuple):
-    """The report of the session's one run, and each package's verdict in it."""
+    """The text report of the session's one run, and each package's verdict in it."""
 
-    report: Report
+    text_report: TextReport
     verdicts: dict[PackageKey, PackageVerdict]
 
 
@@ -88,8 +88,7 @@ class VerificationPlugin:
         if isinstance(outcome, str):
             pytest.fail(_error_message(outcome), pytrace=False)
         verdict = outcome.verdicts[key]
-        text_report = TextReport(verbose=self._config.get_verbosity() > 1)
-        text = plain_text(text_report.package(outcome.report, verdict)).rstrip()
+        text = plain_text(outcome.text_report.package(verdict)).rstrip()
         if verdict.status == "failed":
             pytest.fail(f"not intact: {text}", pytrace=False)
         test.add_report_section("call", _NAME, text)
@@ -105,7 +104,8 @@ class VerificationPlugin:
         # A package that appeared after collection has no test, so its failure would go unseen.
         if verdicts.keys() != collected:
             return "the manifests changed since they were collected"
-        return _VerifiedPackages(outcome, verdicts)
+        text_report = TextReport(outcome, verbose=self._config.get_verbosity() > 1)
+        return _VerifiedPackages(text_report, verdicts)
 
     def _verify(self) -> Report | str:
         """Verify every target. An error is returned as its message, so that it can be cached and shared."""

@@ -33,9 +33,10 @@ class _Case(NamedTuple):
 def render(report: Report) -> str:
     """Return a report as JUnit XML."""
     root = Element("testsuites", name="kernelsum")
+    text_report = TextReport(report, verbose=True)
     for label, cases in groupby(_plan_cases(report), lambda case: case.verdict.target):
         suite = SubElement(root, "testsuite", name=printable(label))
-        suite.extend([_case_element(report, case) for case in cases])
+        suite.extend([_case_element(case, text_report, report.strict) for case in cases])
     for element in (root, *root):
         element.set("tests", str(len(element.findall(".//testcase"))))
         element.set("failures", str(len(element.findall(".//failure"))))
@@ -73,16 +74,16 @@ def _refer_to(package: PackageVerdict, findings: Sequence[ReportedFinding], stri
     return _Reference(text, failing_kind)
 
 
-def _case_element(report: Report, case: _Case) -> Element:
+def _case_element(case: _Case, text_report: TextReport, strict: bool) -> Element:
     verdict = case.verdict
     element = Element("testcase", classname=printable(verdict.target), name=printable(verdict.manifest))
     if verdict.status == "failed":
-        kind, message = _describe_failure(case, report.strict)
+        kind, message = _describe_failure(case, strict)
         detail = SubElement(element, "failure", type=kind, message=printable(message))
     else:
         detail = SubElement(element, "system-out")
     notes = [indented(f"This package {reference.text}.", 2) for reference in case.references]
-    detail.text = plain_text(TextReport(verbose=True).package(report, verdict)) + plain_text(notes)
+    detail.text = plain_text(text_report.package(verdict)) + plain_text(notes)
     return element
 
 

@@ -34,18 +34,25 @@ _CODE_FILE = r"\.(?:so(?:\.\d+)*|dll|dylib|py[cdw]?|pth|cubin|fatbin|ptx|hsaco|c
 
 def render(report: Report) -> str:
     """Return the text report with every finding, as the other formats have."""
-    return plain_text(TextReport(verbose=True).report(report))
+    return plain_text(TextReport(report, verbose=True).lines())
 
 
 class TextReport:
     """The layout of a report in `width` columns. Unless `verbose`, it folds or cuts what is long."""
 
-    def __init__(self, width: int = DEFAULT_WIDTH, *, verbose: bool = False) -> None:
+    def __init__(self, report: Report, width: int = DEFAULT_WIDTH, *, verbose: bool = False) -> None:
+        self._report = report
         self._width = width
         self._verbose = verbose
+        self._baseline_parts = {
+            (manifest.target, manifest.path): manifest.name
+            for manifest in report.manifests
+            if manifest.is_part_of_a_baseline
+        }
 
-    def report(self, report: Report, seconds: float | None = None) -> Iterator[Line]:
-        """Yield the lines for a whole run, ending with its summary."""
+    def lines(self, seconds: float | None = None) -> Iterator[Line]:
+        """Yield the lines for the whole run, ending with its summary."""
+        report = self._report
         signer = _only_signer(report)
         if signer and not self._verbose:
             yield from self._body(_without_signers(report))
@@ -62,12 +69,12 @@ class TextReport:
         style = "bold green" if report.ok else "bold red"
         yield [(wording.verdict_word(report), style), (f": {totals}", "")]
 
-    def package(self, report: Report, verdict: PackageVerdict) -> Iterator[Line]:
+    def package(self, verdict: PackageVerdict) -> Iterator[Line]:
         """Yield the lines for one package: its own findings, those that it shares, and their remedies."""
         findings = [*verdict.findings, *verdict.shared]
         yield from self._target_heading(verdict.target, [verdict])
-        yield from self._finding_lines(report, findings, with_remedies=False)
-        failing_first = sorted(findings, key=lambda finding: not fails(finding, report.strict))
+        yield from self._finding_lines(findings, with_remedies=False)
+        failing_first = sorted(findings, key=lambda finding: not fails(finding, self._report.strict))
         steps = [Repair(remedy, ()) for remedy in wording.distinct_remedies(failing_first)]
         yield from self._repair_lines(steps)
 
@@ -76,7 +83,7 @@ class TextReport:
         packages = package_verdicts(report)
         findings_by_target = wording.group_by_target(report.findings)
         lines_by_target = {
-            label: list(self._finding_lines(report, findings, with_remedies=True))
+            label: list(self._finding_lines(findings, with_remedies=True))
             for label, findings in findings_by_target.items()
         }
         unfolded = self._target_sections(report, packages, lines_by_target)
@@ -149,9 +156,8 @@ class TextReport:
         if packages or folded:
             yield []
 
-    def _finding_lines(
-        self, report: Report, findings: Sequence[ReportedFinding], *, with_remedies: bool
-    ) -> Iterator[Line]:
+    def _finding_lines(self, findings: Sequence[ReportedFinding], *, with_remedies: bool) -> Iterator[Line]:
+        report = self._report
         width = self._width
         if self._verbose and len(report.findings) > _MAX_FINDINGS_TO_WRAP:
             width = sys.maxsize
@@ -160,13 +166,13 @@ class TextReport:
                 heading = indented(wording.group_heading(group), 2, _SEVERITY_STYLES["waived"])
                 yield [*heading, (" (--verbose lists all)", "dim")]
             else:
-                yield from self._group_lines(report, group, width)
+                yield from self._group_lines(group, width)
             # The remedies of what fails are gathered under "To repair".
             if with_remedies and group[0].severity == "warning" and not report.strict:
                 yield from self._remedy_lines(group, width)
             yield []
 
-    def _group_lines(self, report: Report, group: Sequence[ReportedFinding], width: int) -> Iterator[Line]:
+    def _group_lines(self, group: Sequence[ReportedFinding], width: int) -> Iterator[Line]:
         """Yield a group of like findings. What they all share is said once, at the top."""
         first = group[0]
         yield indented(wording.group_heading(group), 2, _SEVERITY_STYLES[first.severity])
@@ -176,7 +182,7 @@ class TextReport:
         folder = _long_shared_folder([finding.path for finding in group])
         if folder:
             yield [("  under ", "dim"), *indented(folder, 0, "bold")]
-        yield from _listed_in_lines(report, group, folder)
+        yield from self._listed_in_lines(group, folder)
 
         shown = group
         if not self._verbose and len(group) > _MAX_UNCUT_GROUP[first.severity]:
@@ -196,6 +202,20 @@ class TextReport:
                 yield [("      actual   ", "dim"), (actual, "")]
         if len(shown) < len(group):
             yield omission_line(len(group) - len(shown), "path", 4)
+
+    def _listed_in_lines(self, group: Sequence[ReportedFinding], folder: str) -> Iterator[Line]:
+        """Name the manifests that list a group of missing or modified files, if all have the same ones."""
+        first = group[0]
+        if first.kind not in ("missing", "modified") or len({finding.manifests for finding in group}) > 1:
+            return
+        for manifest_path in first.manifests:
+            place = manifest_path
+            distribution = self._baseline_parts.get((first.target, manifest_path))
+            if distribution is not None:
+                place = f"the baseline, under {distribution}"
+            elif folder and manifest_path.startswith(folder):
+                place = f"{manifest_path.removeprefix(folder)} in that folder"
+            yield indented(f"listed in {place}", 2, "dim")
 
     def _remedy_lines(self, group: Sequence[ReportedFinding], width: int) -> Iterator[Line]:
         remedies = wording.distinct_remedies(group)
@@ -274,22 +294,3 @@ def _long_shared_folder(file_paths: Sequence[str]) -> str:
     if len(folder) < _LONG_FOLDER_LENGTH:
         return ""
     return f"{folder}/"
-
-
-def _listed_in_lines(report: Report, group: Sequence[ReportedFinding], folder: str) -> Iterator[Line]:
-    """Name the manifests that list a group of missing or modified files, if the same ones list them all."""
-    first = group[0]
-    if first.kind not in ("missing", "modified") or len({finding.manifests for finding in group}) > 1:
-        return
-    baseline_parts = {
-        manifest.path: manifest.name
-        for manifest in report.manifests
-        if manifest.target == first.target and manifest.is_part_of_a_baseline
-    }
-    for manifest_path in first.manifests:
-        place = manifest_path
-        if manifest_path in baseline_parts:
-            place = f"the baseline, under {baseline_parts[manifest_path]}"
-        elif folder and manifest_path.startswith(folder):
-            place = f"{manifest_path.removeprefix(folder)} in that folder"
-        yield indented(f"listed in {place}", 2, "dim")
