@@ -187,6 +187,13 @@ def test_the_files_of_pip(monkeypatch, tmp_path):
         places.read_pip_settings()
 
 
+@pytest.mark.parametrize("seconds", ["1500000000", "inf"])
+def test_a_timeout_that_is_meant_as_none(project, monkeypatch, seconds):
+    project.lock()
+    monkeypatch.setenv("PIP_TIMEOUT", seconds)
+    assert project.fetch().ok
+
+
 def test_the_default_index_is_a_simple_index():
     assert default_index().startswith("https://") and default_index().endswith("/simple/")
 

@@ -25,6 +25,8 @@ from kernelsum.locks.reading import Unreadable, scheme_and_host
 _LOGGERS = ("unearth", "httpx2", "httpcore2")
 _DEFAULT_RETRIES = "4"
 _DEFAULT_TIMEOUT_SECONDS = "15"
+# People give a huge timeout to mean none, and the system call that waits refuses one of over 24 days.
+_LONGEST_TIMEOUT_SECONDS = 24 * 3600
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30.0
 
@@ -203,7 +205,7 @@ def connect(
                 trusted_hosts=[*trusted_hosts, *pip_settings.get("trusted-host", "").split()],
                 verify=ssl_context,
                 proxy=_proxy_url(pip_settings),
-                timeout=float(timeout or _DEFAULT_TIMEOUT_SECONDS),
+                timeout=min(float(timeout or _DEFAULT_TIMEOUT_SECONDS), _LONGEST_TIMEOUT_SECONDS),
                 follow_redirects=True,
                 event_hooks={"request": [_add_netrc_credentials]},
             )
