@@ -41,13 +41,12 @@ def pip(*arguments):
 
 
 @stored
-def download(folder, requirement, *platform):
-    options = [f"--platform={name}" for name in platform]
+def download(folder, requirement, *options):
     pip("download", "--no-deps", "--only-binary=:all:", "--dest", folder, *options, requirement)
 
 
-def wheel(requirement, *platform):
-    return next(download(requirement, *platform).glob("*.whl"))
+def wheel(requirement, *options):
+    return next(download(requirement, *options).glob("*.whl"))
 
 
 @stored

@@ -70,7 +70,7 @@ def slow(rounds):
     for work, (words, status, root, listed) in cases.items():
         ours = Command([*delayed, KERNELSUM, "verify", *words], status, "files verified")
         rhash = Command([*delayed, "rhash", "--sha256", "--skip-ok", "-c", listed / "list.sha256"], cwd=root)
-        race(f"{work}, slow files", ours, {"rhash -c": rhash}, 1)
+        race(f"{work}, slow files", ours, {"rhash -c": rhash}, min(rounds, 3))
 
 
 def _evict(root):

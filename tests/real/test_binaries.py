@@ -92,7 +92,7 @@ def test_the_architectures_are_those_that_the_offload_bundler_finds(tmp_path, op
 
 
 @pytest.mark.download
-@pytest.mark.parametrize("requirement", ["numpy==2.2.6", "pillow==12.0.0"])
+@pytest.mark.parametrize("requirement", ["numpy==2.6.0", "pillow==12.0.0"])
 @pytest.mark.parametrize("tool", ["strip", "llvm-strip"])
 def test_real_libraries_load_the_same_once_stripped(tmp_path, requirement, tool):
     """Both tools break some libraries that auditwheel has patched. Those must not count as stripped."""

@@ -156,7 +156,7 @@ def hub_cache(scratch):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         scratch.set(HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}", HF_HOME=scratch.caches / "hf")
         scratch.set(HF_HUB_CACHE=scratch.work / "hub", HF_HUB_OFFLINE=0, HF_HUB_DISABLE_XET=1)
-        scratch.set(HF_HUB_DISABLE_TELEMETRY=1, HF_HUB_DISABLE_UPDATE_CHECK=1)
+        scratch.set(HF_HUB_DISABLE_TELEMETRY=1, HF_HUB_DISABLE_UPDATE_CHECK=1, HF_HUB_ETAG_TIMEOUT=10)
         yield scratch.work / "hub"
         server.shutdown()
 

@@ -20,8 +20,8 @@ WHEELS = [
     ["triton==3.9.0"],
     ["xformers==0.0.32.post2"],
     ["bitsandbytes==0.51.0"],
-    ["bitsandbytes==0.51.0", "win_amd64"],
-    ["triton-windows==3.8.0.post29", "win_amd64"],
+    ["bitsandbytes==0.51.0", "--platform=win_amd64"],
+    ["triton-windows==3.8.0.post29", "--platform=win_amd64"],
     ["nvidia-cuda-runtime-cu12==12.9.79"],
     ["nvidia-cuda-nvrtc-cu12==12.9.86"],
     ["nvidia-curand-cu12==10.3.10.19"],
@@ -33,7 +33,7 @@ WHEELS = [
     ["apache-tvm-ffi==0.1.16"],
     ["ninja==1.13.2"],
     ["setuptools==84.2.1"],
-    ["numpy==1.26.4"],
+    ["numpy==1.26.4", "--python-version=3.12"],
 ]
 
 
