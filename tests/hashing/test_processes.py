@@ -75,12 +75,13 @@ def encoded(value):
     return pipe.getvalue()
 
 
+@pytest.mark.parametrize("thread_count", [1, 7, 400])
 @pytest.mark.parametrize("use_lanes", [True, False])
-def test_a_child_answers_for_small_regular_files_only(tmp_path, use_lanes):
+def test_a_child_answers_for_small_regular_files_only(tmp_path, use_lanes, thread_count):
     put(tmp_path, {**FILES, "large": bytes(SMALL_BYTES)})
     paths = ["large", "absent", "k", "nul\0", *FILES]
     with HashingChildren(1, use_lanes).borrow() as one:
-        answer = one.ask(f"{tmp_path}/", paths, ("sha256",), use_lanes)
+        answer = one.ask(f"{tmp_path}/", paths, ("sha256",), use_lanes, thread_count)
     found = {
         paths[at]: digest for ats, _, (column,) in answer for at, digest in zip(ats, column, strict=True)
     }
@@ -90,7 +91,7 @@ def test_a_child_answers_for_small_regular_files_only(tmp_path, use_lanes):
 def test_a_child_loads_the_modules_it_is_given_and_serves_until_its_input_ends(tmp_path, monkeypatch):
     put(tmp_path, {"a": b"1", "given.py": "VALUE = 1"})
     monkeypatch.setitem(sys.modules, "given", None)
-    questions = io.BytesIO(encoded((f"{tmp_path}/", ["a"], ("md5",), False)))
+    questions = io.BytesIO(encoded((f"{tmp_path}/", ["a"], ("md5",), False, 2)))
     answers = io.BytesIO()
     with pytest.raises(EOFError):
         child.serve(questions, answers, ["given", str(tmp_path / "given.py")])

@@ -11,7 +11,10 @@ from collections import Counter
 import pytest
 
 import kernelsum
+from kernelsum.hashing import engine
+from kernelsum.hashing.children import HashingChild
 from kernelsum.hashing.small import SMALL_BYTES
+from kernelsum.system import threads
 from kernelsum.system.waiting import Overlap, WaitMeter
 from tests.builders import found, listed_folder, put
 
@@ -67,6 +70,27 @@ def test_jobs_is_never_exceeded(tmp_path, monkeypatch, jobs):
     disk = SlowDisk(monkeypatch, listed_folder(tmp_path, dict(list(FILES.items())[:60])))
     assert kernelsum.verify(tmp_path, jobs=jobs).ok
     assert max(disk.most_in_flight.values()) == jobs
+
+
+@pytest.mark.parametrize(("jobs", "most_threads"), [(None, range(2, 33)), (2, [1])])
+def test_a_child_takes_its_share_of_slow_requests(tmp_path, monkeypatch, jobs, most_threads):
+    files = FILES | {f"more/{number}.bin": b"%d" % number for number in range(200)}
+    folder = put(listed_folder(tmp_path, files), {"group7/file7.bin": "changed", "more/150.bin": "changed"})
+    ask, thread_counts = HashingChild.ask, []
+
+    def ask_slowly(child, prefix, paths, algorithms, use_lanes, thread_count=1):
+        thread_counts.append(thread_count)
+        time.sleep(0.005 * len(paths) / thread_count)
+        return ask(child, prefix, paths, algorithms, use_lanes, thread_count)
+
+    monkeypatch.setattr(HashingChild, "ask", ask_slowly)
+    monkeypatch.setattr(engine, "_FILES_WORTH_A_CHILD", 500)
+    monkeypatch.setattr(threads, "default_jobs", lambda: 2)
+    disk = SlowDisk(monkeypatch, folder)
+    report = kernelsum.verify(folder, jobs=jobs)
+    assert found(report) == ["modified group7/file7.bin", "modified more/150.bin"]
+    assert max(thread_counts) in most_threads
+    assert max(thread_counts) + disk.most_in_flight["open"] <= (jobs or 64)
 
 
 def test_few_descriptors_mean_few_threads_and_no_unreadable_file(tmp_path):

@@ -7,8 +7,17 @@ stand in for the standard library.
 
 import marshal
 import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from io import BufferedIOBase
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from kernelsum.hashing.small import Window
 
 # What the child writes once it has loaded its modules.
 READY = b"kernelsum child"
@@ -20,17 +29,47 @@ def serve(questions: BufferedIOBase, answers: BufferedIOBase, arguments: list[st
     names, locations = arguments[::2], arguments[1::2]
     for name, location in zip(names, locations, strict=True):
         _load_module(name, location)
-    from kernelsum.hashing import small
+    # A child that cannot import what it needs must fail before it greets.
+    import_module("kernelsum.hashing.small")
 
     answers.write(READY)
     answers.flush()
     while True:
         question = receive(questions)
         assert isinstance(question, tuple)
-        prefix, paths, algorithms, use_lanes = question
+        prefix, paths, algorithms, use_lanes, thread_count = question
         locations = [prefix + path for path in paths]
-        windows = small.hash_small(small.read_small, locations, algorithms, use_lanes)
-        send(answers, list(windows))
+        send(answers, _hash_on_threads(locations, algorithms, use_lanes, thread_count))
+
+
+def _hash_on_threads(
+    locations: Sequence[str], algorithms: Sequence[str], use_lanes: bool, thread_count: int
+) -> list[Window]:
+    """Hash small files, with up to `thread_count` requests to the file system in flight."""
+    from kernelsum.hashing.small import hash_small, read_small
+
+    if thread_count == 1:
+        return list(hash_small(read_small, locations, algorithms, use_lanes))
+
+    def hash_share(first: int) -> list[Window]:
+        """Hash one file in every `thread_count`, and give the results their indexes in the whole batch."""
+        share = locations[first::thread_count]
+        windows = []
+        for indexes, sizes, digests in hash_small(read_small, share, algorithms, use_lanes):
+            windows.append(([first + index * thread_count for index in indexes], sizes, digests))
+        return windows
+
+    shares = _pool(thread_count).map(hash_share, range(thread_count))
+    return [window for share in shares for window in share]
+
+
+@lru_cache(maxsize=1)
+def _pool(thread_count: int) -> Executor:
+    """Return a pool that lasts until another size is wanted. Starting threads takes as long as a batch."""
+    # Only a slow file system needs this import.
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(thread_count)
 
 
 def _load_module(name: str, location: str) -> None:

@@ -30,11 +30,11 @@ class HashingChild(ChildProcess):
         self.is_ready = self._answers.read(len(child.READY)) == child.READY
 
     def ask(
-        self, prefix: str, paths: list[str], algorithms: Sequence[str], use_lanes: bool
+        self, prefix: str, paths: list[str], algorithms: Sequence[str], use_lanes: bool, thread_count: int = 1
     ) -> list[Window] | None:
         """Have the child hash the files at `prefix + path`. Return None if the child has died."""
         try:
-            child.send(self._questions, (prefix, paths, algorithms, use_lanes))
+            child.send(self._questions, (prefix, paths, algorithms, use_lanes, thread_count))
             return cast(list[Window], child.receive(self._answers))
         except OSError, EOFError, ValueError:
             self.is_ready = False

@@ -29,7 +29,7 @@ _BYTES_WORTH_READING_AHEAD = 16 << 20
 # thread pauses after a batch of tiny files, which leaves most of them to the calling thread and the children.
 _TINY_BYTES = 8 << 10
 _PAUSE_SECONDS_PER_FILE = 0.0001
-# While the time goes on waiting, the number of threads is multiplied by this in each period.
+# While the time goes on waiting, the number of requests in flight is multiplied by this in each period.
 _GROWTH_FACTOR = 4
 _WAIT_PERIOD_SECONDS = 0.01
 
@@ -178,6 +178,10 @@ class _HashingRun:
         self._child_count = worthwhile_children(files, plan, engine)
         self._wait_meter = WaitMeter(_WAIT_PERIOD_SECONDS)
         self._is_waiting = False
+        # How many requests may be in flight beyond one for each of the first threads, and each child's share.
+        self._extra_requests = 0
+        self._threads_per_child = 1
+        self._first_thread_count = 1
         self._all_batches_taken = threading.Event()
         # Only the calling thread moves these into `hashed`, so that no child waits while that is done.
         self._finished: list[tuple[Batch, Iterable[Window]]] = []
@@ -207,9 +211,9 @@ class _HashingRun:
             self._children = HashingChildren(self._child_count, self._engine.lanes)
 
         worthwhile_threads = 1 + self._schedule.size // _BYTES_WORTH_A_THREAD
-        thread_count = min(self._engine.jobs, len(self._schedule), worthwhile_threads)
+        self._first_thread_count = min(self._engine.jobs, len(self._schedule), worthwhile_threads)
         try:
-            self._threads.run(thread_count, partial(self._engine.meter.advance, 0))
+            self._threads.run(self._first_thread_count, partial(self._engine.meter.advance, 0))
         finally:
             self._all_batches_taken.set()
             if self._children:
@@ -260,8 +264,16 @@ class _HashingRun:
         own_cores = max(1, min(len(self._threads), self._engine.jobs) - self._child_count)
         if self._wait_meter.is_waiting(len(self.hashed), own_cores):
             self._is_waiting = True
-            wanted = min(len(self._threads) * _GROWTH_FACTOR, len(self._threads) + len(self._schedule))
-            self._threads.grow_to(min(wanted, overlap.most_threads()))
+            self._add_requests(overlap.most_threads())
+
+    def _add_requests(self, most_requests: int) -> None:
+        """Keep more requests in flight. The children take a share, since one GIL serves only so many."""
+        requests = self._first_thread_count + self._extra_requests
+        wanted = min(requests * _GROWTH_FACTOR, requests + len(self._schedule), most_requests)
+        self._extra_requests = max(0, wanted - self._first_thread_count)
+        share = self._extra_requests // (self._child_count + 1)
+        self._threads_per_child = 1 + share
+        self._threads.grow_to(wanted - share * self._child_count)
 
     def _hash_small_files(self, batch: Batch, child: HashingChild | None, stop: threading.Event) -> float:
         """Hash a batch of small files, queue the results, and return how many seconds that took."""
@@ -269,7 +281,9 @@ class _HashingRun:
         windows = None
         if child:
             prefix = self._files.disk_prefix or ""
-            windows = child.ask(prefix, batch.paths, batch.algorithms, self._engine.lanes)
+            windows = child.ask(
+                prefix, batch.paths, batch.algorithms, self._engine.lanes, self._threads_per_child
+            )
         # A child that has died gives no answer, and then this thread does its work.
         used_the_gil = windows is None
         if windows is None:
