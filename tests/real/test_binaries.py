@@ -92,7 +92,7 @@ def test_the_architectures_are_those_that_the_offload_bundler_finds(tmp_path, op
 
 
 @pytest.mark.download
-@pytest.mark.parametrize("requirement", ["numpy==2.6.0", "pillow==12.0.0"])
+@pytest.mark.parametrize("requirement", ["numpy==2.6.0", "pillow==13.1.0"])
 @pytest.mark.parametrize("tool", ["strip", "llvm-strip"])
 def test_real_libraries_load_the_same_once_stripped(tmp_path, requirement, tool):
     """Both tools break some libraries that auditwheel has patched. Those must not count as stripped."""
@@ -111,7 +111,7 @@ def test_real_libraries_load_the_same_once_stripped(tmp_path, requirement, tool)
 @pytest.mark.download
 def test_patchelf_changes_only_the_search_path_of_real_libraries(tmp_path):
     run_paths = []
-    for _, data in libraries_in(inputs.wheel("pillow==12.0.0")):
+    for _, data in libraries_in(inputs.wheel("pillow==13.1.0")):
         original = in_memory(data)
         patched = in_memory(rewritten(tmp_path, data, "patchelf", "--set-rpath", "/opt/lib" * 20))
         new = search_path.read_new_search_path(

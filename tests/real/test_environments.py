@@ -65,7 +65,7 @@ def make(maker, folder, *packages):
 def other_pythons(tmp_path_factory):
     """The command, installed as a tool on another patch release and on another minor release."""
     commands = []
-    for version in (f"{MINOR}.0", "3.13" if MINOR != "3.13" else "3.12"):
+    for version in (f"{MINOR}.0", "3.15" if MINOR != "3.15" else "3.14"):
         prefix = conda_forge(tmp_path_factory.mktemp("tool") / "env", f"python={version}")
         uv("pip", "install", "--python", prefix / "bin/python", PROJECT)
         commands.append(prefix / "bin/kernelsum")
