@@ -88,7 +88,7 @@ def test_fresh_and_after_use(tmp_path, maker):
 def test_after_numba_and_on_other_pythons(tmp_path, maker, other_pythons):
     env = make(maker, tmp_path, "pytest", "numba")
     assert kernelsum.verify(env=env).ok
-    site = next(env.glob(f"lib/python{MINOR}/site-packages"))
+    site = next(env.glob(f"lib/python{MINOR}*/site-packages"))
     put(site, distribution({"jit.py": JIT.encode()}, "jit"))
     put(tmp_path, {"test_it.py": "def test_it():\n    import jit\n"})
     run(env / "bin/python", "-m", "pytest", "test_it.py", cwd=tmp_path)
