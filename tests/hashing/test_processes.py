@@ -80,8 +80,10 @@ def encoded(value):
 def test_a_child_answers_for_small_regular_files_only(tmp_path, use_lanes, thread_count):
     put(tmp_path, {**FILES, "large": bytes(SMALL_BYTES)})
     paths = ["large", "absent", "k", "nul\0", *FILES]
-    with HashingChildren(1, use_lanes).borrow() as one:
+    children = HashingChildren(1, use_lanes)
+    with children.borrow() as one:
         answer = one.ask(f"{tmp_path}/", paths, ("sha256",), use_lanes, thread_count)
+    children.dismiss(including_busy=True)
     found = {
         paths[at]: digest for ats, _, (column,) in answer for at, digest in zip(ats, column, strict=True)
     }
